@@ -1,0 +1,1 @@
+"""Sources and targets, behind two protocols and a lazy registry."""

@@ -1,0 +1,1 @@
+"""The job language: models, loading with line numbers, and errors."""

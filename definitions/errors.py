@@ -1,0 +1,27 @@
+"""Errors that a user can act on. Each is shown as a message, never as a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class SynclineError(Exception):
+    """Something went wrong during a command. The message says where, and what to do next."""
+
+    exit_code = 1
+
+
+class UsageError(SynclineError):
+    """A wrong call or an invalid definition, found before anything was read or written."""
+
+    exit_code = 2
+
+
+def suggestion(word: str, choices: Iterable[str], noun: str = "choices") -> str:
+    """The nearest choice as a question, or else the choices themselves."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    if near := get_close_matches(word.casefold(), by_folded, n=1):
+        return f"Did you mean '{by_folded[near[0]]}'?"
+    if not by_folded:
+        return f"There are no {noun}."
+    shown = list(by_folded.values())
+    return f"The {noun} are: {', '.join(shown[:30])}{', …' if len(shown) > 30 else ''}."

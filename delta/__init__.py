@@ -1,0 +1,1 @@
+"""Typing, mapping, comparing and guarding rows in Arrow. No I/O."""

@@ -1,0 +1,1 @@
+"""What Syncline remembers between runs: snapshots, the ledger and locks."""

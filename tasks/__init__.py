@@ -1,0 +1,1 @@
+"""What a step does: build a plan, write it, settle the state."""
