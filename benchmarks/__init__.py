@@ -1,0 +1,1 @@
+"""Syncline timed against the tools that a user could pick instead. Run `python -m benchmarks --help`."""

@@ -1,0 +1,61 @@
+"""What is measured, against whom, and what it must reach."""
+
+from dataclasses import dataclass
+
+from . import feed
+from .contenders import Contender, Dlt, EmptyFlow, PsqlCopy, Syncline, SynclineCommand
+from .goals import Goal, seconds_over, times_as_fast, times_as_long, within
+from .work import Work
+
+FIRST_LOAD = Work(timed_day=1)
+SMALL = Work(feed.small)
+
+
+@dataclass(frozen=True)
+class Case:
+    title: str
+    contenders: tuple[Contender, ...]  # ours, then the peer if there is one
+    goal: Goal | None = None
+
+
+def _against_dlt(title: str, work: Work, goal: Goal | None = None) -> Case:
+    peer = Dlt(work) if work.target == "postgresql" else Dlt(work, name="dlt, truncate and insert")
+    return Case(title, (Syncline(work), peer), goal)
+
+
+def _against_plain(title: str, work: Work) -> Case:
+    return Case(title, (Syncline(work), Syncline(Work(), name="our plain day two")))
+
+
+def _start_up(*arguments: str) -> Case:
+    return Case(f"start-up of `{' '.join(arguments)}`", (SynclineCommand(SMALL, arguments),), within(0.5))
+
+
+CASES = {
+    "day-two": _against_dlt("day two, CSV → PostgreSQL", Work(), times_as_fast(3)),
+    "unchanged": _against_dlt("day two, nothing changed", Work(feed.nothing_changed), times_as_fast(3.5)),
+    "other-writer": _against_dlt("day two, after another writer's update", Work(other_writer=True)),
+    "sql-source": _against_dlt(
+        "day two, PostgreSQL → PostgreSQL", Work(source="postgresql"), times_as_fast(2.5)
+    ),
+    "first-load": Case(
+        "first load, with a primary key", (Syncline(FIRST_LOAD), PsqlCopy(FIRST_LOAD)), times_as_long(1.3)
+    ),
+    "sqlite": _against_dlt("day two, CSV → SQLite", Work(target="sqlite"), times_as_fast(2)),
+    "mariadb": _against_dlt("day two, CSV → MariaDB", Work(target="mariadb"), times_as_fast(2)),
+    "lookups": _against_plain("day two, two lookups", Work(feed.with_lookups)),
+    "bad-values": _against_plain("day two, 1% bad values", Work(feed.with_bad_values)),
+    "refused-rows": _against_plain("day two, 100 rows break a constraint", Work(feed.with_refused_rows)),
+    "wide": _against_dlt("day two, 200 columns, a tenth of the rows", Work(feed.wide)),
+    "composite-key": _against_dlt("day two, a composite key", Work(feed.composite_key)),
+    "churn": _against_dlt("day two, 50% changed", Work(feed.high_churn)),
+    "small": Case("a run of 1,000 rows", (Syncline(SMALL), EmptyFlow()), seconds_over(0.6)),
+    "no-server": Case(
+        "a run of 1,000 rows, no server running",
+        (Syncline(SMALL, server=False), EmptyFlow(server=False)),
+        seconds_over(0),
+    ),
+    "help": _start_up("--help"),
+    "validate": _start_up("validate"),
+    "history": _start_up("history"),
+}

@@ -1,0 +1,76 @@
+"""Bring a table in line with a source, the fastest way that dlt offers. Runs in the peer's environment.
+
+dlt_peer.py SOURCE DESTINATION_URL SCHEMA_FILE KEY..., where SOURCE is a CSV file or a PostgreSQL URL.
+"""
+
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import dlt
+import pyarrow as pa
+import pyarrow.csv
+
+TABLE = "product"
+SETTINGS = {
+    "RUNTIME__DLTHUB_TELEMETRY": "false",
+    "DATA_WRITER__DISABLE_COMPRESSION": "true",
+    "DATA_WRITER__COMPRESSION": "none",
+    "LOAD__DELETE_COMPLETED_JOBS": "true",
+    "RESTORE_FROM_DESTINATION": "false",
+}
+
+
+def csv_batches(path: str, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    yield from pyarrow.csv.open_csv(
+        path,
+        pyarrow.csv.ReadOptions(block_size=16 << 20),
+        convert_options=pyarrow.csv.ConvertOptions(
+            column_types=schema, null_values=[""], strings_can_be_null=True
+        ),
+    )
+
+
+def rows(source: str, schema: pa.Schema) -> Any:
+    if not source.startswith("postgresql://"):
+        naive = {"updated_at": {"data_type": "timestamp", "timezone": False}}
+        return dlt.resource(csv_batches(source, schema), name=TABLE, columns=naive)
+    # Imported here, so that a CSV run does not pay for SQLAlchemy.
+    from dlt.sources.sql_database import sql_table
+
+    return sql_table(
+        source.replace("postgresql://", "postgresql+psycopg2://"),
+        TABLE,
+        backend="connectorx",
+        backend_kwargs={"conn": source, "return_type": "arrow_stream"},
+        chunk_size=100_000,
+    )
+
+
+def destination(url: str) -> tuple[Any, str, Any]:
+    """The destination, its dataset and the way of writing to it."""
+    if url.startswith("postgresql://"):
+        # Several load files are copied in at once, which helps here and not with the other databases.
+        os.environ["DATA_WRITER__FILE_MAX_ITEMS"] = "250000"
+        merge = {"disposition": "merge", "strategy": "cdc", "skip_unchanged_rows": True}
+        return dlt.destinations.postgres(url), "public", merge
+    # The SQLAlchemy destination has no cdc strategy. Its delete-insert merge stages every row and
+    # then writes every row again; truncating and inserting gives the same table for less.
+    dataset = "main" if url.startswith("sqlite:") else url.rpartition("/")[2]
+    return dlt.destinations.sqlalchemy(url.replace("mariadb+", "mysql+")), dataset, "replace"
+
+
+def main(source: str, url: str, schema_file: str, *key: str) -> None:
+    os.environ.update(SETTINGS)
+    schema = pa.ipc.read_schema(pa.py_buffer(Path(schema_file).read_bytes()))
+    target, dataset, disposition = destination(url)
+    pipeline = dlt.pipeline("products", destination=target, dataset_name=dataset)
+    pipeline.run(
+        rows(source, schema), primary_key=key, write_disposition=disposition, loader_file_format="parquet"
+    )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
