@@ -1,0 +1,108 @@
+"""The project's own Prefect server, running in the background."""
+
+import os
+import signal
+import subprocess
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from filelock import FileLock
+
+from ..definitions.errors import SynclineError, UsageError
+from ..flows import server_local as local
+
+_CONTROL_LOCK = "control.lock"
+_STOP_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Status:
+    url: str
+    pid: int
+    login: str = field(repr=False)
+
+
+def start(folder: Path, port: int | None = None) -> Status:
+    """Start the server and wait until it answers. One that is running already is left as it is."""
+    if port is not None and not 0 < port < 65536:
+        raise UsageError(f"{port} is not a port. Choose a number from 1 to 65535.")
+    home = local.make_home(folder)
+    with FileLock(home / _CONTROL_LOCK):
+        if running := _find(home):
+            return _status(running)
+        if port is not None and not local.is_free(port):
+            raise SynclineError(f"Port {port} is in use or not allowed. Choose another with --port.")
+        process = local.launch(home, "background", *([port] if port else [local.DEFAULT_PORT, 0]))
+        try:
+            return _status(local.wait_until_ready(home, process))
+        except BaseException:
+            process.terminate()
+            process.wait()
+            raise
+        finally:
+            _reap(process)
+
+
+def stop(folder: Path) -> bool:
+    """End the server after it has stored what it was sent. False if it was not running."""
+    home = local.home_of(folder)
+    if not home.exists():
+        return False
+    with FileLock(home / _CONTROL_LOCK):
+        if not (running := _find(home)):
+            return False
+        with suppress(ProcessLookupError):
+            os.kill(running.pid, signal.SIGTERM)
+        if not _ends_within(home, _STOP_SECONDS):
+            raise SynclineError(
+                f"The project's Prefect server has not stopped after {_STOP_SECONDS} seconds. "
+                f"See {home / local.LOG_FILE}, or end process {running.pid} yourself."
+            )
+        return True
+
+
+def status(folder: Path) -> Status | None:
+    running = local.find(local.home_of(folder))
+    return _status(running) if running else None
+
+
+def client_environment(folder: Path) -> dict[str, str]:
+    """The variables that point Prefect's own commands, or any flow, at the server."""
+    if not (running := local.find(local.home_of(folder))):
+        raise SynclineError(
+            "The project's Prefect server is not running. Start it with `syncline server start`."
+        )
+    return {"PREFECT_API_URL": running.api_url, "PREFECT_API_AUTH_STRING": running.login, "DO_NOT_TRACK": "1"}
+
+
+def _status(running: local.Running) -> Status:
+    return Status(running.url, running.pid, running.login)
+
+
+def _find(home: Path) -> local.Running | None:
+    """The server, or None if there surely is none. One that is alive but unproven is never signalled."""
+    if running := local.find(home):
+        return running
+    if _ends_within(home, 5):
+        return None
+    raise SynclineError(
+        f"The project's Prefect server does not answer. See {home / local.LOG_FILE}, "
+        f"or end the process that holds {home / local.LIFE_LOCK}."
+    )
+
+
+def _ends_within(home: Path, seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while local.is_alive(home):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.02)
+    return True
+
+
+def _reap(process: "subprocess.Popen[bytes]") -> None:
+    """A caller that outlives the server is not left with a zombie."""
+    threading.Thread(target=process.wait, daemon=True).start()

@@ -1,0 +1,161 @@
+"""Prefect's web application, made to prove who it is and to store all that it was sent before it ends.
+
+Only the server process imports this, after it has put Prefect's settings in the environment.
+"""
+
+import asyncio
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+import uvicorn
+from prefect.server.api import server as prefect_api
+from prefect.server.utilities.messaging.memory import METRICS
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from . import server_local as local
+
+_RUN_ROUTES = ("/flows", "/flow_runs", "/logs", "/artifacts", "/events", "/admin")
+_PATIENCE_SECONDS = 20
+_RETRY_PAUSES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.8)
+
+
+@dataclass
+class _Front:
+    """Stands before Prefect: answers the identity challenge and counts the clients sending events."""
+
+    app: ASGIApp
+    home: Path
+    server: local.Running
+    senders: int = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and scope["path"] == local.IDENTITY_PATH:
+            proof = local.proof(self.home, self.server, scope["query_string"].decode("latin-1"))
+            await JSONResponse({"pid": self.server.pid, "proof": proof})(scope, receive, send)
+            return
+        if scope["type"] == "http" and scope["method"] != "GET":
+            await _retrying(self.app, scope, receive, send)
+            return
+        sending = scope["type"] == "websocket" and scope["path"] == "/api/events/in"
+        self.senders += sending
+        try:
+            await self.app(scope, receive, send)
+        finally:
+            self.senders -= sending
+
+
+async def _retrying(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+    """Repeat a request that lost a race for SQLite, as the client would after sleeping for two seconds.
+
+    A transaction that reads and then writes fails at once if anyone else is writing; Prefect answers 503.
+    """
+    heard: list[Message] = []
+    unheard: list[Message] = []
+    busy = False
+
+    async def replay() -> Message:
+        if unheard:
+            return unheard.pop(0)
+        heard.append(await receive())
+        return heard[-1]
+
+    async def unless_busy(message: Message) -> None:
+        nonlocal busy
+        busy = busy or message.get("status") == 503
+        if not busy:
+            await send(message)
+
+    for pause in _RETRY_PAUSES:
+        try:
+            await app(dict(scope), replay, unless_busy)
+        except Exception:
+            # Starlette raises the error again after it has answered.
+            if not busy:
+                raise
+        if not busy:
+            return
+        busy, unheard = False, heard.copy()
+        await asyncio.sleep(pause)
+    await app(scope, replay, send)
+
+
+class _Uvicorn(uvicorn.Server):
+    def capture_signals(self) -> AbstractContextManager[None]:  # pyright: ignore[reportIncompatibleMethodOverride]
+        """Uvicorn's own handlers would stop the server without draining it."""
+        return nullcontext()
+
+
+def serve(
+    home: Path,
+    server: local.Running,
+    listener: socket.socket,
+    *,
+    embedded: bool,
+    ready: Callable[[], None],
+    stop: threading.Event,
+    stopping: Callable[[], None],
+) -> None:
+    # FastAPI compiles each router when a request first passes it, so those that a run needs go first.
+    prefect_api.API_ROUTERS = tuple(
+        sorted(prefect_api.API_ROUTERS, key=lambda r: r.prefix not in _RUN_ROUTES)
+    )
+    app = prefect_api.create_app(ephemeral=embedded)
+    front = _Front(app, home, server)
+    config = uvicorn.Config(
+        front,
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        timeout_graceful_shutdown=3,
+    )
+
+    async def run() -> None:
+        async with app.router.lifespan_context(app):
+            if not embedded:
+                await _warm_up(app, server)
+            web = _Uvicorn(config)
+            serving = asyncio.create_task(web.serve([listener]))
+            ready()
+            await asyncio.to_thread(stop.wait)
+            stopping()
+            # A background server's clients may stay connected for good; an embedded one's are leaving.
+            await _drain(front if embedded else None)
+            if embedded:
+                return
+            web.should_exit = True
+            await serving
+            await _drain(None)
+
+    asyncio.run(run())
+
+
+async def _warm_up(app: ASGIApp, server: local.Running) -> None:
+    """Compile the routes and the database mappings now, so that the first run is as quick as the rest."""
+    user, _, password = server.login.partition(":")
+    transport = httpx.ASGITransport(app)
+    async with httpx.AsyncClient(transport=transport, base_url=server.api_url, auth=(user, password)) as http:
+        await http.get("/hello")
+        await http.post("/flow_runs/count")
+
+
+async def _drain(front: _Front | None) -> None:
+    """Task runs arrive as events, and Prefect drops the events that are still queued when it stops."""
+    progress, deadline = None, 0.0
+    while True:
+        published = sum(topic["published"] for topic in METRICS.values())
+        consumed = sum(topic["consumed"] for topic in METRICS.values())
+        if consumed >= published and not (front and front.senders):
+            return
+        if consumed != progress:
+            progress, deadline = consumed, time.monotonic() + _PATIENCE_SECONDS
+        elif time.monotonic() > deadline:
+            return
+        await asyncio.sleep(0.005)

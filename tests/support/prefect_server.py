@@ -1,0 +1,72 @@
+"""One real Prefect server for the whole test run."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import httpx
+import pytest
+
+from syncline.deployments import background
+from syncline.flows import server_local
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class PrefectApi:
+    """`env` makes this the configured server of a subprocess; `folder` is its project's `.syncline`."""
+
+    folder: Path
+    env: dict[str, str] = field(repr=False)
+
+    def get(self, path: str) -> Any:
+        return self._request("GET", path, None)
+
+    def post(self, path: str, json: Any = None) -> Any:
+        return self._request("POST", path, {} if json is None else json)
+
+    def _request(self, method: str, path: str, json: Any) -> Any:
+        user, _, password = self.env["PREFECT_API_AUTH_STRING"].partition(":")
+        with httpx.Client(
+            base_url=self.env["PREFECT_API_URL"],
+            auth=(user, password),
+            trust_env=False,
+            verify=False,
+            timeout=60,
+        ) as http:
+            response = http.request(method, path, json=json).raise_for_status()
+        return response.json() if response.content else None
+
+
+def free_port() -> int:
+    with server_local.bind(0) as listener:
+        return listener.getsockname()[1]
+
+
+def eventually(probe: Callable[[], T], seconds: float = 30) -> T:
+    """The first true result of `probe`, which may also fail by assertion. Logs and task runs arrive late."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            result = probe()
+            assert result, f"still {result!r} after {seconds} seconds"
+            return result
+        except AssertionError:
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(0.1)
+
+
+@pytest.fixture(scope="session")
+def prefect_api(tmp_path_factory: pytest.TempPathFactory) -> Iterator[PrefectApi]:
+    folder = tmp_path_factory.mktemp("prefect-server") / ".syncline"
+    folder.mkdir()
+    background.start(folder, free_port())
+    try:
+        home = {"PREFECT_HOME": str(tmp_path_factory.mktemp("prefect-home"))}
+        yield PrefectApi(folder, background.client_environment(folder) | home)
+    finally:
+        background.stop(folder)
