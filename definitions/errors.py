@@ -25,3 +25,15 @@ def suggestion(word: str, choices: Iterable[str], noun: str = "choices") -> str:
         return f"There are no {noun}."
     shown = list(by_folded.values())
     return f"The {noun} are: {', '.join(shown[:30])}{', …' if len(shown) > 30 else ''}."
+
+
+class DefinitionError(UsageError):
+    """One or more problems in definition files, each starting with its file and line."""
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__("\n".join(problems))
+        self.problems = problems
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,77 @@
+"""What a column can hold, in terms that every connector shares."""
+
+import re
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import PlainValidator
+
+from .errors import suggestion
+
+Kind = Literal["text", "integer", "decimal", "float", "boolean", "date", "datetime", "time", "uuid", "bytes"]
+
+
+@dataclass(frozen=True)
+class ColumnType:
+    kind: Kind
+    length: int | None = None  # characters of text, or bytes
+    padded: bool = False  # char(n): trailing spaces mean nothing
+    labels: tuple[str, ...] | None = None  # an enum's values
+    allows_nul: bool = True  # the character U+0000
+    numeric_affinity: bool = False  # text that looks like a number would be stored as one
+    precision: int | None = None  # a decimal's digits; None: any number
+    scale: int | None = None  # digits after the point, in a decimal or in seconds
+    significant: int | None = None  # digits that survive where fractions are stored as floats
+    bits: int = 64  # of an integer or a float
+    unsigned: bool = False
+    finite: bool = False  # NaN and infinity cannot be stored
+    zoned: bool = False
+
+    @property
+    def is_number(self) -> bool:
+        return self.kind in ("integer", "decimal", "float")
+
+    @property
+    def is_loose_number(self) -> bool:
+        """A decimal whose values come as text or floats, since no Arrow decimal is sure to hold them."""
+        return self.kind == "decimal" and (self.significant is not None or (self.precision or 39) > 38)
+
+    @property
+    def has_date(self) -> bool:
+        return self.kind in ("date", "datetime")
+
+
+TEXT = ColumnType("text")
+
+_BY_NAME = {
+    "text": TEXT,
+    "integer": ColumnType("integer"),
+    "decimal": ColumnType("decimal"),
+    "float": ColumnType("float"),
+    "boolean": ColumnType("boolean"),
+    "date": ColumnType("date"),
+    "datetime": ColumnType("datetime"),
+    "zoned_datetime": ColumnType("datetime", zoned=True),
+    "time": ColumnType("time"),
+    "uuid": ColumnType("uuid"),
+    "bytes": ColumnType("bytes"),
+}
+
+
+def parse_type(name: Any) -> ColumnType:
+    name = str(name).replace(" ", "")
+    if found := re.fullmatch(r"text\(([1-9][0-9]*)\)", name):
+        return ColumnType("text", length=int(found[1]))
+    if found := re.fullmatch(r"decimal\(([1-9][0-9]*)(?:,([0-9]+))?\)", name):
+        precision, scale = int(found[1]), int(found[2] or 0)
+        if scale > precision:
+            raise ValueError("has more places than digits. Write decimal(digits, places)")
+        return ColumnType("decimal", precision=precision, scale=scale)
+    if name.startswith("decimal("):
+        raise ValueError('is cut at the comma. Inside { }, put quotes around it: "decimal(12,2)"')
+    if name not in _BY_NAME:
+        raise ValueError(f"cannot be '{name}'. {suggestion(name, _BY_NAME, 'types').rstrip('.')}")
+    return _BY_NAME[name]
+
+
+TypeOption = Annotated[ColumnType, PlainValidator(parse_type)]

@@ -1,0 +1,95 @@
+"""A field: where its value comes from, and what is done to it on the way."""
+
+from typing import Any, Literal, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import Field as Option
+from pydantic import field_validator, model_validator
+
+from .column_types import TypeOption
+from .model import LimitOption, Model, Names, Scalar, invalid
+
+_ORIGINS = {"column": "from", "value": "value", "expr": "expr", "lookup": "lookup", "field": "field"}
+_LOOKUP_ONLY = {"match": "match", "returns": "return", "where": "where"} | {
+    name: name for name in ("connection", "if_missing")
+}
+
+
+class Check(Model):
+    min: str | None = None
+    max: str | None = None
+    pattern: str | None = None
+    one_of: Names | None = None
+    max_change: LimitOption | None = None
+
+
+class Field(Model):
+    shorthand = "from"
+
+    column: str | None = Option(default=None, alias="from")
+    value: Scalar = None
+    expr: str | None = None
+    field: str | None = None  # in a lookup's `match`: another field of the same row
+    lookup: str | None = None
+    match: dict[str, "Field"] = Option(default_factory=dict)
+    returns: str | None = Option(default=None, alias="return")
+    where: str | None = None
+    connection: str | None = None
+    if_missing: Literal["reject", "skip", "warn", "ignore"] = "reject"
+
+    type: TypeOption | None = None
+    date_format: str | None = None
+    timezone: str | None = None
+    decimal_mark: Literal[".", ","] | None = None
+    round: int | None = Option(default=None, ge=0, le=18)
+    trim: bool = False
+    map: dict[str, Scalar] | None = None
+    default: Scalar = None
+    overwrite: Literal["always", "never", "blanks"] = "always"
+    if_empty: Literal["clear", "keep", "reject"] = "clear"
+    if_invalid: Literal["reject", "warn"] = "reject"
+    check: Check = Option(default_factory=Check)
+
+    @property
+    def has_origin(self) -> bool:
+        """Without one, the field takes the source column of its own name."""
+        return any(map(self.has, _ORIGINS))
+
+    @property
+    def may_be_left_out(self) -> bool:
+        return self.if_empty == "keep" or self.if_invalid == "warn" or self.if_missing in ("warn", "ignore")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_name(cls, data: Any) -> Any:
+        return {} if data is None else data
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (KeyError, ValueError, OSError):
+            raise ValueError(f"'{name}' is not known. Use a name such as UTC or Europe/Berlin") from None
+        return name
+
+    @field_validator("date_format")
+    @classmethod
+    def _known_format(cls, name: str) -> str:
+        if "%" not in name and name not in ("jde_julian", "cyymmdd"):
+            raise ValueError('must be a strftime pattern such as "%d.%m.%Y", or jde_julian, or cyymmdd')
+        return name
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        origins = [key for name, key in _ORIGINS.items() if self.has(name)]
+        if len(origins) > 1:
+            raise invalid(origins[1], f"a field has one origin. Keep '{origins[0]}' or '{origins[1]}'.")
+        if self.lookup and not self.match:
+            raise invalid("lookup", "a lookup needs 'match', such as {number: vendor_no}.")
+        for name, key in _LOOKUP_ONLY.items():
+            if self.has(name) and not self.lookup:
+                raise invalid(key, f"'{key}' has no effect without 'lookup'. Remove it.")
+        if self.default is not None and self.if_empty != "clear":
+            raise invalid("if_empty", "'if_empty' has no effect beside 'default'. Remove one of them.")
+        return self

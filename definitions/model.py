@@ -1,0 +1,122 @@
+"""The base of every definition model, and validation that reports file and line."""
+
+import re
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Annotated, Any, ClassVar, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainValidator, ValidationError, model_validator
+from pydantic_core import ErrorDetails, PydanticCustomError
+
+from .document import Place
+from .errors import DefinitionError, suggestion
+
+
+def invalid(key: str | None, message: str) -> PydanticCustomError:
+    """An error for a validator to raise about one of its model's keys, or (None) about the whole."""
+    return PydanticCustomError("definition", "{message}", {"key": key, "message": message})
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    # The key that a bare scalar stands for, as `sku: item_no` stands for `sku: {from: item_no}`.
+    shorthand: ClassVar[str | None] = None
+
+    @classmethod
+    def known_keys(cls) -> list[str]:
+        return [field.alias or name for name, field in cls.model_fields.items()]
+
+    def has(self, name: str) -> bool:
+        """Whether the key was written in the file."""
+        return name in self.model_fields_set
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_and_check_keys(cls, data: Any) -> Any:
+        if cls.shorthand and isinstance(data, str):
+            return {cls.shorthand: data}
+        if isinstance(data, dict) and cls.model_config.get("extra") == "forbid":
+            known = cls.known_keys()
+            for key in data:
+                if key not in known:
+                    raise invalid(key, f"unknown key '{key}'. {suggestion(key, known, 'keys')}")
+        return data
+
+
+M = TypeVar("M", bound=Model)
+
+
+def validate(model: type[M], data: Any, place: Place) -> M:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        raise DefinitionError(*(_describe(detail, place) for detail in error.errors())) from None
+
+
+_EXPECTED = {
+    "string": "text",
+    "int": "a whole number",
+    "decimal": "a number",
+    "bool": "true or false",
+    "list": "a list",
+    "dict": "keys with values, such as {key: value}",
+    "model": "keys with values, such as {key: value}",
+}
+
+
+def _describe(detail: ErrorDetails, place: Place) -> str:
+    for key in detail["loc"]:
+        place /= key
+    name = next((key for key in reversed(place.keys) if isinstance(key, str)), "the file")
+    kind, context = detail["type"], detail.get("ctx", {})
+    if kind == "definition":
+        return f"{place / context['key'] if context['key'] else place}: {context['message']}"
+    if kind == "missing":
+        return f"{place}: '{name}' is missing. Add it."
+    if kind == "too_short":
+        return f"{place}: '{name}' is empty. Give it at least one entry."
+    if kind == "literal_error":
+        choices = re.findall(r"'([^']*)'", context["expected"])
+        given = str(detail["input"] or "")
+        return f"{place}: '{name}' cannot be '{given}'. {suggestion(given, choices)}"
+    if expected := _EXPECTED.get(kind.split("_")[0]):
+        return f"{place}: '{name}' must be {expected}."
+    return f"{place}: '{name}' {detail['msg'].removeprefix('Input ').removeprefix('Value error, ')}."
+
+
+def listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _scalar(value: Any) -> str | None:
+    if value is not None and not isinstance(value, str):
+        raise ValueError("must be a single value")
+    return value
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A number of rows, or a percentage of them."""
+
+    amount: Decimal
+    percent: bool = False
+
+    def passed_by(self, count: int | Decimal, total: int | Decimal) -> bool:
+        return count * 100 > self.amount * total if self.percent else count > self.amount
+
+    def __str__(self) -> str:
+        return f"{self.amount}{'%' if self.percent else ''}"
+
+
+def _limit(value: Any) -> Limit:
+    if value == "unlimited":
+        return Limit(Decimal("Infinity"))
+    if found := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?(%?)", str(value)):
+        return Limit(Decimal(found[1]), bool(found[2]))
+    raise ValueError("must be a number, a percentage such as 5%, or unlimited")
+
+
+Names = Annotated[list[str], BeforeValidator(listed)]
+Scalar = Annotated[str | None, PlainValidator(_scalar)]
+LimitOption = Annotated[Limit, PlainValidator(_limit)]

@@ -1,0 +1,24 @@
+"""Matching column names as people write them: 'Item No' is item_no."""
+
+import re
+from collections.abc import Collection
+
+from .errors import SynclineError
+
+
+def loosely(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", name).casefold()
+
+
+def find_name(name: str, names: Collection[str]) -> str | None:
+    """The exact name if it is there; else the one that differs only in case, spaces, - and _."""
+    for fold in (str, lambda text: text.strip().casefold(), loosely):
+        found = [candidate for candidate in names if fold(candidate) == fold(name)]
+        if len(found) > 1:
+            raise SynclineError(
+                f"'{name}' could be either of the columns '{found[0]}' and '{found[1]}'. "
+                "Rename one of them, or name it exactly under 'fields'."
+            )
+        if found:
+            return found[0]
+    return None

@@ -1,0 +1,106 @@
+"""A job's parameters, and the values that they and the settings give to `:name`."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from typing import Any, Literal, Self
+
+from pydantic import model_validator
+
+from .document import Unquoted
+from .errors import UsageError, suggestion
+from .model import Model, Names, Scalar, invalid
+
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_MAX_DAYS = 500_000
+_EXPECTED = {
+    "integer": "a whole number",
+    "decimal": "a number such as 12.50",
+    "boolean": "true or false",
+    "date": "a date such as 2026-12-31",
+    "datetime": "a date and time such as 2026-12-31 23:59",
+    "relative_date": "a number of days from today, such as -7",
+}
+
+
+class Numeral(str):
+    """A setting written as a number. It is text beside text and a number beside numbers."""
+
+    __slots__ = ()
+
+
+class Parameter(Model):
+    shorthand = "type"
+
+    type: Literal["text", "integer", "decimal", "boolean", "date", "datetime", "relative_date"] = "text"
+    default: Scalar = None
+    prompt: str | None = None
+    choices: Names | None = None
+    required: bool = False
+
+    def typed(self, given: Any) -> Any:
+        """The value as the user means it; a relative date stays a number of days."""
+        value = self._parse(str(given))
+        if self.choices and value not in map(self._parse, self.choices):
+            raise ValueError(f"cannot be '{given}'. {suggestion(str(given), self.choices)}")
+        return value
+
+    def _parse(self, text: str) -> Any:
+        if self.type == "text":
+            return text
+        try:
+            if self.type == "boolean":
+                return _BOOLEANS[text.strip().lower()]
+            if self.type in ("date", "datetime"):
+                return (date if self.type == "date" else datetime).fromisoformat(text.strip())
+            value = Decimal(text) if self.type == "decimal" else int(text)
+            if Decimal(value).is_finite() and (self.type != "relative_date" or abs(value) < _MAX_DAYS):
+                return value
+        except (ValueError, KeyError, ArithmeticError):
+            pass
+        raise ValueError(f"must be {_EXPECTED[self.type]}, not '{text}'.")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for key, texts in (("choices", self.choices or []), ("default", [self.default])):
+            for text in filter(None, texts):
+                try:
+                    self.typed(text)
+                except ValueError as error:
+                    raise invalid(key, f"'{key}' {error}") from None
+        return self
+
+
+@dataclass(frozen=True)
+class Values:
+    bound: Mapping[str, Any]  # what each `:name` stands for
+    supplied: frozenset[str] = frozenset()  # the parameters that have a value
+
+
+def resolve_values(
+    parameters: Mapping[str, Parameter], settings: Mapping[str, str | None], given: Mapping[str, Any]
+) -> Values:
+    for name in given:
+        if name not in parameters:
+            raise UsageError(f"The job has no parameter '{name}'. {suggestion(name, parameters, 'parameters')}")
+    bound: dict[str, Any] = {name: _setting(text) for name, text in settings.items()}
+    for name, parameter in parameters.items():
+        value = next((v for v in (given.get(name), settings.get(name), parameter.default) if v is not None), None)
+        if value is None and parameter.required:
+            raise UsageError(f"The parameter '{name}' is required. Pass it with -p {name}=VALUE.")
+        try:
+            value = None if value is None else parameter.typed(value)
+        except ValueError as error:
+            raise UsageError(f"The parameter '{name}' {error}") from None
+        if value is not None and parameter.type == "relative_date":
+            value = date.today() + timedelta(days=value)
+        bound[name] = value
+    return Values(bound, frozenset(name for name in parameters if bound[name] is not None))
+
+
+def _setting(text: str | None) -> str | None:
+    if isinstance(text, Unquoted) and re.fullmatch(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]{1,9})?", text):
+        return Numeral(text)
+    return text if text is None else str(text)

@@ -1,0 +1,150 @@
+"""A project: syncline.yaml under one environment, and the job files beside it."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field as Option
+from pydantic import PlainValidator
+
+from .document import Keys, Place, read_document
+from .errors import DefinitionError, UsageError, suggestion
+from .job import Job
+from .model import Model, Scalar, validate
+from .secrets import REFERENCE, expand
+
+PROJECT_FILE = "syncline.yaml"
+DEFAULT_ENVIRONMENT = "default"
+NAME = re.compile(r"\w[\w-]*")
+
+
+def _bytes(value: Any) -> int:
+    if found := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([KMG])i?B", str(value), re.IGNORECASE):
+        return int(float(found[1]) * 1024 ** ("KMG".index(found[2].upper()) + 1))
+    raise ValueError("must be a size such as 512MB or 2GB")
+
+
+class Environment(Model):
+    connections: dict[str, dict[str, Any]] = Option(default_factory=dict)
+    settings: dict[str, Scalar] = Option(default_factory=dict)
+    memory: Annotated[int, PlainValidator(_bytes)] = 2 * 1024**3
+
+
+class ProjectFile(Environment):
+    environments: dict[str, Environment] = Option(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class JobFile:
+    name: str
+    job: Job
+    place: Place
+
+
+@dataclass(frozen=True)
+class Project:
+    folder: Path
+    environment: str
+    connections: Mapping[str, Mapping[str, Any]]
+    raw_settings: Mapping[str, str | None]
+    memory: int
+    place: Place
+
+    @property
+    def home(self) -> Path:
+        return self.folder / ".syncline"
+
+    def setting(self, name: str) -> str | None:
+        text = self.raw_settings[name]
+        return text and expand(text, self.folder, self.place / "settings" / name)
+
+    @cached_property
+    def job_paths(self) -> dict[str, Path]:
+        paths: dict[str, Path] = {}
+        for path in sorted((self.folder / "jobs").rglob("[!.]*")):
+            if path.suffix not in (".yaml", ".yml"):
+                continue
+            if (other := paths.setdefault(path.stem, path)) != path:
+                raise DefinitionError(
+                    f"{self._shown(path)}:1: {self._shown(other)} is also named '{path.stem}'. Rename one."
+                )
+        return paths
+
+    def load_job(self, name: str) -> JobFile:
+        if name not in self.job_paths:
+            hint = suggestion(name, self.job_paths, "jobs") if self.job_paths else "Add one as jobs/NAME.yaml."
+            raise UsageError(f"There is no job '{name}'. {hint}")
+        path = self.job_paths[name]
+        data, place = read_document(path, self._shown(path))
+        if not NAME.fullmatch(name):
+            raise place.error("a job's name may hold only letters, digits, - and _. Rename the file.")
+        return JobFile(name, validate(Job, _without_references(data, place), place), place)
+
+    def _shown(self, path: Path) -> str:
+        return path.relative_to(self.folder).as_posix()
+
+
+def load_project(folder: Path | str | None = None, environment: str | None = None) -> Project:
+    """Loads the project in `folder`, or the nearest one at or above the current folder."""
+    start = Path(folder or ".").resolve()
+    found = next((f for f in _candidates(start, upward=folder is None) if (f / PROJECT_FILE).is_file()), None)
+    if found is None:
+        raise UsageError(
+            f"There is no {PROJECT_FILE} in {start}{'' if folder else ' or above it'}. "
+            "Pass a project's folder with --project, or make a sample one with `syncline demo`."
+        )
+    data, place = read_document(found / PROJECT_FILE, PROJECT_FILE)
+    known = validate(ProjectFile, data, place).environments
+    for name in known:
+        if not NAME.fullmatch(name) or name == DEFAULT_ENVIRONMENT:
+            raise (place / "environments" / name).error(
+                f"an environment's name holds only letters, digits, - and _, and is not '{DEFAULT_ENVIRONMENT}'."
+            )
+    environment = environment or DEFAULT_ENVIRONMENT
+    overrides = data.pop("environments", {})
+    if environment != DEFAULT_ENVIRONMENT:
+        if environment not in known:
+            hint = suggestion(environment, known, "environments")
+            raise UsageError(f"{PROJECT_FILE} has no environment '{environment}'. {hint}")
+        data = _merged(data, overrides[environment])
+        place = _overridden(place, ("environments", environment))
+    merged = validate(Environment, data, place)
+    return Project(found, environment, merged.connections, merged.settings, merged.memory, place)
+
+
+def _candidates(start: Path, upward: bool) -> Iterator[Path]:
+    yield start
+    if upward:
+        yield from start.parents
+
+
+def _merged(base: Any, override: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(override, dict)):
+        return override
+    return base | {key: _merged(base.get(key), value) for key, value in override.items()}
+
+
+def _overridden(place: Place, prefix: Keys) -> Place:
+    """Points each overridden key at the line of its override."""
+    own = {keys[len(prefix) :]: line for keys, line in place.lines.items() if keys[: len(prefix)] == prefix}
+    return Place(place.file, {**place.lines, **own})
+
+
+def _without_references(data: Any, place: Place) -> Any:
+    """Jobs take outside values as settings, which are bound; `${NAME}` would be pasted into SQL."""
+    if isinstance(data, dict):
+        return {key: _without_references(value, place / key) for key, value in data.items()}
+    if isinstance(data, list):
+        return [_without_references(value, place / index) for index, value in enumerate(data)]
+    if not isinstance(data, str) or "${" not in data:
+        return data
+    for found in REFERENCE.finditer(data):
+        if not found[1]:
+            raise place.error(
+                f"{found[0]} is only read in {PROJECT_FILE}. Make it a setting there and write :name here "
+                "(or write $${ for the text itself)."
+            )
+    return data.replace("$${", "${")

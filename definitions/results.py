@@ -1,0 +1,91 @@
+"""What a run reports: statuses and counts."""
+
+from dataclasses import asdict, astuple, dataclass, field
+from typing import Any, Literal
+
+RunStatus = Literal["running", "success", "warning", "error", "failed"]
+StepStatus = Literal["success", "warning", "failed", "skipped"]
+
+EXIT_CODES = {"running": 0, "success": 0, "warning": 3, "error": 1, "failed": 1}
+
+
+@dataclass(frozen=True)
+class Counts:
+    """`read` is the sum of the six that follow it."""
+
+    read: int = 0
+    added: int = 0
+    changed: int = 0
+    unchanged: int = 0
+    rejected: int = 0
+    deferred: int = 0
+    skipped: int = 0
+    deleted: int = 0
+    held: int = 0
+    warnings: int = 0
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(*(int(ours + theirs) for ours, theirs in zip(astuple(self), astuple(other), strict=True)))
+
+    @property
+    def needs_attention(self) -> bool:
+        return bool(self.rejected or self.deferred or self.held or self.warnings)
+
+    def __str__(self) -> str:
+        return ", ".join(f"{count:,} {name}" for name, count in asdict(self).items() if count or name == "read")
+
+
+@dataclass(frozen=True)
+class Note:
+    level: Literal["info", "warning"]
+    text: str
+
+
+@dataclass(frozen=True)
+class StepResult:
+    name: str
+    status: StepStatus
+    counts: Counts = field(default_factory=Counts)
+    notes: tuple[Note, ...] = ()
+    error: str | None = None
+    seconds: float = 0.0
+
+    def to_json(self) -> dict[str, Any]:
+        details = asdict(self)
+        return {
+            "name": details.pop("name"),
+            "status": details.pop("status"),
+            **details.pop("counts"),
+            **details,
+        }
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "StepResult":
+        counts = Counts(**{name: data[name] for name in asdict(Counts())})
+        notes = tuple(Note(**note) for note in data["notes"])
+        return cls(data["name"], data["status"], counts, notes, data["error"], data["seconds"])
+
+
+@dataclass(frozen=True)
+class RunResult:
+    run: str | None  # the Prefect flow run's id; None for a plan
+    job: str
+    status: RunStatus
+    url: str | None = None
+    steps: tuple[StepResult, ...] = ()
+    error: str | None = None
+    command: str = "run"
+    parameters: dict[str, str] = field(default_factory=dict)
+    started: str | None = None
+    ended: str | None = None
+
+    @property
+    def counts(self) -> Counts:
+        return sum((step.counts for step in self.steps), Counts())
+
+    @property
+    def no_data(self) -> bool:
+        return self.status in ("success", "warning") and not (self.counts.read or self.counts.deleted)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"steps": [step.to_json() for step in self.steps], "no_data": self.no_data}
