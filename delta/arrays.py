@@ -1,0 +1,101 @@
+"""Small bridges between Arrow, which holds the values, and NumPy, which holds masks and positions."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute
+from numpy.typing import NDArray
+
+# Arrow makes its compute functions at import time, out of a type checker's sight.
+pc: Any = pyarrow.compute
+
+Mask = NDArray[np.bool_]
+Positions = NDArray[np.int64]  # -1: no such row
+Values: TypeAlias = pa.Array | pa.ChunkedArray
+
+
+def whole(values: Values) -> pa.Array:
+    if isinstance(values, pa.ChunkedArray):
+        return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+    return values
+
+
+def numbers(values: Values) -> NDArray[Any]:
+    return whole(values).to_numpy(zero_copy_only=False)
+
+
+def mask(condition: Values) -> Mask:
+    """Null counts as false."""
+    return numbers(condition.fill_null(False) if condition.null_count else condition)
+
+
+def present(values: Values) -> Mask:
+    return mask(values.is_valid()) if values.null_count else np.ones(len(values), bool)
+
+
+def blank(values: Values) -> Mask:
+    absent = ~present(values)
+    return absent | mask(pc.equal(values, "")) if pa.types.is_string(values.type) else absent
+
+
+def indices(positions: Positions) -> pa.Array:
+    missing = positions < 0
+    return pa.array(positions, mask=missing if missing.any() else None)
+
+
+def take(values: Any, positions: Positions) -> Any:
+    """Rows or values by position; null at -1."""
+    return values.take(indices(positions))
+
+
+def keep_where(rows: Any, wanted: Mask) -> Any:
+    if wanted.all():
+        return rows
+    return rows.filter(pa.array(wanted)) if wanted.any() else rows.slice(0, 0)
+
+
+def choose(condition: Mask, chosen: Any, otherwise: Any) -> pa.Array:
+    return whole(pc.if_else(pa.array(condition), chosen, otherwise))
+
+
+def at(values: NDArray[Any], positions: Positions, missing: Any) -> NDArray[Any]:
+    """`values[positions]`, with `missing` at -1."""
+    return np.append(values, np.array(missing, values.dtype))[positions]
+
+
+def inverse(positions: Positions, size: int) -> Positions:
+    """For each of `size` rows, a row that points at it."""
+    pointing = np.full(size + 1, -1)
+    pointing[positions] = np.arange(len(positions))
+    return pointing[:size]
+
+
+def put(rows: pa.Table, name: str, values: Any) -> pa.Table:
+    """The table with this column added or replaced."""
+    if isinstance(values, np.ndarray):
+        values = pa.array(values)
+    if name in rows.schema.names:
+        return rows.set_column(rows.schema.get_field_index(name), name, values)
+    return rows.append_column(name, values)
+
+
+def as_structs(rows: pa.Table) -> pa.Array:
+    return pa.StructArray.from_arrays([whole(column) for column in rows.columns], fields=list(rows.schema))
+
+
+def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:
+    """The table with exactly the schema's columns; those that it lacks are null."""
+    held = set(rows.schema.names)
+    return pa.table([rows[f.name] if f.name in held else pa.nulls(len(rows), f.type) for f in schema], schema)
+
+
+def stack(tables: Sequence[pa.Table], schema: pa.Schema) -> pa.Table:
+    return pa.concat_tables([conform(table, schema) for table in tables]) if tables else schema.empty_table()
+
+
+def slices(rows: pa.Table, size: int, max_bytes: int = 1 << 25) -> Iterator[pa.Table]:
+    size = max(1, min(size, max_bytes * len(rows) // max(rows.nbytes, 1)))
+    for start in range(0, len(rows), size):
+        yield rows.slice(start, size)

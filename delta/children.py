@@ -1,0 +1,73 @@
+"""Finds each source row's children, maps them, and judges the parent by them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from .arrays import Positions, blank, keep_where, numbers, pc, put, take
+from .compare import child_keys
+from .duplicates import settle_repeats
+from .index import Index
+from .mapping import Judged, Mapper
+from .nesting import nest
+from .rejects import report
+from .shape import ChildShape
+from .text import as_text
+
+# Gives the source rows of the children, and the position of each one's parent.
+ChildSource = Callable[[pa.Table], tuple[pa.Table, Positions]]
+
+
+def pieces_of(column: str, separator: str | None) -> ChildSource:
+    """Each piece of a parent's column is a child, which sees the parent's other columns too."""
+
+    def rows(parents: pa.Table) -> tuple[pa.Table, Positions]:
+        values, owners = parents[column].combine_chunks(), np.arange(len(parents))
+        if separator:
+            values = pc.split_pattern(as_text(values), separator)
+        if pa.types.is_list(values.type) or pa.types.is_large_list(values.type):
+            values, owners = values.flatten(), numbers(pc.list_parent_indices(values))
+        if separator:
+            values = pc.utf8_trim_whitespace(values)
+        filled = ~blank(values)
+        return put(take(parents, owners[filled]), column, keep_where(values, filled)), owners[filled]
+
+    return rows
+
+
+@dataclass(frozen=True)
+class Children:
+    child: ChildShape
+    source: ChildSource
+    mapper: Mapper
+    duplicates: str
+
+    def __call__(self, parents: pa.Table) -> Judged:
+        source, owners = self.source(parents)
+        judged = self.mapper.judge(source, {})
+        assert judged.skipped is not None
+        sound = ~judged.skipped
+        sound[judged.rejected] = False
+        rows, sound_owners = keep_where(judged.rows, sound), owners[sound]
+        shape = self.child.shape
+        repeats = settle_repeats(rows, Index(child_keys(rows, sound_owners, shape)).firsts(), shape, self.duplicates)
+        conflicts = report(
+            keep_where(rows, repeats.conflicting),
+            (),
+            "two children have the same key and other values; `duplicates: first` or `last` would choose one",
+            field=", ".join(shape.key),
+        )
+        chosen = repeats.chosen == np.arange(len(rows))
+        return replace(
+            judged,
+            rows=pa.table([nest(keep_where(rows, chosen), sound_owners[chosen], len(parents))], ["children"]),
+            rejects=self._named(pa.concat_tables([judged.rejects, conflicts])),
+            rejected=np.append(owners[judged.rejected], sound_owners[repeats.conflicting]),
+            warnings=[self._named(entries) for entries in judged.warnings],
+            warned=[owners[rows] for rows in judged.warned],
+        )
+
+    def _named(self, entries: pa.Table) -> pa.Table:
+        return put(entries, "field", pc.binary_join_element_wise(self.child.name, entries["field"], "."))

@@ -1,0 +1,150 @@
+"""The one comparison: rows against a baseline, be that the target, the snapshot or other rows."""
+
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from .arrays import Mask, Positions, blank, choose, indices, inverse, keep_where, mask, numbers, pc, put, take
+from .index import Index, Keys, same
+from .nesting import flatten
+from .rows import FILE, LINE, kept
+from .shape import ChildShape, Shape
+
+_WORTH_THREADS = 100_000  # rows
+
+
+@dataclass(frozen=True)
+class Comparison:
+    fields_differ: Mask
+    children_differ: Mask
+    kept: dict[str, Mask] = field(default_factory=dict)  # cells that stay as the baseline has them
+
+
+def compare(
+    rows: pa.Table,
+    baseline: pa.Table,
+    partners: Positions,
+    shape: Shape,
+    forced: dict[str, Mask] | None = None,
+) -> Comparison:
+    """Compares each row with its partner in the baseline, in the cells that the step would write.
+
+    `forced` names cells that are written whatever the field's options say.
+    """
+    taken, exists = indices(partners), partners >= 0
+    keeps: dict[str, Mask] = {}
+
+    def differs(name: str) -> Mask:
+        before, slot = baseline[name].take(taken), shape.slots[name]
+        keep = mask(rows[kept(name)]) if slot.may_be_kept else None
+        if slot.overwrite != "always":
+            settled = exists if slot.overwrite == "never" else ~blank(before)
+            keep = settled if keep is None else keep | settled
+        if keep is None:
+            return ~same(rows[name], before)
+        keeps[name] = keep = keep & ~forced[name] if forced and name in forced else keep
+        return ~same(rows[name], before) & ~keep
+
+    if not exists.any():
+        own = {name: mask(rows[kept(name)]) for name, slot in shape.slots.items() if slot.may_be_kept}
+        keeps = {name: keep & ~forced[name] if forced and name in forced else keep for name, keep in own.items()}
+        return Comparison(~exists, ~exists, keeps)
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        fields_differ = _any((pool.map if len(rows) > _WORTH_THREADS else map)(differs, shape.value_names), ~exists)
+    children_differ = np.zeros(len(rows), bool)
+    for name, child in shape.children.items():
+        changes = compare_children(rows[name], baseline[name].take(taken), child)
+        for _, parents in (changes.adds, changes.changes, changes.removals):
+            children_differ[parents] = True
+    return Comparison(fields_differ, children_differ, keeps)
+
+
+def identical(rows: pa.Table, others: pa.Table, partners: Positions, names: Iterable[str]) -> Mask:
+    """Whether each row has a partner with exactly its values, nested ones included."""
+    taken = indices(partners)
+    return ~_any((~_same_nested(rows[name], others[name].take(taken)) for name in names), partners < 0)
+
+
+def as_written(rows: pa.Table, before: pa.Table | None, keeps: dict[str, Mask]) -> pa.Table:
+    """The rows as the target will hold them, with a `kept` column for each field that it may keep."""
+    for name, keep in keeps.items():
+        rows = put(
+            put(rows, name, choose(keep, None if before is None else before[name], rows[name])),
+            kept(name),
+            keep,
+        )
+    return rows
+
+
+@dataclass(frozen=True)
+class ChildChanges:
+    """Flat child rows, each beside the position of its parent."""
+
+    adds: tuple[pa.Table, Positions]
+    changes: tuple[pa.Table, Positions]
+    removals: tuple[pa.Table, Positions]
+
+
+def compare_children(wanted_lists: pa.ChunkedArray, held_lists: pa.ChunkedArray, child: ChildShape) -> ChildChanges:
+    (wanted, wanted_parents), (held, held_parents) = flatten(wanted_lists), flatten(held_lists)
+    held_keys = child_keys(held, held_parents, child.shape)
+    in_wanted = Index(child_keys(wanted, wanted_parents, child.shape)).find(held_keys)
+    partners = inverse(in_wanted, len(wanted))
+    comparison = compare(wanted, held, partners, child.shape)
+    if comparison.kept:
+        wanted = as_written(wanted, take(held, partners), comparison.kept)
+    new, surplus = partners < 0, (in_wanted < 0) & child.prunes
+    changed = comparison.fields_differ & ~new
+    return ChildChanges(
+        (keep_where(wanted, new), wanted_parents[new]),
+        (keep_where(wanted, changed), wanted_parents[changed]),
+        (keep_where(held, surplus), held_parents[surplus]),
+    )
+
+
+def child_keys(rows: pa.Table, parents: Positions, shape: Shape) -> Keys:
+    return Keys.of([pa.array(parents), *(shape.slots[name].column.comparable(rows[name]) for name in shape.key)])
+
+
+def deactivated(rows: pa.Table, shape: Shape) -> Mask:
+    if not (rule := shape.deactivation):
+        return np.zeros(len(rows), bool)
+    if rule.constants:
+        marks = [same(rows[name], pa.repeat(value, len(rows))) for name, value in rule.constants.items()]
+    else:
+        # A date that lies ahead is a planned end, so the row is live until then.
+        marks = [mask(pc.less_equal(rows[name], now)) for name, now in rule.stamps.items()]
+    return np.all(marks, axis=0)
+
+
+def restored(rows: pa.Table, returning: Mask, shape: Shape) -> tuple[pa.Table, dict[str, Mask]]:
+    """Gives returning rows their `restore` values where no mapped value would be written."""
+    forced: dict[str, Mask] = {}
+    for name, value in shape.deactivation.restore.items() if shape.deactivation else ():
+        forced[name] = returning
+        if shape.slots[name].may_be_kept:
+            rows = put(rows, name, choose(returning & mask(rows[kept(name)]), value, rows[name]))
+    return rows, forced
+
+
+def _any(masks: Iterable[Mask], start: Mask) -> Mask:
+    for one in masks:
+        start = start | one
+    return start
+
+
+def _same_nested(left: pa.ChunkedArray, right: pa.ChunkedArray) -> Mask:
+    if pa.types.is_struct(left.type):
+        return np.all([same(*pair) for pair in zip(left.flatten(), right.flatten(), strict=True)], axis=0)
+    if not pa.types.is_list(left.type):
+        return same(left, right)
+    sizes, other_sizes = (numbers(pc.list_value_length(lists).fill_null(0)) for lists in (left, right))
+    equal = sizes == other_sizes
+    (ours, parents), (theirs, _) = flatten(keep_where(left, equal)), flatten(keep_where(right, equal))
+    names = [name for name in ours.schema.names if name not in (FILE, LINE)]
+    unequal = parents[~identical(ours, theirs, np.arange(len(ours)), names)]
+    equal[np.flatnonzero(equal)[unequal]] = False
+    return equal

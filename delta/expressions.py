@@ -1,0 +1,165 @@
+"""Works out `expr`, `where` and `query` with DuckDB, over Arrow rows in place."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+from functools import cached_property
+from threading import Lock
+from typing import Any
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from ..definitions.column_types import ColumnType
+from ..definitions.document import Place
+from ..definitions.errors import suggestion
+from ..definitions.names import find_name
+from ..definitions.parameters import Numeral
+from ..definitions.placeholders import placeholders
+from .arrays import Mask, indices, keep_where, mask, pc, whole
+from .sql_tree import MACROS, SANDBOX, ExpressionError, Select, first_line, variable
+from .text import as_text, without_trailing_zeros
+from .values import Typed, type_of
+
+SourceTypes = Mapping[str, ColumnType | None]  # None: text that nobody gave a type
+
+_ROW_ERRORS = (duckdb.DataError, duckdb.InvalidInputException)
+_KEYWORDS = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
+_TYPED_TEXT = pa.decimal128(38, 9)
+
+
+class Calculator:
+    """A DuckDB with no access to files or the network, that knows the run's `:name` values."""
+
+    def __init__(self, values: Mapping[str, Any], memory: int) -> None:
+        self._values, self._memory, self._lock = values, memory, Lock()
+
+    @cached_property
+    def _database(self) -> duckdb.DuckDBPyConnection:
+        database = duckdb.connect(config={**SANDBOX, "memory_limit": f"{self._memory // 2}B"})
+        return database.execute(MACROS).execute("SET lock_configuration = true")
+
+    def run(self, sql: str, names: list[str], rows: pa.Table) -> pa.Table:
+        with self._lock:
+            cursor = self._database.cursor()
+        with cursor:
+            for name in names:
+                cursor.execute(f"SET VARIABLE {variable(name)} = ?", [_bound(self._values[name])])
+            return cursor.register("source", rows).sql(sql).to_arrow_table()
+
+
+def _bound(value: Any) -> Any:
+    if isinstance(value, Numeral):
+        return Decimal(value) if "." in value else int(value)
+    return value
+
+
+class Statement:
+    """SQL from a job file, checked against the source's columns."""
+
+    def __init__(self, text: str, select: Select, types: SourceTypes, calculator: Calculator, place: Place) -> None:
+        self._text, self._calculator, self._place = " ".join(text.split()), calculator, place
+        self._names, self._all_columns = placeholders(text), list(types)
+        found = {name.lower(): find_name(name, types) for name in select.column_names()}
+        self.inputs = {name: column for name, column in found.items() if column}
+        self._unknown = [name for name, column in found.items() if not column and name not in _KEYWORDS]
+        kinds = {name: types[column] for name, column in self.inputs.items()}
+        self._numbers = {name for name, type in kinds.items() if type and type.is_loose_number}
+        try:
+            self._sql = select.strict_sql({name for name, type in kinds.items() if type is None}, self._numbers)
+        except ExpressionError as error:
+            raise self._failure(error) from None
+
+    def _operands(self, rows: pa.Table) -> pa.Table:
+        columns = {name: rows[column] for name, column in self.inputs.items()}
+        for name, values in columns.items():
+            if name in self._numbers or pa.types.is_null(values.type):
+                columns[name] = as_text(values)
+        return pa.table(columns or {"syncline:row": pa.nulls(len(rows), pa.bool_())})
+
+    def _failure(self, error: Exception) -> Exception:
+        problem = first_line(error).rstrip(".")
+        if "eferenced column" in problem and self._unknown:
+            name = self._unknown[0]
+            problem = f"the source has no column '{name}'. {suggestion(name, self._all_columns, 'columns')}"
+        elif "VARCHAR" in problem or "syncline_" in problem:
+            problem = f"{problem.partition(' - ')[0].partition('. You')[0]}. Declare the columns in `types`."
+        return self._place.error(f"cannot work out `{self._text}`: {problem}")
+
+
+class Query(Statement):
+    """A query over all of a source's rows."""
+
+    def __init__(self, text: str, types: SourceTypes, calculator: Calculator, place: Place) -> None:
+        super().__init__(text, Select.parse(text), types, calculator, place)
+
+    def run(self, rows: pa.Table) -> pa.Table:
+        held = {name.lower() for name in rows.schema.names}
+        for name, column in self.inputs.items():
+            if name not in held:
+                rows = rows.append_column(name, rows[column])
+        try:
+            result = self._calculator.run(self._sql, self._names, rows)
+        except duckdb.Error as error:
+            raise self._failure(error) from None
+        return pa.table([_tidy(whole(column)) for column in result.columns], result.schema.names)
+
+
+class Expression(Statement):
+    """A value for each row, from that row alone."""
+
+    def __init__(self, text: str, types: SourceTypes, calculator: Calculator, place: Place) -> None:
+        super().__init__(text, Select.of_expression(text), types, calculator, place)
+
+    def values(self, rows: pa.Table) -> Typed:
+        operands = self._operands(rows)
+        try:
+            try:
+                result = self._calculator.run(self._sql, self._names, operands)
+                failed = np.zeros(len(rows), bool)
+            except _ROW_ERRORS:
+                body = self._sql.removeprefix("SELECT ").rpartition(" AS ")[0]
+                sql = f"SELECT TRY({body}) AS result, TRY(({body}) IS NULL) IS NULL AS failed FROM source"
+                result = self._calculator.run(sql, self._names, operands)
+                failed = mask(result["failed"])
+        except duckdb.Error as error:
+            raise self._failure(error) from None
+        if len(result) != len(rows):
+            raise self._failure(ExpressionError("it must give one value for each row; `query` can combine rows"))
+        values = _tidy(whole(result[0]))
+        if pa.types.is_floating(values.type):
+            failed = failed | ~mask(pc.is_finite(values).fill_null(True))  # DuckDB's 1/0 is infinity
+            values = pc.if_else(pa.array(failed), None, values)
+        return Typed(values, self._faults(operands, failed) if failed.any() else None)
+
+    def result_type(self, no_rows: pa.Table) -> ColumnType:
+        """Also shows at once whether the expression can be worked out at all."""
+        try:
+            kind = self._calculator.run(self._sql, self._names, self._operands(no_rows)).schema.types[0]
+        except duckdb.Error as error:
+            raise self._failure(error) from None
+        return ColumnType("decimal") if _was_text(kind) else type_of(kind)
+
+    def condition(self, rows: pa.Table) -> tuple[Mask, pa.Array | None]:
+        """Where it holds, and the faults of the rows for which that cannot be told."""
+        typed = self.values(rows)
+        if not pa.types.is_boolean(typed.values.type):
+            raise self._failure(ExpressionError("it must be a condition, such as status = 'A'"))
+        return mask(typed.values), typed.faults
+
+    def _faults(self, operands: pa.Table, failed: Mask) -> pa.Array:
+        pieces: list[Any] = [f"`{self._text}` cannot be worked out"]
+        for number, name in enumerate(self.inputs):
+            shown = pc.utf8_slice_codeunits(as_text(keep_where(operands[name], failed)), 0, 50).fill_null("")
+            pieces += [f"{',' if number else ' with'} {self.inputs[name]} = '", shown, "'"]
+        pieces.append(pa.repeat("; correct the value, or allow for it with `types` or TRY(…)", int(failed.sum())))
+        return pc.binary_join_element_wise(*pieces, "").take(indices(np.where(failed, np.cumsum(failed) - 1, -1)))
+
+
+def _was_text(kind: pa.DataType) -> bool:
+    """Text that was typed on the way has nine places, which are not the user's."""
+    return pa.types.is_decimal(kind) and kind.precision == _TYPED_TEXT.precision and kind.scale >= _TYPED_TEXT.scale
+
+
+def _tidy(values: pa.Array) -> pa.Array:
+    return without_trailing_zeros(as_text(values)) if _was_text(values.type) else values

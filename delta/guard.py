@@ -1,0 +1,74 @@
+"""Holds back what looks like an accident until someone approves it."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+
+from ..definitions.errors import plural
+from .arrays import Mask, keep_where, present
+from .index import same
+from .shape import Shape
+from .text import as_text
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a step's read tells about whether its deletes can be believed."""
+
+    deletes: int
+    still_held: int
+    live: int
+    max_percent: Decimal
+    read: int
+    allow_empty: bool
+    unreadable_keys: int
+    filter_changed: bool
+    unsure_owner: str | None  # another step on this table, whose state cannot be read
+
+
+def reason_to_hold(evidence: Evidence) -> str | None:
+    if not evidence.deletes:
+        return None
+    if not evidence.read and not evidence.allow_empty:
+        return "the source has no rows, and `allow_empty` is not set"
+    if evidence.unreadable_keys:
+        return f"the key of {plural(evidence.unreadable_keys, 'row')} cannot be read, and could be any of them"
+    if evidence.filter_changed:
+        return "the source's filter or files, or the scope, differ from the last complete run's"
+    if evidence.unsure_owner:
+        return f"the state in {evidence.unsure_owner} is damaged, and its step may own them"
+    going = evidence.deletes + evidence.still_held
+    if evidence.read and going * 100 > evidence.max_percent * evidence.live:
+        share = f"{going * 100 / max(evidence.live, 1):.3g}%"
+        return f"{going:,} of {plural(evidence.live, 'row')} is {share}, past `max_percent` of {evidence.max_percent}"
+    return None
+
+
+@dataclass(frozen=True)
+class Excess:
+    rows: Mask
+    fields: list[str]
+    values: pa.Array
+    reasons: list[str]
+
+
+def past_max_change(changes: pa.Table, before: pa.Table, shape: Shape) -> Excess | None:
+    """The changes that move a number further than its `max_change`. A first value is no change."""
+    found: dict[int, tuple[str, str | None, str]] = {}
+    for name, slot in shape.slots.items():
+        if (limit := slot.max_change) is None:
+            continue
+        moved = present(before[name]) & ~same(changes[name], before[name])
+        old_values, new_values = (as_text(keep_where(rows[name], moved)).to_pylist() for rows in (before, changes))
+        for row, old, new in zip(np.flatnonzero(moved).tolist(), old_values, new_values, strict=True):
+            distance = abs(Decimal(new or "NaN") - Decimal(old)) if "inf" not in f"{old}{new}" else Decimal("NaN")
+            if distance.is_nan() or limit.passed_by(distance, abs(Decimal(old))):
+                reason = f"held: the change from {old} is past `max_change` of {limit}; `syncline approve` applies it"
+                found.setdefault(row, (name, new, reason))
+    if not found:
+        return None
+    fields, values, reasons = zip(*(found[row] for row in sorted(found)), strict=True)
+    rows = np.isin(np.arange(len(changes)), list(found))
+    return Excess(rows, list(fields), pa.array(values, pa.string()), list(reasons))

@@ -1,0 +1,61 @@
+"""A quick 64-bit hash of rows. It only guides a search or picks a partition, and is never stored."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from .arrays import Values, pc, whole
+
+Hashes = NDArray[np.uint64]
+
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+_LOW_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
+_LONG = 96  # bytes, past which one call a value beats one pass a word
+
+
+def hash_rows(columns: Sequence[Values]) -> Hashes:
+    """The columns hold no nulls."""
+    hashes = np.zeros(len(columns[0]), np.uint64)
+    for column in columns if len(hashes) else ():
+        for words in _words(whole(column)):
+            hashes = _mixed(hashes, words)
+    return _mixed(hashes, hashes >> np.uint64(17))
+
+
+def _mixed(hashes: Hashes, words: Hashes) -> Hashes:
+    hashes = (hashes ^ words) * _ODD
+    hashes ^= hashes >> np.uint64(32)
+    return hashes
+
+
+def _words(values: pa.Array) -> list[Hashes]:
+    if values.type in (pa.string(), pa.binary()):
+        return [_hash_bytes(values)]
+    if pa.types.is_floating(values.type):
+        values = pc.add(values.cast(pa.float64()), 0.0)  # makes -0.0 into 0.0
+    if pa.types.is_boolean(values.type):
+        values = values.cast(pa.int64())
+    width = values.type.byte_width
+    unit = min(width, 8)
+    data = np.frombuffer(values.buffers()[1], f"<u{unit}", len(values) * width // unit, values.offset * width)
+    return list(data.astype(np.uint64, copy=False).reshape(len(values), -1).T)
+
+
+def _hash_bytes(values: pa.Array) -> Hashes:
+    offsets = np.frombuffer(values.buffers()[1], np.int32, len(values) + 1, values.offset * 4)
+    starts, lengths = offsets[:-1] - offsets[0], np.diff(offsets)
+    data = np.zeros(offsets[-1] - offsets[0] + 8, np.uint8)
+    data[:-8] = np.frombuffer(values.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
+    word_at = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
+    hashes = lengths.astype(np.uint64) * _ODD
+    shortest = int(lengths.min())
+    for done in range(0, min(int(lengths.max()), _LONG), 8):
+        rows = slice(None) if done < shortest else np.flatnonzero(lengths > done)
+        words = word_at[starts[rows] + done] & _LOW_BYTES[np.minimum(lengths[rows] - done, 8)]
+        hashes[rows] = _mixed(hashes[rows], words)
+    for row in np.flatnonzero(lengths > _LONG):
+        hashes[row] = xxh3_64_intdigest(data[starts[row] : starts[row] + lengths[row]].data)
+    return hashes

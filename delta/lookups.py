@@ -1,0 +1,67 @@
+"""Resolves a lookup for a whole chunk against a table that was read once."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from .arrays import Mask, blank, choose, present, stack, take
+from .cells import Cells, FieldRule, either, reason_where
+from .nesting import Groups
+from .shape import OwnLookup
+from .spelling import arrow_type
+from .text import joined
+
+
+@dataclass(frozen=True)
+class Lookup:
+    table: str
+    inputs: Sequence[FieldRule]  # one for each column that is matched
+    rows: Groups  # whose only column is the value to return
+    if_missing: str
+    own: OwnLookup | None = None
+    coming: Groups | None = None  # rows that this step is about to write into the same table
+
+    def __call__(self, source: pa.Table, earlier: Mapping[str, Cells]) -> Cells:
+        inputs = [rule.cells(source, earlier) for rule in self.inputs]
+        values = [cells.values for cells in inputs]
+        found, matches = self.rows.first(values)
+        raw = inputs[0].raw if len(inputs) == 1 else joined([cells.raw for cells in inputs])
+        cells = Cells(take(self.rows.rows[0], np.where(matches > 1, -1, found)).combine_chunks(), raw=raw)
+        for one in inputs:
+            cells = replace(cells.faulted(one.faults), warnings=either(cells.warnings, one.warnings))
+            for name, rows in one.flags.items():
+                cells = cells.flagged(name, rows)
+        names = " and ".join(rule.name for rule in self.inputs)
+        cells = cells.faulted(
+            reason_where(matches > 1, f"several rows of {self.table} have this {names}; narrow the lookup with `where`")
+        )
+        missed = (matches == 0) & ~np.any([blank(one) for one in values], axis=0)
+        if self.coming is not None:
+            waits = missed & (self.coming.first(values)[0] >= 0)
+            wanted = pa.StructArray.from_arrays(values, [rule.name for rule in self.inputs], mask=pa.array(~waits))
+            cells, missed = replace(cells, awaited=wanted), missed & ~waits
+        return self._judge(cells.flagged("missed", missed), missed, f"no row of {self.table} has this {names}")
+
+    def _judge(self, cells: Cells, missed: Mask, reason: str) -> Cells:
+        match self.if_missing:
+            case "reject":
+                return cells.faulted(reason_where(missed, f"{reason}; add it there, or set `if_missing`"))
+            case "skip":
+                return cells.flagged("skipped", missed)
+            case "warn":
+                cells = replace(cells, warnings=either(cells.warnings, reason_where(missed, reason)))
+        return cells.flagged("kept", missed)
+
+
+def groups_of(tables: Iterable[pa.Table], lookup: OwnLookup) -> Groups:
+    rows = stack(list(tables), pa.schema([(column.name, arrow_type(column.type)) for column in lookup.columns]))
+    return Groups(rows.select([lookup.returned.name]), [rows[c.name] for c in lookup.matched], list(lookup.matched))
+
+
+def earlier_field(name: str, cells: Mapping[str, Cells]) -> Cells:
+    """Another field's values as a lookup's input. Its faults and warnings are reported there already."""
+    other = cells[name]
+    failed = np.zeros(len(other.values), bool) if other.faults is None else present(other.faults)
+    return Cells(choose(failed, None, other.values), other.faults, flags=other.flags)

@@ -1,0 +1,145 @@
+"""Turns source rows into rows of the target's fields, judging each on the way."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+
+from ..definitions.results import Counts
+from .arrays import Mask, Positions, conform, keep_where, present, put
+from .cells import Cells, FieldRule, first_of
+from .rejects import REJECTS, WARNING, report
+from .rows import FILE, LINE, VERDICT, Verdict, awaited, kept
+from .shape import Shape
+
+Condition = Callable[[pa.Table], tuple[Mask, pa.Array | None]]
+
+
+@dataclass(frozen=True)
+class Judged:
+    """Rows in the `mapped` schema, none left out yet."""
+
+    rows: pa.Table
+    rejects: pa.Table  # one entry for each rejected row
+    rejected: Positions  # the row of each entry
+    warnings: list[pa.Table] = field(default_factory=list)
+    warned: list[Positions] = field(default_factory=list)
+    skipped: Mask | None = None
+    keyless: Mask | None = None  # the key is not known
+    unreadable: Mask | None = None  # and it could be any key
+
+
+# Gives each source row's children, nested, and judges the row by them.
+ChildRule = Callable[[pa.Table], Judged]
+
+
+@dataclass(frozen=True)
+class Mapped:
+    rows: pa.Table  # those whose key is known
+    rejects: list[pa.Table]
+    counts: Counts  # `read`, and what is settled already
+    unreadable_keys: int
+
+
+@dataclass(frozen=True)
+class Mapper:
+    shape: Shape
+    fields: Sequence[FieldRule]  # in an order in which each can use those before it
+    children: Mapping[str, ChildRule] = field(default_factory=dict)
+    delete_when: Condition | None = None
+
+    def map(self, source: pa.Table, flaws: Mapping[str | None, Cells]) -> Mapped:
+        """`flaws` are what was found wrong with the rows before mapping, by source column."""
+        struck = np.zeros(len(source), bool)
+        if self.delete_when:
+            struck, faults = self.delete_when(source)
+            flaws = {**flaws, "delete_when": Cells(pa.nulls(len(source)), faults)}
+        judged = self.judge(source, flaws, only_key=struck)
+        assert judged.skipped is not None and judged.keyless is not None and judged.unreadable is not None
+        verdict = np.select([struck, judged.skipped], [Verdict.DELETE, Verdict.SKIPPED], Verdict.DELIVER)
+        verdict[judged.rejected] = Verdict.REJECTED
+        delivered = verdict == Verdict.DELIVER
+        warnings = [
+            keep_where(entries, delivered[rows]) for entries, rows in zip(judged.warnings, judged.warned, strict=True)
+        ]
+        # Without a key there is no comparison to count a skipped row.
+        dropped = judged.keyless if self.shape.key else ~delivered
+        counts = Counts(
+            read=len(source),
+            rejected=len(judged.rejected),
+            skipped=int((dropped & (verdict != Verdict.REJECTED)).sum()),
+            warnings=sum(map(len, warnings)),
+        )
+        rows = keep_where(put(judged.rows, VERDICT, verdict.astype(np.int8)), ~dropped)
+        return Mapped(self.shape.with_hash(rows), [judged.rejects, *warnings], counts, int(judged.unreadable.sum()))
+
+    def judge(self, source: pa.Table, flaws: Mapping[str | None, Cells], only_key: Mask | None = None) -> Judged:
+        """Maps every field. Rows under `only_key` are judged by their key alone."""
+        size, key = len(source), self.shape.key
+        cells: dict[str, Cells] = {}
+        for rule in self.fields:
+            cells[rule.name] = rule.cells(source, cells)
+        rows = self._assemble(source, cells)
+        keyless, unreadable, skipped = (np.zeros(size, bool) for _ in range(3))
+        for name in key:
+            keyless |= ~present(cells[name].values)
+            unreadable |= ~present(cells[name].values) & ~cells[name].flag("missed")
+
+        exempt = np.zeros(size, bool) if only_key is None else only_key
+        for name, one in cells.items():
+            skipped |= one.flag("skipped") & (~exempt | (name in key))
+        judged = Judged(rows, REJECTS.empty_table(), np.zeros(0, int), [], [], skipped, keyless, unreadable & ~skipped)
+        # A row's first fault is its reason, and the key's come first.
+        for name, one in (*flaws.items(), *sorted(cells.items(), key=lambda item: item[0] not in key)):
+            judged = _with_faults(judged, name, one, key, exempt=skipped | (exempt & (name not in key)))
+        for name, rule in self.children.items():
+            judged = _with_children(judged, name, rule(source), key, exempt=skipped | exempt)
+        return judged
+
+    def _assemble(self, source: pa.Table, cells: Mapping[str, Cells]) -> pa.Table:
+        columns = {FILE: source[FILE], LINE: source[LINE]} | {name: one.values for name, one in cells.items()}
+        for name, slot in self.shape.slots.items():
+            if slot.may_be_kept:
+                columns[kept(name)] = pa.array(
+                    cells[name].flag("kept") if name in cells else np.ones(len(source), bool)
+                )
+            if name in cells and cells[name].awaited is not None:
+                columns[awaited(name)] = cells[name].awaited
+        return conform(pa.table(columns), self.shape.mapped)
+
+
+def _with_faults(judged: Judged, name: str | None, cells: Cells, key: Sequence[str], exempt: Mask) -> Judged:
+    def entries(reasons: pa.Array, rows: Mask, **kind: str) -> pa.Table:
+        shown = keep_where(first_of(cells.raw, cells.values), rows)
+        return report(keep_where(judged.rows, rows), key, keep_where(reasons, rows), field=name, value=shown, **kind)
+
+    if cells.warnings is not None and (rows := present(cells.warnings)).any():
+        judged.warnings.append(entries(cells.warnings, rows, kind=WARNING))
+        judged.warned.append(np.flatnonzero(rows))
+    if cells.faults is None:
+        return judged
+    rows = present(cells.faults) & ~exempt
+    rows[judged.rejected] = False
+    return _rejecting(judged, entries(cells.faults, rows), np.flatnonzero(rows))
+
+
+def _with_children(judged: Judged, name: str, children: Judged, key: Sequence[str], exempt: Mask) -> Judged:
+    """A child's reject or warning keeps its own file and line, and takes its parent's key."""
+
+    def of_parent(entries: pa.Table, parents: Positions) -> pa.Table:
+        return put(entries, "key", report(judged.rows.select([*key, LINE]).take(parents), key, None)["key"])
+
+    for entries, parents in zip(children.warnings, children.warned, strict=True):
+        judged.warnings.append(of_parent(entries, parents))
+        judged.warned.append(parents)
+    parents, first = np.unique(children.rejected, return_index=True)
+    fresh = ~exempt[parents] & ~np.isin(parents, judged.rejected)
+    judged = replace(judged, rows=put(judged.rows, name, children.rows[0]))
+    return _rejecting(judged, of_parent(children.rejects.take(first[fresh]), parents[fresh]), parents[fresh])
+
+
+def _rejecting(judged: Judged, entries: pa.Table, rows: Positions) -> Judged:
+    return replace(
+        judged, rejects=pa.concat_tables([judged.rejects, entries]), rejected=np.append(judged.rejected, rows)
+    )

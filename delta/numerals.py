@@ -1,0 +1,117 @@
+"""Reads integers, decimals and floats from text, exactly or not at all."""
+
+import math
+import re
+from decimal import ROUND_HALF_UP, Context, Decimal
+
+import numpy as np
+import pyarrow as pa
+
+from ..definitions.column_types import ColumnType
+from .arrays import pc
+from .spelling import Spelling, Unfit, arrow_type, only, where
+from .text import as_text, without_trailing_zeros
+
+_MAX_DIGITS = 1000
+_EXACT = Context(prec=3 * _MAX_DIGITS, rounding=ROUND_HALF_UP)
+_NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,6})?")
+_NOT_FINITE = re.compile(r"nan|[+-]?inf(?:inity)?", re.IGNORECASE)
+
+
+def read_plain_numbers(text: pa.Array, type: ColumnType, spelling: Spelling) -> pa.Array:
+    """The values that are plainly spelled and surely fit; null for the rest."""
+    if spelling.decimal_mark == ",":
+        text = pc.replace_substring(where(pc.invert(pc.match_substring(text, ".")), text), ",", ".")
+    if spelling.round is not None:
+        exact = only(text, r"-?[0-9]{1,17}(\.[0-9]{1,20})?").cast(pa.decimal128(38, 20))
+        text = without_trailing_zeros(as_text(pc.round(exact, spelling.round, "half_towards_infinity")))
+    if type.kind == "integer":
+        low, high = _bounds(type)
+        values = only(text, "-?[0-9]{1,18}").cast(pa.int64())
+        fits = pc.and_(pc.greater_equal(values, low), pc.less_equal(values, min(high, 2**63 - 1)))
+        return where(fits, values).cast(arrow_type(type))
+    if type.kind == "float":
+        digits = 15 if type.bits == 64 else 7
+        return only(text, rf"-?[0-9]{{1,{digits}}}(\.[0-9]{{1,30}})?").cast(arrow_type(type))
+    if type.significant:
+        text = where(pc.less_equal(pc.binary_length(text), type.significant), text)
+    digits, places = (type.precision - (type.scale or 0), type.scale) if type.precision else (30, 30)
+    # The bounds on length matter: Arrow's cast wraps around past 38 digits.
+    fraction = rf"(\.[0-9]{{1,{min(places, 18)}}}0?0?)?" if places else r"(\.0{1,9})?"
+    if arrow_type(type) == pa.string():
+        units = f"[1-9][0-9]{{0,{min(digits, 30) - 1}}}|0" if digits else "0"
+        return without_trailing_zeros(only(only(text, f"-?({units}){fraction}"), r"[^-].*|-.*[1-9].*"))
+    units = f"[0-9]{{1,{min(digits, 18)}}}" if digits else "0"
+    return only(text, f"-?{units}{fraction}").cast(arrow_type(type))
+
+
+def read_number(text: str, type: ColumnType, spelling: Spelling) -> int | float | Decimal | str:
+    if type.kind == "float" and _NOT_FINITE.fullmatch(text):
+        if type.finite:
+            raise Unfit("this column cannot hold NaN or infinity; `map` can turn it into null")
+        return float(text)
+    number = _parse(text, spelling.decimal_mark)
+    if spelling.round is not None:
+        number = _rounded(number, spelling.round)
+    if type.kind == "float":
+        return _as_float(number, type, whole=text.lstrip("+-").isdigit())
+    if type.kind == "integer":
+        low, high = _bounds(type)
+        if number != _rounded(number, 0):
+            raise Unfit("not a whole number; `round: 0` would accept it")
+        if not low <= number <= high:
+            raise Unfit(f"outside this column's range of {low} to {high}; widen the column")
+        return int(number)
+    return _as_decimal(number, type)
+
+
+def _parse(text: str, mark: str | None) -> Decimal:
+    if text.endswith("-"):
+        text = "-" + text[:-1].rstrip()
+    if mark:
+        grouping = "[. \u00a0\u202f']" if mark == "," else "[, \u00a0\u202f']"
+        if re.fullmatch(rf"[+-]?[1-9][0-9]{{0,2}}({grouping}[0-9]{{3}})+([{mark}][0-9]*)?", text):
+            text = re.sub(grouping, "", text)
+        elif mark == "," and "." in text:
+            raise Unfit('holds a point, but `decimal_mark` is ","')
+        text = text.replace(mark, ".")
+    if not _NUMBER.fullmatch(text):
+        if not mark and re.fullmatch(r"[+-]?[0-9. ']*,[0-9.,]*", text):
+            raise Unfit('not a plain number; say what the comma means with `decimal_mark: ","` or "."')
+        raise Unfit("not a number; correct it, or translate it with `map`")
+    number = Decimal(text)
+    if len(text) > _MAX_DIGITS or (number and abs(number.adjusted()) > _MAX_DIGITS):
+        raise Unfit(f"a number of more than {_MAX_DIGITS} digits")
+    return number if number else Decimal(0)
+
+
+def _rounded(number: Decimal, places: int) -> Decimal:
+    return number.quantize(Decimal(1).scaleb(-places), context=_EXACT) or Decimal(0)
+
+
+def _bounds(type: ColumnType) -> tuple[int, int]:
+    return (0, 2**type.bits - 1) if type.unsigned else (-(2 ** (type.bits - 1)), 2 ** (type.bits - 1) - 1)
+
+
+def _as_float(number: Decimal, type: ColumnType, whole: bool) -> float:
+    with np.errstate(over="ignore"):
+        value = (np.float32 if type.bits == 32 else np.float64)(float(number))
+    if math.isinf(value) or (number and not value):
+        raise Unfit("outside the range of this floating-point column")
+    if whole and number not in (Decimal(float(value)), Decimal(str(value))):
+        raise Unfit("has more digits than this floating-point column keeps; use an exact column type")
+    return float(value)
+
+
+def _as_decimal(number: Decimal, type: ColumnType) -> Decimal | str:
+    if type.precision is not None:
+        places = type.scale or 0
+        if number != _rounded(number, places):
+            raise Unfit(f"has more than {places} decimal places; `round: {places}` would accept it")
+        if number and number.adjusted() >= type.precision - places:
+            raise Unfit(f"has more than {type.precision - places} digits before the point; widen the column")
+    number = number.normalize(_EXACT)
+    stored_whole = number == _rounded(number, 0) and -(2**63) <= number < 2**63
+    if type.significant and not stored_whole and Decimal(repr(float(number))) != number:
+        raise Unfit(f"this database keeps only {type.significant} digits of it; use `round` or a text column")
+    return f"{number:f}" if arrow_type(type) == pa.string() else _rounded(number, type.scale or 0)

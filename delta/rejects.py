@@ -1,0 +1,73 @@
+"""The list of what could not be delivered, row by row."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+
+from ..definitions.secrets import redact, secrets
+from .arrays import Values, choose, conform, numbers, pc, present, take, whole
+from .rows import FILE, LINE
+from .text import as_text
+
+REJECTED, WARNING = "rejected", "warning"
+REJECTS = pa.schema(
+    [
+        ("kind", pa.string()),
+        (FILE, pa.int32()),
+        (LINE, pa.int64()),
+        *((name, pa.string()) for name in ("key", "field", "value", "reason")),
+    ]
+)
+_LONGEST_VALUE = 500
+_SORTED_TOGETHER = 200_000
+
+
+def key_text(rows: pa.Table, key: Sequence[str]) -> pa.Array:
+    if not key:
+        return pa.nulls(len(rows), pa.string())
+    return pc.binary_join_element_wise(*(as_text(rows[name]) for name in key), ",")
+
+
+def report(
+    rows: pa.Table,
+    key: Sequence[str],
+    reason: Any,
+    kind: str = REJECTED,
+    field: Any = None,
+    value: Values | None = None,
+) -> pa.Table:
+    """One entry for each row. `reason` and `field` are one text for all, or one for each."""
+
+    def each(text: Any) -> pa.Array:
+        if text is None or isinstance(text, str):
+            return pa.repeat(pa.scalar(text, pa.string()), len(rows))
+        return pa.array(text, pa.string()) if isinstance(text, list) else whole(text)
+
+    columns = {name: rows[name] for name in (FILE, LINE) if name in rows.schema.names}
+    columns |= {"kind": each(kind), "key": key_text(rows, key), "field": each(field), "reason": each(reason)}
+    if value is not None:
+        columns["value"] = pc.utf8_slice_codeunits(as_text(value), 0, _LONGEST_VALUE)
+    return conform(pa.table(columns), REJECTS)
+
+
+def as_shown(tables: Iterable[pa.Table], files: Sequence[str]) -> Iterator[pa.Table]:
+    """Entries with their file's name and without secrets; in the order of the source, a few at a time."""
+    pending: list[pa.Table] = []
+    for entries in chain(tables, [None]):
+        pending += [] if entries is None else [entries]
+        if pending and (entries is None or sum(map(len, pending)) >= _SORTED_TOGETHER):
+            yield _shown(pa.concat_tables(pending), files)
+            pending = []
+
+
+def _shown(entries: pa.Table, files: Sequence[str]) -> pa.Table:
+    entries = entries.sort_by([(FILE, "ascending"), (LINE, "ascending")])
+    file = take(pa.array(files, pa.string()), numbers(entries[FILE].fill_null(-1)))
+    columns = {"kind": entries["kind"], "file": file, "line": choose(present(file), entries[LINE], None)}
+    for name in ("key", "field", "value", "reason"):
+        columns[name] = entries[name]
+        if any(pc.any(pc.match_substring(entries[name], secret)).as_py() for secret in secrets()):
+            columns[name] = pa.array([text and redact(text) for text in entries[name].to_pylist()], pa.string())
+    return pa.table(columns)

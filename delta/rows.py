@@ -1,0 +1,51 @@
+"""The columns that Syncline carries beside a step's fields, and the codes in them."""
+
+from enum import IntEnum
+
+FILE = "syncline:file"  # a number in the step's list of files; -1 for none
+LINE = "syncline:line"  # where the record starts; without a file, its ordinal
+VERDICT = "syncline:verdict"
+HASH = "syncline:hash"
+STATUS = "syncline:status"
+STORED_AT = "syncline:stored_at"  # the snapshot row that this one replaces; -1 for none
+NEWS = "syncline:news"  # the snapshot does not hold the row like this yet
+BEFORE = "syncline:before"  # of a change: the fields and status as they were
+FIELDS_DIFFER = "syncline:fields_differ"  # of a change: false when only its children differ
+
+
+def kept(field: str) -> str:
+    """True where the field is to stay as it is in the target."""
+    return f"syncline:kept:{field}"
+
+
+def awaited(field: str) -> str:
+    """What to look up in the step's own table, once that row is written; null where nothing is awaited."""
+    return f"syncline:awaited:{field}"
+
+
+def folded(field: str) -> str:
+    """A key field in the form in which the target compares it."""
+    return f"syncline:folded:{field}"
+
+
+def children(number: int) -> str:
+    return f"syncline:children:{number}"
+
+
+class Verdict(IntEnum):
+    """What mapping made of a source row whose key is known."""
+
+    DELIVER = 0
+    REJECTED = 1
+    SKIPPED = 2
+    DELETE = 3
+
+
+class Status(IntEnum):
+    """What is known of a key that the step owns. These numbers are stored."""
+
+    DELIVERED = 0  # the target holds these values
+    ABSENT = 1  # the target holds these values, but the last complete read lacked the key
+    IN_DOUBT = 2  # the target may hold anything, or nothing
+    GONE = 3  # not in the target; remembered so that a restored backup is noticed
+    VOID = 4  # not a row of the snapshot: replaced, or released

@@ -1,0 +1,60 @@
+"""What the readers of numbers, dates and other values share."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from ..definitions.column_types import ColumnType
+from .arrays import pc
+
+
+class Unfit(Exception):
+    """A value that its column cannot hold. The message says why, and what would accept it."""
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """The field options that say how text is to be read."""
+
+    date_format: str | None = None
+    timezone: str | None = None
+    decimal_mark: str | None = None
+    round: int | None = None
+
+
+PLAIN = Spelling()
+
+_ARROW_TYPES = {
+    "text": pa.string(),
+    "uuid": pa.string(),
+    "bytes": pa.binary(),
+    "boolean": pa.bool_(),
+    "date": pa.date32(),
+    "time": pa.time64("us"),
+}
+
+
+def arrow_type(type: ColumnType) -> pa.DataType:
+    """The one form in which a column's values are held, compared and stored."""
+    match type.kind:
+        case "integer":
+            return pa.uint64() if type.unsigned and type.bits == 64 else pa.int64()
+        case "decimal":
+            # Arrow has no decimal for any number at all; its shortest text is just as exact.
+            fits = type.precision is not None and type.precision <= 38
+            return pa.decimal128(type.precision, type.scale or 0) if fits else pa.string()
+        case "float":
+            return pa.float32() if type.bits == 32 else pa.float64()
+        case "datetime":
+            return pa.timestamp("us", "UTC" if type.zoned else None)
+        case kind:
+            return _ARROW_TYPES[kind]
+
+
+def only(text: pa.Array, pattern: str) -> pa.Array:
+    """The values that match the pattern; null for the rest."""
+    return where(pc.match_substring_regex(text, f"^(?:{pattern})$"), text)
+
+
+def where(condition: pa.Array, values: pa.Array) -> pa.Array:
+    return values if pc.all(condition, min_count=0).as_py() else pc.if_else(condition, values, None)

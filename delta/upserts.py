@@ -1,0 +1,152 @@
+"""Decides, for each source row of a partition, whether it is added, changed, left alone or refused."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from ..definitions.errors import SynclineError
+from ..definitions.results import Counts
+from .arrays import Mask, Positions, as_structs, at, inverse, keep_where, numbers, present, put
+from .baseline import Baseline
+from .compare import as_written, compare, deactivated, restored
+from .duplicates import Repeats, settle_repeats
+from .guard import past_max_change
+from .rejects import WARNING, key_text, report
+from .rows import BEFORE, FIELDS_DIFFER, FILE, LINE, STORED_AT, VERDICT, Status, Verdict, awaited
+from .shape import Shape
+
+
+@dataclass(frozen=True)
+class Rules:
+    mode: str = "upsert"
+    if_exists: str = "reject"
+    duplicates: str = "reject"
+    resend_all: bool = False
+    resend_returning: bool = False  # a key that a complete read lacked
+    blind: bool = False  # the target cannot be read, so a doubt cannot be cleared
+    approved: bool = False  # the rows were held, and someone has released them
+    files: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Upserts:
+    counts: Counts
+    adds: pa.Table
+    changes: pa.Table
+    held: pa.Table
+    rejects: list[pa.Table]
+    written: Mask  # over the baseline: rows that an add or a change replaces
+    confirmed: Mask  # over the baseline: rows that match the source
+    struck: Mask  # over the baseline: rows that the source marks as deleted
+
+
+def decide_upserts(source: pa.Table, firsts: Positions, known: Baseline, shape: Shape, rules: Rules) -> Upserts:
+    size = len(source)
+    _refuse_one_key_in_two_files(source, firsts, shape, rules.files)
+    repeats = settle_repeats(source, firsts, shape, rules.duplicates)
+    partners = inverse(at(repeats.chosen, known.source_row, -1), size)
+    verdict = numbers(source[VERDICT])
+    undecided = verdict != Verdict.REJECTED
+    rejects: list[pa.Table] = []
+
+    def reject(rows: Mask, reason: str | list[str]) -> None:
+        nonlocal undecided
+        if rows.any():
+            rejects.append(report(keep_where(source, rows), shape.key, reason))
+            undecided = undecided & ~rows
+
+    reject(rows := undecided & repeats.conflicting, _conflicts(source, rows, repeats))
+    speaks = undecided & (repeats.chosen == np.arange(size))
+    wanted = speaks & (verdict == Verdict.DELIVER)
+    reject(
+        wanted & at(known.ambiguous, partners, False),
+        "the target has several rows with this key; remove the extra ones, or choose a `key` that is unique",
+    )
+    status = at(known.status, partners, Status.GONE)
+    exists = status != Status.GONE
+    matches = np.where(exists, partners, -1)
+    rows, forced = restored(source, ~exists | at(deactivated(known.rows, shape), matches, False), shape)
+    comparison = compare(rows, known.rows, matches, shape, forced)
+    fields_differ = comparison.fields_differ | (status == Status.IN_DOUBT)
+    for name in (name for name, slot in shape.slots.items() if slot.awaits):
+        fields_differ |= present(rows[awaited(name)]) & ~comparison.kept.get(name, np.False_)
+    if rules.mode in ("upsert", "update") and any(shape.slots[n].overwrite != "never" for n in shape.value_names):
+        fields_differ |= rules.resend_all or (status == Status.ABSENT) & rules.resend_returning
+    differs = exists & (fields_differ | comparison.children_differ)
+
+    if rules.mode == "once":
+        reject(
+            wanted & (status == Status.IN_DOUBT) & rules.blind,
+            "an earlier run may have sent this record; settle it with `syncline resolve`",
+        )
+        differs = np.zeros(size, bool)
+    elif rules.mode == "insert" and rules.if_exists == "reject":
+        reject(
+            wanted & undecided & differs,
+            "already in the target with other values; `if_exists: skip` or `mode: upsert` would accept it",
+        )
+    wanted &= undecided
+    added = wanted & ~exists & (rules.mode != "update")
+    changed = wanted & differs & (rules.mode != "insert")
+    unchanged = wanted & exists & ~differs
+
+    def written(chosen: Mask, before: pa.Table | None) -> pa.Table:
+        picked = keep_where(rows, chosen).select(shape.mapped.names)
+        picked = as_written(picked, before, {name: keep[chosen] for name, keep in comparison.kept.items()})
+        return put(picked, STORED_AT, at(known.stored_at, partners[chosen], -1))
+
+    before = known.select(partners[changed], shape)
+    changes = written(changed, before)
+    changes = put(changes, FIELDS_DIFFER, fields_differ[changed])
+    changes = put(changes, BEFORE, as_structs(before))
+    held = np.zeros(size, bool)
+    if not rules.approved and (excess := past_max_change(changes, before, shape)):
+        held[np.flatnonzero(changed)[excess.rows]] = True
+        too_far = keep_where(changes, excess.rows)
+        rejects.append(report(too_far, shape.key, excess.reasons, WARNING, excess.fields, excess.values))
+        changes, changed = keep_where(changes, ~excess.rows), changed & ~held
+
+    def in_baseline(rows: Mask) -> Mask:
+        return inverse(partners[rows], len(known.status)) >= 0
+
+    counts = Counts(
+        added=added.sum(),
+        changed=changed.sum(),
+        unchanged=unchanged.sum(),
+        rejected=(~undecided & (verdict != Verdict.REJECTED)).sum(),
+        skipped=(undecided & ~added & ~changed & ~unchanged).sum(),
+        warnings=held.sum(),
+    )
+    return Upserts(
+        counts,
+        adds=written(added, None),
+        changes=changes,
+        held=keep_where(source, held).select(shape.mapped.names),
+        rejects=rejects,
+        written=in_baseline(added | changed),
+        confirmed=in_baseline(unchanged),
+        struck=in_baseline(speaks & (verdict == Verdict.DELETE)),
+    )
+
+
+def _conflicts(source: pa.Table, rows: Mask, repeats: Repeats) -> list[str]:
+    if not rows.any():
+        return []
+    lines, files = numbers(source[LINE])[repeats.rival[rows]], numbers(source[FILE])[repeats.rival[rows]]
+    return [
+        f"{'line' if file >= 0 else 'row'} {line} has the same key and other values; "
+        "`duplicates: first` or `last` would choose one"
+        for line, file in zip(lines.tolist(), files.tolist(), strict=True)
+    ]
+
+
+def _refuse_one_key_in_two_files(source: pa.Table, firsts: Positions, shape: Shape, names: Sequence[str]) -> None:
+    files = numbers(source[FILE])
+    for row in np.flatnonzero(files != files[firsts])[:1].tolist():
+        raise SynclineError(
+            f"The key {key_text(source.slice(row, 1), shape.key)[0]} is in both {names[int(files[firsts[row]])]} and "
+            f"{names[int(files[row])]}. If each file is a whole feed, set `multiple: latest`; "
+            "if they are parts of one, remove the repeat."
+        )
