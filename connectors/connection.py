@@ -1,0 +1,85 @@
+"""A connection as syncline.yaml defines it. Validating one imports no driver and no Arrow."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from ..definitions.document import Place
+from ..definitions.job import Source as SourceDefinition
+from ..definitions.model import Model
+from ..definitions.parameters import Values
+
+if TYPE_CHECKING:
+    from .protocols import ReadableTarget, Source, Target
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a source or a target is opened with."""
+
+    connection: str
+    folder: Path
+    values: Values
+    place: Place
+    transaction: bool = True
+
+
+class Options(Model):
+    """The keys of a source or a target that belong to its connector."""
+
+    def sql_texts(self) -> Iterator[tuple[str, str]]:
+        """Each key that holds SQL, with its text."""
+        return iter(())
+
+    def selection(self) -> Mapping[str, Any]:
+        """The options that decide which rows a source yields."""
+        return {}
+
+    def problem_with(self, source: SourceDefinition) -> tuple[str, str] | None:
+        """A key that does not go with the source's common keys, and why."""
+        return None
+
+
+class TargetOptions(Options):
+    @property
+    def name(self) -> str | None:
+        """What a step is called by default."""
+        return None
+
+    @property
+    def readable(self) -> bool:
+        return False
+
+    @property
+    def creates(self) -> bool:
+        """Whether the target is made where it does not exist."""
+        return False
+
+    def field_names(self) -> list[str]:
+        """The `:name`s in its SQL that may stand for fields."""
+        return []
+
+
+class Connection(Model):
+    type: str
+
+    source_options: ClassVar[Any] = None  # a subclass of Options
+    target_options: ClassVar[Any] = None  # a subclass of TargetOptions
+    filters_rows: ClassVar[bool] = False  # `where`, `narrow` and `query` are sent to it
+
+    def address(self) -> str | None:
+        """Where it leads, without any secret."""
+        return None
+
+    def register_secrets(self) -> None:
+        """Names, through `keep_secret`, what must never be shown."""
+
+    def open_source(self, options: Any, source: SourceDefinition, context: Context) -> "Source":
+        raise context.place.error(f"the connection '{context.connection}' cannot be a source.")
+
+    def open_target(self, options: Any, context: Context) -> "Target":
+        raise context.place.error(f"the connection '{context.connection}' cannot be a target.")
+
+    def open_table(self, name: str, context: Context) -> "ReadableTarget":
+        raise context.place.error(f"the connection '{context.connection}' has no tables to look up.")

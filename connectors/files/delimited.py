@@ -1,0 +1,116 @@
+"""Reads a CSV file as text. Typing comes later, from the target."""
+
+import codecs
+from collections.abc import Iterator, Sequence
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from ...definitions.column_types import ColumnType
+from ...definitions.errors import SynclineError
+from ..protocols import BrokenRecord, Chunk
+from .header import Layout, find_layout, layout_of, split_lines
+from .options import FileSourceOptions
+from .records import Block, blocks
+
+_HEAD_BYTES = 1 << 18
+
+
+class DelimitedReader:
+    empty_is_null = True
+
+    def __init__(self, stream: BinaryIO, name: str, options: FileSourceOptions, wanted: Sequence[str]) -> None:
+        self._stream, self._name, self._options = stream, name, options
+        self._decoder = codecs.getincrementaldecoder(options.encoding)()
+        self.cut = False
+        head = self._read(_HEAD_BYTES).decode()
+        if "\0" in head[:4]:
+            raise self._undecodable(1)
+        lines = split_lines(head.removeprefix("\ufeff"))
+        if options.columns:
+            layout = layout_of(options.columns, lines, options.delimiter, options.has_header)
+        else:
+            layout = find_layout(lines, options.delimiter, wanted)
+        self._layout = layout or Layout(",", [], 0)
+        self._head = "".join(lines[self._layout.lines_above :]).encode()
+        self.columns: dict[str, ColumnType | None] = dict.fromkeys(filter(None, self._layout.columns))
+
+    def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
+        layout = self._layout
+        for name in columns:
+            if layout.columns.count(name) > 1:
+                raise SynclineError(
+                    f"{self._name}:{layout.lines_above}: two columns are named '{name}'. "
+                    "Rename one, or name all of them with `columns` and `header: true`."
+                )
+        picked = [str(layout.columns.index(name)) for name in columns]
+        for block in blocks(self._read, self._head, layout.lines_above + 1, layout.delimiter, self._name):
+            rows, ragged = self._parse(block, picked)
+            numbers = [row.number - 1 for row in ragged]
+            broken = [*block.broken, *(self._ragged(row, block) for row in ragged)]
+            if len(block.starts):
+                self.cut = bool(ragged) and numbers[-1] == len(block.starts) - 1 and self._is_short(ragged[-1])
+            self.cut |= block.open_quote
+            if len(rows) or broken:
+                yield Chunk(rows, self._name, np.delete(block.lines, numbers), broken)
+
+    def _read(self, size: int) -> bytes:
+        """The next part of the file as UTF-8; nothing only at its end."""
+        start, data = self._stream.tell(), self._stream.read(size)
+        if data.isascii() and self._options.encoding == "utf-8" and not self._decoder.getstate()[0]:
+            return data
+        try:
+            return self._decoder.decode(data, final=not data).encode() or (self._read(size) if data else b"")
+        except UnicodeError as error:
+            self._stream.seek(0)
+            good = self._stream.read(start + getattr(error, "start", 0))
+            raise self._undecodable(good.decode(self._options.encoding, "replace").count("\n") + 1) from None
+
+    def _undecodable(self, line: int) -> SynclineError:
+        return SynclineError(
+            f"{self._name}:{line}: this is not {self._options.encoding} text. Set `encoding` to the one that "
+            'the file was saved in: often cp1252 for Excel\'s "CSV", or utf-16 for its "Unicode text".'
+        )
+
+    def _parse(self, block: Block, picked: list[str]) -> tuple[pa.Table, list[Any]]:
+        if not len(block.starts):
+            return pa.table({name: pa.array([], pa.string()) for name in picked}), []
+        ragged: list[Any] = []
+
+        def skip(row: Any) -> str:
+            ragged.append(row)
+            return "skip"
+
+        rows = pyarrow.csv.read_csv(
+            pa.py_buffer(block.data),
+            pyarrow.csv.ReadOptions(
+                column_names=[str(number) for number in range(len(self._layout.columns))],
+                block_size=len(block.data) + 1,
+                use_threads=False,
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=self._layout.delimiter, newlines_in_values=True, invalid_row_handler=skip
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(picked, pa.string()),
+                include_columns=picked,
+                null_values=["", *self._options.nulls],
+                strings_can_be_null=True,
+                check_utf8=False,
+            ),
+        )
+        return rows, ragged
+
+    def _is_short(self, row: Any) -> bool:
+        return row.actual_columns < row.expected_columns
+
+    def _ragged(self, row: Any, block: Block) -> BrokenRecord:
+        hint = (
+            "it may be cut short"
+            if self._is_short(row)
+            else f"put quotes around cells that hold {self._layout.delimiter!r}"
+        )
+        reason = f"has {row.actual_columns} cells where {row.expected_columns} are expected; {hint}"
+        return BrokenRecord(int(block.lines[row.number - 1]), row.text, reason)

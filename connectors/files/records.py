@@ -1,0 +1,140 @@
+"""Cuts delimited text into records, so that each has its line and a broken quote spoils only its own.
+
+Arrow's parser gives no lines and lets some broken quoting through, so it only sees what passed here.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...definitions.errors import SynclineError
+from ..protocols import BrokenRecord
+
+BLOCK_BYTES = 1 << 23
+MAX_RECORD_BYTES = 1 << 26
+_QUOTE, _LF, _CR = b'"\n\r'
+
+Offsets = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Block:
+    """Whole, well-quoted records. Where a broken or blank one stood, there are now only line feeds."""
+
+    data: memoryview
+    starts: Offsets  # of each record that is left
+    lines: Offsets
+    broken: list[BrokenRecord]
+    open_quote: bool  # the text ends inside quotes
+
+
+def blocks(read: Callable[[int], bytes], head: bytes, line: int, delimiter: str, name: str) -> Iterator[Block]:
+    """`head` was read already, and starts on `line`."""
+    rest, last = head, False
+    while not last:
+        more = read(max(BLOCK_BYTES, len(rest)))
+        last = not more
+        text = bytearray().join([rest, more or b"\n"])
+        block, used, lines = _cut(text, delimiter.encode(), line, last)
+        rest, line = bytes(memoryview(text)[used:]), line + lines
+        if len(rest) > MAX_RECORD_BYTES:
+            raise SynclineError(
+                f"{name}:{line}: a record is longer than {MAX_RECORD_BYTES >> 20} MB. "
+                "Look there for a quote that is never closed."
+            )
+        yield block
+
+
+def _cut(text: bytearray, delimiter: bytes, line: int, last: bool) -> tuple[Block, int, int]:
+    """The block, and how many bytes and lines it takes from the text."""
+    data = np.frombuffer(text, np.uint8)
+    breaks = _line_breaks(text, data)
+    quotes = np.flatnonzero(data == _QUOTE) if b'"' in text else np.zeros(0, np.int64)
+    bad: list[tuple[int, bool]] = []
+    if not _well_quoted(data, quotes, delimiter[0]) or (last and len(quotes) % 2):
+        quotes, bad = _scan_quotes(text, delimiter, breaks, last)
+    is_end = np.searchsorted(quotes, breaks) % 2 == 0
+    ends = breaks[is_end]
+    if not len(ends):
+        return Block(memoryview(b""), ends, ends, [], False), 0, 0
+    end_lines = np.flatnonzero(is_end)
+    starts, lines = np.append(0, ends[:-1] + 1), np.append(0, end_lines[:-1] + 1) + line
+    broken, dropped = [], _blank(text, data, starts, ends, delimiter)
+    for offset, unclosed in bad:
+        record = int(np.searchsorted(ends, offset))
+        if record < len(ends):
+            dropped[record] = True
+            reason = "a quote is opened and never closed" if unclosed else "text follows a closing quote"
+            shown = text[starts[record] : ends[record]].decode(errors="replace").rstrip("\r")
+            broken.append(BrokenRecord(int(lines[record]), shown, f'{reason}; inside quotes, write " as ""'))
+    for start, end in zip(starts[dropped].tolist(), ends[dropped].tolist(), strict=True):
+        data[start:end] = _LF
+    used = int(ends[-1]) + 1
+    block = Block(memoryview(text)[:used], starts[~dropped], lines[~dropped], broken, any(u for _, u in bad))
+    return block, used, int(end_lines[-1]) + 1
+
+
+def _line_breaks(text: bytearray, data: NDArray[np.uint8]) -> Offsets:
+    """The last byte of each LF, CRLF or lone CR. A CR at the very end may be half of a CRLF."""
+    breaks = np.flatnonzero(data == _LF)
+    if b"\r" not in text:
+        return breaks
+    returns = np.flatnonzero(data[:-1] == _CR)
+    lone = returns[data[returns + 1] != _LF]
+    return np.sort(np.append(breaks, lone)) if len(lone) else breaks
+
+
+def _well_quoted(data: NDArray[np.uint8], quotes: Offsets, delimiter: int) -> bool:
+    """Whether every quote opens a cell, closes one, or is one of a doubled pair."""
+    allowed = np.zeros(256, bool)
+    allowed[[delimiter, _QUOTE, _LF, _CR]] = True
+    before = data[np.maximum(quotes[0::2] - 1, 0)]
+    after = data[np.minimum(quotes[1::2] + 1, len(data) - 1)]
+    return bool(allowed[before].all() and allowed[after].all())
+
+
+def _scan_quotes(
+    text: bytearray, delimiter: bytes, breaks: Offsets, last: bool
+) -> tuple[Offsets, list[tuple[int, bool]]]:
+    """The quotes that open and close cells, and those that are broken. A quote inside a bare cell is text."""
+    edge = b"\r\n" + re.escape(delimiter)
+    cells = re.compile(rb'"(?<![^%b]")[^"]*+(?:""[^"]*+)*+(?:("(?![^%b]))|(")|\Z)' % (edge, edge))
+    quotes: list[int] = []
+    bad: list[tuple[int, bool]] = []
+    resume: int | None = 0
+    while resume is not None:
+        matches, resume = cells.finditer(text, resume), None
+        for found in matches:
+            start, end = found.span()
+            if found.lastindex == 1:
+                quotes += (start, end - 1)
+                continue
+            next_break = int(np.searchsorted(breaks, start))
+            if next_break == len(breaks) or (not found.lastindex and not last):
+                quotes.append(start)  # the rest of it is in the next block
+                break
+            # Whatever quote seemed to close it belongs to a later record, which gets its own chance.
+            resume = int(breaks[next_break])
+            bad.append((start, end > resume and not found.lastindex))
+            break
+    return np.array(quotes, np.int64), bad
+
+
+def _blank(
+    text: bytearray, data: NDArray[np.uint8], starts: Offsets, ends: Offsets, delimiter: bytes
+) -> NDArray[np.bool_]:
+    """Records with nothing in any cell, as spreadsheets leave between and below their rows."""
+    filler = b' \t\r\n"' + delimiter
+    is_filler = np.zeros(256, bool)
+    is_filler[list(filler)] = True
+    blank = np.zeros(len(starts), bool)
+    suspects = np.arange(len(starts))
+    for offset in range(4):
+        suspects = suspects[is_filler[data[np.minimum(starts[suspects] + offset, ends[suspects])]]]
+    nothing = re.compile(rb'(?:(?:"[ \t]*"|[ \t]*+)(?:%b|\r?\Z))*+' % re.escape(delimiter))
+    for record in suspects.tolist():
+        blank[record] = bool(nothing.fullmatch(text, starts[record], ends[record]))
+    return blank

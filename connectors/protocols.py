@@ -1,0 +1,157 @@
+"""What a connector provides: a source that yields Arrow rows, or a target that acknowledges them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ..definitions.column_types import ColumnType
+from ..definitions.document import Place
+from ..definitions.results import Note
+from ..delta.plan import Operation
+from ..delta.shape import Column, Shape
+
+
+@dataclass(frozen=True)
+class BrokenRecord:
+    """A record that could not be cut into cells."""
+
+    line: int
+    text: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Chunk:
+    rows: pa.Table
+    file: str | None = None
+    lines: NDArray[np.int64] | None = None  # where each row starts; without it, rows are counted
+    broken: Sequence[BrokenRecord] = ()
+
+
+@dataclass
+class Reading:
+    """What a source knows about its read. `gaps` and `notes` may grow until the last chunk."""
+
+    columns: Mapping[str, ColumnType | None]  # None: text without a type. Empty: there is nothing to read.
+    spelled_as_text: bool = False  # values come as text, to be typed as `columns` says
+    empty_is_null: bool = False
+    gaps: list[str] = field(default_factory=list)  # why the read is not complete
+    notes: list[Note] = field(default_factory=list)
+    progress: float | None = None  # from 0 to 1, where that can be told
+
+
+class Source(Protocol):
+    def open(self, wanted: Sequence[str]) -> Reading:
+        """Finds the columns. `wanted` are the names that the step looks for."""
+        ...
+
+    def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]: ...
+
+    def close(self) -> None: ...
+
+
+class Outcome(Enum):
+    """What became of a row that was not acknowledged."""
+
+    REJECTED = "rejected"
+    BLOCKED = "blocked"  # rejected because of another row, which may yet change
+    MISSING = "missing"  # a change found no row
+    UNKNOWN = "unknown"
+
+
+# By the row's position in its batch. Every other row is acknowledged.
+Outcomes = dict[int, tuple[Outcome, str]]
+
+
+@dataclass(frozen=True)
+class Traits:
+    readable: bool
+    transactional: bool  # nothing counts until `commit`
+    idempotent: bool  # sending a row twice does no harm
+    batch_rows: int
+    max_threads: int = 64
+    prefers_key_order: bool = False
+    rewrites: bool = False  # it may store other values than it was sent, as triggers do
+
+
+@dataclass(frozen=True)
+class Survey:
+    rows: int
+    seal: str | None = None  # equal seals prove that nobody wrote in between
+
+
+class Writer(Protocol):
+    def write(self, operation: Operation, rows: pa.Table) -> Outcomes:
+        """An outage raises SynclineError; it is never an outcome."""
+        ...
+
+    def commit(self) -> str | None:
+        """Makes the writes last. Returns the target's new seal, if it was given the old one."""
+        ...
+
+    def close(self) -> None:
+        """Drops whatever is not committed."""
+        ...
+
+
+class ReadingWriter(Writer, Protocol):
+    """The writer of a readable target."""
+
+    def select(self, columns: Sequence[Column], where: str | None) -> Iterator[pa.Table]:
+        """As `ReadableTarget.select`, its own writes included."""
+        ...
+
+
+class Target(Protocol):
+    name: str
+    identity: str  # the same for every spelling of one target, and free of secrets
+    traits: Traits
+    columns: Mapping[str, Column] | None  # None: it takes whatever fields the step has
+    primary_key: tuple[str, ...]
+    wanted: list[str]  # the fields that it knows of
+
+    def writer(self, shape: Shape, upsert: bool, seal: str | None) -> Writer:
+        """Under `upsert`, a change that finds no row adds it."""
+        ...
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class ForeignKey:
+    columns: tuple[str, ...]
+    table: str  # its identity
+    referenced: tuple[str, ...]
+
+
+class ReadableTarget(Target, Protocol):
+    """A target whose traits say `readable`. Its rows come in the schema `shape.stored`."""
+
+    estimated_rows: int | None
+    unique_keys: tuple[tuple[str, ...], ...]
+    foreign_keys: tuple[ForeignKey, ...]
+
+    def survey(self) -> Survey: ...
+
+    def read(self, shape: Shape) -> Iterator[pa.Table]: ...
+
+    def fetch(self, shape: Shape, keys: pa.Table) -> pa.Table:
+        """The rows whose columns equal a row of `keys`."""
+        ...
+
+    def select(self, columns: Sequence[Column], where: str | None) -> Iterator[pa.Table]:
+        """Just these columns, typed, of the rows that meet the condition."""
+        ...
+
+    def beside(self, name: str, place: Place) -> "ReadableTarget":
+        """Another table on the same connection."""
+        ...
+
+    def create(self, columns: Sequence[Column], key: Sequence[str]) -> None:
+        """Makes the table, where `columns` is None. It is then to be opened again."""
+        ...

@@ -1,0 +1,59 @@
+"""Finds the connector for a connection's `type`, importing it only then."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+from ..definitions.document import Place
+from ..definitions.errors import UsageError, suggestion
+from ..definitions.model import validate
+from ..definitions.project import PROJECT_FILE, Project
+from ..definitions.secrets import expand
+from .connection import Connection
+
+ENTRY_POINTS = "syncline.connectors"
+_BUILT_IN = {"sql": (".sql.options", "SqlConnection"), "files": (".files.options", "FilesConnection")}
+
+
+def connection_of(project: Project, name: str, named_at: Place, secrets: bool = False) -> Connection:
+    """The connection, validated. Only with `secrets` are its `${…}` references filled in."""
+    if name not in project.connections:
+        hint = suggestion(name, project.connections, "connections")
+        raise named_at.error(f"{PROJECT_FILE} has no connection '{name}'. {hint}")
+    place, data = project.place / "connections" / name, project.connections[name]
+    model = _model(data.get("type"), place / "type")
+    connection = validate(model, _expanded(data, project, place) if secrets else data, place)
+    connection.register_secrets()
+    return connection
+
+
+@contextmanager
+def needing_extra(extra: str, what: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"{what} needs the package {error.name}. Install Syncline with its extra '{extra}': "
+            f"in its checkout, pip install '.[{extra}]'"
+        ) from None
+
+
+def _model(type_name: Any, place: Place) -> type[Connection]:
+    if isinstance(type_name, str) and type_name in _BUILT_IN:
+        module, name = _BUILT_IN[type_name]
+        return getattr(import_module(module, __package__), name)
+    from importlib.metadata import entry_points
+
+    installed = {point.name: point for point in entry_points(group=ENTRY_POINTS)}
+    if not isinstance(type_name, str):
+        raise place.error(f"a connection needs a 'type': {' or '.join([*_BUILT_IN, *installed])}.")
+    if type_name not in installed:
+        raise place.error(f"unknown type '{type_name}'. {suggestion(type_name, [*_BUILT_IN, *installed], 'types')}")
+    return installed[type_name].load()
+
+
+def _expanded(data: Any, project: Project, place: Place) -> Any:
+    if isinstance(data, Mapping):
+        return {key: _expanded(value, project, place / key) for key, value in data.items()}
+    return expand(data, project.folder, place) if isinstance(data, str) else data

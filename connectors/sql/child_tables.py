@@ -1,0 +1,69 @@
+"""The rows of a child table that belong to some parents: reading them, and bringing them into line."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from ...delta.arrays import Positions, keep_where, put, take
+from ...delta.compare import compare_children
+from ...delta.index import same
+from ...delta.nesting import Groups, nest
+from ...delta.shape import ChildShape, Column
+from ...delta.values import convert
+from .database import Database
+from .statements import insert, update
+from .table import Table
+from .table_rows import complete, distinct, fetched, gathered
+
+Nester = Callable[[pa.Table], pa.Array]  # gives the children of these parents
+
+
+@dataclass(frozen=True)
+class ChildTable:
+    database: Database
+    table: Table
+    child: ChildShape
+
+    def nester(self, parents: pa.Table | None) -> Nester:
+        """Reads the children of these parents, or (None) of all."""
+        shape, link = self.child.shape, [self.table.columns[name] for name in self.child.parent]
+        columns: list[Column] = [*link, *(slot.column for slot in shape.slots.values())]
+        if parents is None:
+            rows = gathered(self.database.select(self.table, columns, None, {}), columns)
+        else:
+            rows = fetched(self.database, self.table, columns, self._links(parents))
+        ours = [same(rows[name], pa.repeat(value, len(rows))) for name, value in self.child.fixed.items()]
+        rows = keep_where(rows, np.all([complete(rows, shape.key), *ours], axis=0))
+        groups = Groups(rows.select(shape.fields.names), [rows[name] for name in self.child.parent], link)
+        return lambda parents: nest(*groups.all(self._links(parents).columns), len(parents))
+
+    def mend(self, parents: pa.Table, wanted: pa.ChunkedArray) -> None:
+        """Compares with the table as it is now, so that only the children that differ are written."""
+        shape, links = self.child.shape, self._links(parents)
+        changes = compare_children(wanted, pa.chunked_array([self.nester(parents)(parents)]), self.child)
+        key = (*self.child.parent, *shape.key)
+
+        def linked(rows: pa.Table, owners: Positions) -> pa.Table:
+            for name in links.schema.names:
+                rows = put(rows, name, take(links[name], owners))
+            return rows
+
+        if len(removals := linked(*changes.removals)):
+            self.database.delete(self.table, distinct(removals.select(key), self.table))
+        update(self.database, self.table, linked(*changes.changes), key, shape)
+        insert(self.database, self.table, linked(*changes.adds), [*self.child.parent, *shape.slots])
+
+    def remove_under(self, parents: pa.Table) -> None:
+        if len(links := distinct(self._links(parents), self.table)):
+            self.database.delete(self.table, links)
+
+    def _links(self, parents: pa.Table) -> pa.Table:
+        """The foreign key's value under each parent."""
+        return pa.table(
+            {
+                name: convert(parents[referenced.name], self.table.columns[name].type).values
+                for name, referenced in self.child.parent.items()
+            }
+        )

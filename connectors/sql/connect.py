@@ -1,0 +1,57 @@
+"""Picks the way into a database from a connection's URL. SQLAlchemy is imported only where it is used."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from urllib.parse import unquote
+
+from ...definitions.errors import UsageError
+from ..connection import Context
+from ..registry import needing_extra
+from .database import Database
+from .options import LOGIN, SqlConnection
+from .session import Session
+
+Connect = Callable[[], Database]
+
+
+def session(connection: SqlConnection, context: Context) -> Session:
+    if not connection.odbc:
+        return connector(connection, context)()
+    with needing_extra("odbc", f"The connection '{context.connection}'"):
+        from .odbc import Odbc
+    return Odbc(context.connection, connection.odbc, connection.password)
+
+
+def connector(connection: SqlConnection, context: Context, may_create: bool = False) -> Connect:
+    """A function that opens a new connection each time, so that each thread can have its own."""
+    name, what = context.connection, f"The connection '{context.connection}'"
+    if connection.odbc:
+        raise context.place.error(f"the ODBC connection '{name}' can only be a source. Give it a `url` instead.")
+    scheme, _, address = (connection.url or "").partition("://")
+    password = connection.password
+    if scheme in ("sqlite", "sqlite+pysqlite"):
+        from .sqlite import Sqlite
+
+        file = unquote(address.partition("?")[0])
+        if not file.startswith("/") or file in ("/", "/:memory:"):
+            raise UsageError(f"{what} names no file. Write its `url` like sqlite:///shop.db, with three slashes.")
+        return partial(
+            Sqlite, name, (context.folder / Path(file[1:]).expanduser()).resolve(), context.folder, may_create
+        )
+    # Taken out here, so that no driver can quote it in a complaint about the URL.
+    if login := LOGIN.match(address):
+        address = f"{login['user']}@{address[login.end() :]}"
+        password = unquote(login["password"]) if password is None else password
+    match scheme.partition("+")[::2]:
+        case "postgresql" | "postgres", "" | "psycopg" | "psycopg2":
+            with needing_extra("postgres", what):
+                from .postgres import Postgres
+            return partial(Postgres, name, f"postgresql://{address}", password)
+        case "mariadb" | "mysql" as backend, "" | "pymysql":
+            with needing_extra("mysql", what):
+                from .mariadb import MariaDb
+            return partial(MariaDb, name, f"{backend}+pymysql://{address}", password)
+    from .general import General
+
+    return partial(General, name, f"{scheme}://{address}", password)

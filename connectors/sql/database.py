@@ -1,0 +1,199 @@
+"""A database that can be a target: the statements that all dialects share, and where they differ."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import pyarrow as pa
+
+from ...definitions.column_types import ColumnType
+from ...delta.rows import kept
+from ...delta.shape import Column
+from ..protocols import Survey
+from .session import DatabaseError, Refusal, Session
+from .table import Table
+
+
+@dataclass(frozen=True)
+class Update:
+    """Rows to set by their key. Where a field has a `kept` column, true there leaves the cell alone."""
+
+    rows: pa.Table
+    key: Sequence[str]
+    fields: Sequence[str]
+    only_blanks: Sequence[str] = ()
+
+
+class Database(Session):
+    max_parameters: ClassVar[int] = 999  # in one statement; the least that any dialect allows
+    max_threads: ClassVar[int] = 64
+    batch_rows: ClassVar[int] = 5_000
+
+    @abstractmethod
+    def run(self, sql: str, parameters: Sequence[Any] = ()) -> int:
+        """Returns the number of rows affected."""
+
+    @abstractmethod
+    def stream(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[pa.Table]:
+        """The result's rows; at least one table."""
+
+    @abstractmethod
+    def table_names(self, schema: str | None) -> list[tuple[str | None, str]]:
+        """Schema and name of the tables and views in a schema, or of those that need none."""
+
+    @abstractmethod
+    def describe(self, schema: str | None, name: str) -> Table: ...
+
+    @abstractmethod
+    def type_name(self, type: ColumnType, in_key: bool) -> str: ...
+
+    def selected(self, table: Table, column: Column) -> str:
+        return f"t.{self.quote(column.name)}"
+
+    # Transactions
+
+    def begin(self) -> None:
+        self.run("BEGIN")
+
+    def autocommit(self) -> None:
+        """Instead of `begin`: each statement stands alone."""
+
+    def commit(self) -> None:
+        self.run("COMMIT")
+
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        self.run("SAVEPOINT syncline")
+        try:
+            yield
+        except Refusal as refusal:
+            try:
+                self.run("ROLLBACK TO SAVEPOINT syncline")
+            except DatabaseError:
+                raise DatabaseError(f"The connection '{self.name}' ended the transaction: {refusal}") from None
+            self.run("RELEASE SAVEPOINT syncline")
+            raise
+        self.run("RELEASE SAVEPOINT syncline")
+
+    # Reading
+
+    def select(
+        self, table: Table, columns: Sequence[Column], where: str | None, values: Mapping[str, Any]
+    ) -> Iterator[pa.Table]:
+        condition, parameters = self.bind(where or "", values)
+        # The condition may name the table, so it must not see the alias.
+        rows = f"(SELECT * FROM {table.sql} WHERE ({condition}\n))" if where else table.sql
+        return self.stream(f"SELECT {self.select_list(table, columns)} FROM {rows} t", parameters)
+
+    def select_list(self, table: Table, columns: Sequence[Column]) -> str:
+        return ", ".join(f"{self.selected(table, column)} AS c{n}" for n, column in enumerate(columns))
+
+    def survey(self, table: Table) -> Survey:
+        return Survey(int(self.one_row(f"SELECT count(*) FROM {table.sql}")[0]))
+
+    def one_row(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        return self.all_rows(sql, parameters)[0]
+
+    def all_rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[list[Any]]:
+        tables = self.stream(sql, parameters)
+        return [list(row) for rows in tables for row in zip(*(c.to_pylist() for c in rows.columns), strict=True)]
+
+    def fetch(self, table: Table, columns: Sequence[Column], keys: pa.Table) -> Iterator[pa.Table]:
+        """The rows that match one of these distinct keys."""
+        names = keys.schema.names
+        size = max(1, min(self.max_parameters // len(names), 500))
+        for start in range(0, len(keys), size):
+            rows = self.tuples(table, keys.slice(start, size))
+            matches = " OR ".join(f"({self._matching(names, row * len(names))})" for row in range(len(rows)))
+            sql = f"SELECT {self.select_list(table, columns)} FROM {table.sql} t WHERE {matches}"
+            yield from self.stream(sql, [value for row in rows for value in row])
+
+    # Writing. Each returns how many rows it affected.
+
+    def run_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> int:
+        return sum(self.run(sql, row) for row in rows)
+
+    def tuples(self, table: Table | None, rows: pa.Table) -> list[tuple[Any, ...]]:
+        known = table.columns if table else {}
+        columns = (self.encoded(rows[name], known.get(name)) for name in rows.schema.names)
+        return list(zip(*columns, strict=True))
+
+    def encoded(self, values: pa.ChunkedArray, column: Column | None) -> Iterable[Any]:
+        return values.to_pylist()
+
+    def insert(self, table: Table, rows: pa.Table) -> int:
+        markers = ", ".join(map(self.marker, range(rows.num_columns)))
+        return self.run_many(f"{self.insert_into(table, rows)} VALUES ({markers})", self.tuples(table, rows))
+
+    def insert_into(self, table: Table, rows: pa.Table) -> str:
+        return f"INSERT INTO {table.sql} ({', '.join(map(self.quote, rows.schema.names))})"
+
+    def update(self, table: Table, update: Update) -> int:
+        used: list[str] = []
+
+        def given(name: str) -> str:
+            used.append(name)
+            return self.marker(len(used) - 1)
+
+        assignments = self.assignments(table, update, given, prefix="")
+        sql = f"UPDATE {table.sql} SET {assignments} WHERE {self._matching(update.key, len(used))}"
+        return self.run_many(sql, self.tuples(table, self.with_flags_as_numbers(update).select([*used, *update.key])))
+
+    def delete(self, table: Table, keys: pa.Table) -> int:
+        sql = f"DELETE FROM {table.sql} WHERE {self._matching(keys.schema.names, 0)}"
+        return self.run_many(sql, self.tuples(table, keys))
+
+    def assignments(self, table: Table, update: Update, given: Any, prefix: str, target: str = "") -> str:
+        """`given(name)` is the SQL for a column of the rows; `prefix` names the table's own columns."""
+        assignments = []
+        for name in update.fields:
+            own, conditions = prefix + self.quote(name), []
+            if kept(name) in update.rows.schema.names:
+                conditions.append(f"{given(kept(name))} = 1")
+            if name in update.only_blanks:
+                is_text = table.columns[name].type.kind == "text"
+                conditions.append(f"{own} IS NOT NULL" + (f" AND {self.not_empty(own)}" if is_text else ""))
+            value = given(name)
+            if conditions:
+                value = f"CASE WHEN {' OR '.join(conditions)} THEN {own} ELSE {value} END"
+            assignments.append(f"{target}{self.quote(name)} = {value}")
+        return ", ".join(assignments)
+
+    def not_empty(self, column: str) -> str:
+        return f"{column} NOT LIKE ''"
+
+    def with_flags_as_numbers(self, update: Update) -> pa.Table:
+        """Not every database has booleans."""
+        rows = update.rows
+        for name in (kept(field) for field in update.fields if kept(field) in rows.schema.names):
+            rows = rows.set_column(rows.schema.get_field_index(name), name, rows[name].cast(pa.int8()))
+        return rows
+
+    def create(self, name: str, columns: Sequence[Column], key: Sequence[str]) -> None:
+        parts = [
+            f"{self.quote(c.name)} {self.type_name(c.type, c.name in key)}{' NOT NULL' if c.name in key else ''}"
+            for c in columns
+        ]
+        parts += [f"PRIMARY KEY ({', '.join(map(self.quote, key))})"] if key else []
+        self.begin()
+        self.run(f"CREATE TABLE {self.dotted(name)} ({', '.join(parts)})")
+        self.commit()
+
+    def dotted(self, name: str) -> str:
+        return ".".join(map(self.quote, name.split(".")))
+
+    def call(self, procedure: str, arguments: Sequence[str]) -> str:
+        """A statement, in a user's spelling, that calls the procedure with these fields."""
+        return f"CALL {procedure}({', '.join(f':{name}' for name in arguments)})"
+
+    def track(self, table: Table, seal: str) -> None:
+        """Follows this transaction's writes to a table whose survey had this seal."""
+
+    def seal(self) -> str | None:
+        """The tracked table's seal once this transaction commits, if nobody else has written."""
+        return None
+
+    def _matching(self, key: Sequence[str], first: int) -> str:
+        return " AND ".join(f"{self.quote(name)} = {self.marker(first + n)}" for n, name in enumerate(key))

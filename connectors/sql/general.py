@@ -1,0 +1,146 @@
+"""Any database that SQLAlchemy has a dialect for, a row of parameters at a time."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from decimal import Decimal
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+import sqlalchemy as sa
+from sqlalchemy import exc
+
+from ...definitions.column_types import ColumnType
+from ...definitions.errors import UsageError
+from ...delta.shape import Column
+from ...delta.values import type_of
+from .cursors import tables_of
+from .database import Database
+from .reflection import declared_name, reflect, table_names
+from .session import Refusal
+from .table import Table
+
+
+class General(Database):
+    driver_errors = (exc.SQLAlchemyError,)
+
+    def __init__(self, name: str, address: str, password: str | None, **connect_args: Any) -> None:
+        try:
+            url = sa.make_url(address).set(password=password)
+        except (exc.ArgumentError, ValueError):
+            raise UsageError(
+                f"The `url` of the connection '{name}' is not valid. Write it like mssql+pyodbc://user@host:1433/database."
+            ) from None
+        super().__init__(name, f"{url.get_backend_name()}://{url.host}:{url.port}/{url.database}")
+        self._result: Iterator[pa.Table] = iter(())
+        try:
+            engine = sa.create_engine(url, poolclass=sa.NullPool, hide_parameters=True, connect_args=connect_args)
+        except (ImportError, exc.NoSuchModuleError) as error:
+            raise UsageError(
+                f"The connection '{name}' needs a driver for {url.drivername}, which is not installed ({error}). "
+                "Check the start of its `url`, or install the driver with pip."
+            ) from None
+        try:
+            self._connection = engine.connect()
+        except (exc.SQLAlchemyError, TypeError, OSError) as error:
+            raise self.unreachable(error) from None
+        self._dialect = engine.dialect
+
+    def _execute(self, sql: str, rows: Sequence[Sequence[Any]], **options: Any) -> sa.CursorResult[Any]:
+        bound = [{f"p{number}": value for number, value in enumerate(row)} for row in rows]
+        return self._connection.execute(sa.text(sql), bound, execution_options=options)
+
+    def run(self, sql: str, parameters: Sequence[Any] = ()) -> int:
+        with self.explained():
+            return self._execute(sql, [parameters]).rowcount
+
+    def run_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> int:
+        if not self._dialect.supports_sane_multi_rowcount:
+            return super().run_many(sql, rows)
+        with self.explained():
+            return self._execute(sql, rows).rowcount
+
+    def stream(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[pa.Table]:
+        with self.explained():
+            result = self._execute(sql, [parameters], stream_results=True)
+            yield from tables_of(result, list(result.keys()))
+
+    def result_types(self, sql: str, values: Mapping[str, Any]) -> list[tuple[str, ColumnType]]:
+        """Drivers tell a column's type only through its values, so the query starts here."""
+        tables = self.stream(*self.bind(sql, values))
+        first = next(tables)
+        self._result = chain([first], tables)
+        types = (ColumnType("decimal") if pa.types.is_decimal(kind) else type_of(kind) for kind in first.schema.types)
+        return list(zip(first.schema.names, types, strict=True))
+
+    def query(self, sql: str, values: Mapping[str, Any], columns: Sequence[str]) -> Iterator[pa.Table]:
+        return (rows.select(columns) for rows in self._result)
+
+    def table_names(self, schema: str | None) -> list[tuple[str | None, str]]:
+        with self.explained():
+            return table_names(self._connection, schema)
+
+    def describe(self, schema: str | None, name: str) -> Table:
+        with self.explained():
+            return reflect(self, self._connection, schema, name)
+
+    def close(self) -> None:
+        self._connection.invalidate()
+
+    def refusal(self, error: Exception) -> Refusal | None:
+        if not isinstance(error, exc.DBAPIError) or error.connection_invalidated:
+            return None
+        # Some drivers raise one class for everything, but pass on the SQLSTATE.
+        detail = error.orig.args[0] if error.orig and error.orig.args else None
+        state = str(detail.get("C") if isinstance(detail, dict) else detail)
+        is_conflict = isinstance(error, exc.IntegrityError) or (len(state) == 5 and state.startswith("23"))
+        if is_conflict or isinstance(error, exc.DataError) or (len(state) == 5 and state.startswith(("22", "P0"))):
+            return Refusal(self.message(error), blocked=is_conflict)
+        return None
+
+    def message(self, error: Exception) -> str:
+        cause = getattr(error, "orig", None) or error
+        detail = cause.args[-1] if cause.args else cause
+        return " ".join(str(detail.get("M", detail) if isinstance(detail, dict) else detail).split())
+
+    def marker(self, number: int) -> str:
+        return f":p{number} "
+
+    def escape(self, sql: str) -> str:
+        return sql.replace(":", r"\:")
+
+    def quote_plainly(self, name: str) -> str:
+        rules = self._dialect.identifier_preparer
+        if self._dialect.requires_name_normalize:
+            name = self._dialect.denormalize_name(name)
+        return rules.initial_quote + name.replace(rules.final_quote, rules.final_quote * 2) + rules.final_quote
+
+    def type_name(self, type: ColumnType, in_key: bool) -> str:
+        return declared_name(type, in_key, self._dialect)
+
+    def encoded(self, values: pa.ChunkedArray, column: Column | None) -> Iterable[Any]:
+        if column and column.type.kind == "decimal" and pa.types.is_string(values.type):
+            return [text and Decimal(text) for text in values.to_pylist()]
+        return values.to_pylist()
+
+    def call(self, procedure: str, arguments: Sequence[str]) -> str:
+        if self._dialect.name == "mssql":
+            return f"EXEC {procedure} {', '.join(f':{name}' for name in arguments)}"
+        return super().call(procedure, arguments)
+
+    def begin(self) -> None:
+        """SQLAlchemy begins with the first statement."""
+
+    def autocommit(self) -> None:
+        with self.explained():
+            self._connection.rollback()
+            self._connection.execution_options(isolation_level="AUTOCOMMIT")
+
+    def commit(self) -> None:
+        with self.explained():
+            self._connection.commit()
+
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        with self.explained(), self._connection.begin_nested():
+            yield

@@ -1,0 +1,208 @@
+"""MariaDB and MySQL. Adds go many rows to a statement; changes and deletes through a temporary table."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain
+from threading import Lock
+from typing import Any, ClassVar
+
+import pyarrow as pa
+import pymysql
+from pymysql.constants import FIELD_TYPE, FLAG
+
+from ...definitions.column_types import TEXT, ColumnType
+from ...delta.shape import Column
+from ...delta.text import as_text
+from .cursors import tables_of
+from .database import Database
+from .general import General
+from .mariadb_collations import Collation
+from .session import Refusal
+from .staged import StagedDatabase
+from .table import Table
+
+_BLOCKED = {1062, 1169, 1216, 1217, 1451, 1452, 1586}
+_REFUSED = {1048, 1264, 1265, 1292, 1364, 1365, 1366, 1369, 1406, 1411, 1644, 1690, 3140, 3819, 4025}
+_BINARY_CHARSET = 63
+_RESULT_TYPES = {
+    **dict.fromkeys((FIELD_TYPE.TINY, FIELD_TYPE.SHORT, FIELD_TYPE.INT24, FIELD_TYPE.LONG), ColumnType("integer")),
+    **dict.fromkeys((FIELD_TYPE.FLOAT, FIELD_TYPE.DOUBLE), ColumnType("float")),
+    **dict.fromkeys((FIELD_TYPE.DATETIME, FIELD_TYPE.TIMESTAMP), ColumnType("datetime")),
+    FIELD_TYPE.DATE: ColumnType("date"),
+}
+
+
+class MariaDb(StagedDatabase, General):
+    max_parameters: ClassVar[int] = 10_000
+    yields_text: ClassVar[bool] = True
+    assigns_through_alias: ClassVar[bool] = True
+    driver_errors = (pymysql.Error, *General.driver_errors)
+
+    # A read-only transaction cannot make the temporary table.
+    fetch = Database.fetch
+
+    def __init__(self, name: str, url: str, password: str | None) -> None:
+        General.__init__(self, name, url, password, charset="utf8mb4", connect_timeout=15)
+        self._reopen = lambda: MariaDb(name, url, password)
+        self._driver: Any = self._connection.connection.driver_connection
+        self._stages: dict[tuple[str, ...], str] = {}
+        self._lock = Lock()
+        # Outside strict mode the server would cut a value to fit.
+        self.run("SET sql_mode = CONCAT(@@sql_mode, ',STRICT_ALL_TABLES'), net_write_timeout = 3600")
+
+    def run(self, sql: str, parameters: Sequence[Any] = ()) -> int:
+        with self.explained(), self._driver.cursor() as cursor:
+            return cursor.execute(sql, tuple(parameters))
+
+    def run_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> int:
+        with self.explained(), self._driver.cursor() as cursor:
+            return cursor.executemany(sql, rows) or 0
+
+    def _start(self, sql: str, parameters: Sequence[Any]) -> Any:
+        """Values stay text: typing them in Arrow is far quicker than in the driver."""
+        cursor, decoders = self._driver.cursor(pymysql.cursors.SSCursor), self._driver.decoders
+        self._driver.decoders = {}
+        try:
+            with self.explained():
+                cursor.execute(sql, tuple(parameters))
+        finally:
+            self._driver.decoders = decoders
+        return cursor
+
+    def _tables(self, cursor: Any) -> Iterator[pa.Table]:
+        try:
+            with self.explained():
+                yield from tables_of(cursor, [column[0] for column in cursor.description or ()])
+        except BaseException:
+            # Otherwise the driver would read the rest of the result when the cursor is collected.
+            cursor._result.unbuffered_active = False
+            raise
+
+    def stream(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[pa.Table]:
+        return self._tables(self._start(sql, parameters))
+
+    def result_types(self, sql: str, values: Mapping[str, Any]) -> list[tuple[str, ColumnType]]:
+        cursor = self._start(*self.bind(sql, values))
+        tables = self._tables(cursor)
+        self._result = chain([next(tables)], tables)
+        return [(field.name, _result_type(field)) for field in getattr(cursor._result, "fields", ())]
+
+    def describe(self, schema: str | None, name: str) -> Table:
+        table = super().describe(schema, name)
+        here = "table_schema = coalesce(%s, database()) AND table_name = %s"
+        collations = self.all_rows(
+            "SELECT column_name, character_set_name, collation_name FROM information_schema.columns "
+            f"WHERE {here} AND collation_name IS NOT NULL",
+            [schema, name],
+        )
+        engine, estimate, transactions = self.one_row(
+            "SELECT engine, table_rows, transactions FROM information_schema.tables "
+            f"LEFT JOIN information_schema.engines USING (engine) WHERE {here}",
+            [schema, name],
+        )
+        folds = {column: Collation(charset, collation, self._ask).fold for column, charset, collation in collations}
+        return replace(
+            table,
+            columns={name: replace(column, fold=folds.get(name)) for name, column in table.columns.items()},
+            estimated_rows=int(estimate or 0) or None,
+            transactional=engine is None or transactions == "YES",
+        )
+
+    @cached_property
+    def _second(self) -> "MariaDb":
+        return self._reopen()
+
+    def _ask(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
+        """Mapping threads ask while this connection is reading."""
+        with self._lock:
+            return self._second.one_row(sql, parameters)
+
+    def close(self) -> None:
+        if "_second" in vars(self):
+            self._second.close()
+        super().close()
+
+    def refusal(self, error: Exception) -> Refusal | None:
+        number = error.args[0] if isinstance(error, pymysql.Error) and error.args else None
+        return Refusal(self.message(error), blocked=number in _BLOCKED) if number in _BLOCKED | _REFUSED else None
+
+    def marker(self, number: int) -> str:
+        return "%s"
+
+    def escape(self, sql: str) -> str:
+        return sql.replace("%", "%%")
+
+    def type_name(self, type: ColumnType, in_key: bool) -> str:
+        if type.kind in ("text", "uuid"):
+            length = 36 if type.kind == "uuid" else type.length or (255 if in_key else None)
+            return f"{f'VARCHAR({length})' if length else 'LONGTEXT'} CHARACTER SET utf8mb4 COLLATE utf8mb4_bin"
+        if type.kind == "bytes":
+            return "VARBINARY(255)" if in_key else "LONGBLOB"
+        if type.kind == "integer" and type.unsigned:
+            return "BIGINT UNSIGNED"
+        if type.kind == "decimal" and not type.precision:
+            return "DECIMAL(65, 30)"
+        return f"{type.kind.upper()}(6)" if type.kind in ("datetime", "time") else super().type_name(type, in_key)
+
+    def selected(self, table: Table, column: Column) -> str:
+        # A FLOAT is printed to six digits, and a BIT as bytes.
+        suffix = {"FLOAT": " + 0e0" if column.type.kind == "float" else "", "BIT": " + 0"}
+        return super().selected(table, column) + suffix.get(table.native_types[column.name], "")
+
+    def encoded(self, values: pa.ChunkedArray, column: Column | None) -> Iterable[Any]:
+        is_plain = pa.types.is_temporal(values.type) and not getattr(values.type, "tz", None)
+        return as_text(values).to_pylist() if is_plain else super().encoded(values, column)
+
+    def reading(self) -> None:
+        self.run("START TRANSACTION READ ONLY")
+
+    def autocommit(self) -> None:
+        self._driver.autocommit(True)
+
+    def begin(self) -> None:
+        self.run("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        self.run("START TRANSACTION")
+
+    commit = Database.commit
+
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        with Database.savepoint(self):
+            yield
+
+    def stage(self, table: Table, rows: pa.Table) -> tuple[str, list[Any]]:
+        names = rows.schema.names
+        if (stage := self._stages.get((table.sql, *names))) is None:
+            stage = self._stages[table.sql, *names] = f"syncline_stage_{len(self._stages)}"
+            # The outer join lets every column take NULL; the index serves a table that has none on its key.
+            columns = ", ".join(
+                f"{f't.{self.quote(c)}' if c in table.columns else '0'} AS c{n}" for n, c in enumerate(names)
+            )
+            prefix = "(100)" if table.native_types[names[0]].endswith(("TEXT", "BLOB")) else ""
+            indexed = any(names[0] == key[0] for key in (table.primary_key, *table.unique_keys) if key)
+            self.run(
+                f"CREATE TEMPORARY TABLE {stage} {'' if indexed else f'(KEY (c0{prefix}))'} "
+                f"SELECT {columns} FROM (SELECT 1) one LEFT JOIN {table.sql} t ON FALSE LIMIT 0"
+            )
+        self.run(f"DELETE FROM {stage}")
+        self.run_many(f"INSERT INTO {stage} VALUES ({', '.join('%s' for _ in names)})", self.tuples(table, rows))
+        return f"{stage} s", []
+
+    def update_from(self, table: Table, stage: str, parameters: list[Any], match: str, assignments: str) -> int:
+        return self.run(f"UPDATE {stage} JOIN {table.sql} t ON {match} SET {assignments}")
+
+    def delete_from(self, table: Table, stage: str, parameters: list[Any], match: str, key: Sequence[str]) -> int:
+        return self.run(f"DELETE t FROM {stage} JOIN {table.sql} t ON {match}")
+
+
+def _result_type(field: Any) -> ColumnType:
+    if field.type_code == FIELD_TYPE.LONGLONG:
+        return ColumnType("integer", unsigned=bool(field.flags & FLAG.UNSIGNED))
+    if field.type_code == FIELD_TYPE.NEWDECIMAL:
+        digits = field.length - bool(field.scale) - (not field.flags & FLAG.UNSIGNED)
+        return ColumnType("decimal", precision=max(digits, field.scale, 1), scale=field.scale)
+    if field.charsetnr == _BINARY_CHARSET and field.type_code >= FIELD_TYPE.TINY_BLOB:
+        return ColumnType("bytes")
+    return _RESULT_TYPES.get(field.type_code, TEXT)

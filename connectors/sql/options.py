@@ -1,0 +1,131 @@
+"""The options of a `sql` connection, and of its sources and targets."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+from urllib.parse import unquote
+
+from pydantic import Field as Option
+from pydantic import model_validator
+
+from ...definitions.job import Source as SourceDefinition
+from ...definitions.model import invalid
+from ...definitions.placeholders import placeholders
+from ...definitions.secrets import SECRET_NAME, keep_secret
+from ..connection import Connection, Context, Options, TargetOptions
+
+if TYPE_CHECKING:
+    from ..protocols import ReadableTarget, Source, Target
+
+LOGIN = re.compile(r"(?P<user>[^:/?]*):(?P<password>.*)@(?=[^@]*$)")
+
+
+class SqlSourceOptions(Options):
+    table: str | None = None
+    select: str | None = None
+    from_: str | None = Option(default=None, alias="from")
+
+    def sql_texts(self) -> Iterator[tuple[str, str]]:
+        return ((key, text) for key, text in (("select", self.select), ("from", self.from_)) if text)
+
+    def selection(self) -> Mapping[str, Any]:
+        return {"table": self.table, "from": self.from_}
+
+    def problem_with(self, source: SourceDefinition) -> tuple[str, str] | None:
+        given = [key for key, text in (("table", self.table), ("query", source.query), ("from", self.from_)) if text]
+        if len(given) > 1:
+            return given[1], f"a source has one of 'table', 'query' and 'from'. Remove '{given[0]}' or '{given[1]}'."
+        if not given:
+            return "select", "a SQL source needs 'table', 'query', or 'select' with 'from'."
+        if self.select and source.query:
+            return "select", "'select' has no effect beside 'query'. Remove it."
+        if source.types:
+            return "types", "a SQL source has the database's types. Use CAST in it, or `type` on the field."
+        return None
+
+
+class SqlTargetOptions(TargetOptions):
+    table: str | None = None
+    create: bool = False
+    sql: str | None = None
+    procedure: str | None = None
+
+    @property
+    def name(self) -> str | None:
+        return self.table or self.procedure
+
+    @property
+    def readable(self) -> bool:
+        return self.table is not None
+
+    @property
+    def creates(self) -> bool:
+        return self.create
+
+    def field_names(self) -> list[str]:
+        return placeholders(self.sql)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if sum(map(bool, (self.table, self.sql, self.procedure))) != 1:
+            raise invalid(None, "a SQL target needs exactly one of 'table', 'sql' and 'procedure'.")
+        if self.create and not self.table:
+            raise invalid("create", "'create' has no effect without 'table'. Remove it.")
+        return self
+
+
+class SqlConnection(Connection):
+    url: str | None = None
+    odbc: str | None = None
+    password: str | None = None
+
+    source_options: ClassVar[Any] = SqlSourceOptions
+    target_options: ClassVar[Any] = SqlTargetOptions
+    filters_rows: ClassVar[bool] = True
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if bool(self.url) == bool(self.odbc):
+            raise invalid(None, "a sql connection needs exactly one of 'url' and 'odbc'.")
+        if self.url and not re.match(r"[\w+]+://|\$\{", self.url):
+            raise invalid("url", "'url' must look like sqlite:///shop.db or postgresql://user@host/database.")
+        return self
+
+    def address(self) -> str:
+        if self.odbc:
+            return re.sub(r"(?i)\b(pwd|password|uid)\s*=\s*(\{[^}]*\}|[^;]*)", "", self.odbc)
+        return (self.url or "").partition("://")[2].rpartition("@")[2].partition("?")[0]
+
+    def register_secrets(self) -> None:
+        address = self.url or self.odbc or ""
+        login = LOGIN.match(address.partition("://")[2])
+        settings = re.findall(r"(\w+)\s*=\s*(\{(?:[^}]|\}\})*\}|[^;&]*)", f"{address};{unquote(address)}")
+        for secret in (
+            self.password,
+            login and login["password"],
+            *(value for key, value in settings if SECRET_NAME.search(key)),
+        ):
+            if secret and "${" not in secret:
+                for form in (secret, unquote(secret), secret.strip("{}")):
+                    keep_secret(form)
+
+    def open_source(self, options: SqlSourceOptions, source: SourceDefinition, context: Context) -> "Source":
+        from .connect import session
+        from .source import SqlSource
+
+        return SqlSource(session(self, context), options, source, context)
+
+    def open_target(self, options: SqlTargetOptions, context: Context) -> "Target":
+        from .connect import connector
+        from .statement_target import StatementTarget
+        from .table_target import open_table
+
+        if options.table:
+            return open_table(connector(self, context, options.create), options.table, context, options.create)
+        return StatementTarget(connector(self, context), options, context)
+
+    def open_table(self, name: str, context: Context) -> "ReadableTarget":
+        from .connect import connector
+        from .table_target import open_table
+
+        return open_table(connector(self, context), name, context)

@@ -1,0 +1,254 @@
+"""PostgreSQL. Rows are read and added with COPY, and changed through arrays, so no table is ever staged."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from threading import Lock
+from typing import Any, ClassVar
+
+import psycopg
+import pyarrow as pa
+from psycopg.conninfo import conninfo_to_dict
+
+from ...definitions.column_types import ColumnType
+from ...delta.shape import Column
+from ...delta.text import as_text
+from ..protocols import Survey
+from .postgres_catalog import declared_name, describe, result_type
+from .postgres_copy import array_literal, copy_in, copy_out
+from .session import Refusal
+from .staged import StagedDatabase
+from .table import Table
+
+_SETTINGS = """
+    SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex; SET LOCAL jit = off
+"""
+# Every write gives a row a new xmin, so a sum over all of them changes with any insert, update or delete.
+_WEIGHT = "count(*), coalesce(sum(hash_array_extended(ARRAY[t.xmin], t.tableoid::bigint)), 0)"
+_DATA_CLASSES = ("22", "23", "27", "44", "P0", "54000")
+_WORTH_COPY = 100  # rows
+
+
+@dataclass(frozen=True)
+class _Tally:
+    """The rows of a sealed table that this transaction has not touched, and how many it has written."""
+
+    table: Table
+    rows: int
+    weight: int
+    written: int = 0
+
+
+class Postgres(StagedDatabase):
+    yields_text: ClassVar[bool] = True
+    driver_errors = (psycopg.Error,)
+
+    def __init__(self, name: str, url: str, password: str | None) -> None:
+        self.name, self._tally = name, None
+        self._reopen = lambda: Postgres(name, url, password)
+        try:
+            options: dict[str, Any] = {
+                "connect_timeout": 15,
+                "application_name": "syncline",
+                **conninfo_to_dict(url),
+            }
+            options |= {"client_encoding": "UTF8", "password": password or options.get("password")}
+            self._connection = psycopg.connect(autocommit=True, prepare_threshold=None, **options)
+        except psycopg.Error as error:
+            raise self.unreachable(error) from None
+        info = self._connection.info
+        super().__init__(name, f"postgresql://{info.host}:{info.port}/{info.dbname}")
+        self._lock = Lock()
+
+    def _execute(self, sql: Any, parameters: Sequence[Any] = ()) -> psycopg.Cursor[Any]:
+        # Statements with parameters are bound by the server; `%` is doubled in all of them.
+        with self.explained():
+            return self._connection.execute(sql, parameters) if parameters else self._connection.execute(sql % ())
+
+    def run(self, sql: str, parameters: Sequence[Any] = ()) -> int:
+        return self._execute(sql, parameters).rowcount
+
+    def run_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> int:
+        with self.explained(), self._connection.cursor() as cursor:
+            cursor.executemany(sql.encode(), rows)
+            return cursor.rowcount
+
+    def all_rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        return self._execute(sql, parameters).fetchall()
+
+    def _with_literals(self, sql: str, parameters: Sequence[Any]) -> str:
+        """COPY takes no parameters, so the driver quotes them."""
+        with self.explained():
+            return psycopg.ClientCursor(self._connection).mogrify(sql.encode(), list(parameters))
+
+    def stream(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[pa.Table]:
+        statement = f"COPY ({self._with_literals(sql, parameters)}\n) TO STDOUT (FORMAT csv)"
+        with self.explained():
+            yield from copy_out(self._connection, statement)
+
+    def result_types(self, sql: str, values: Mapping[str, Any]) -> list[tuple[str, ColumnType]]:
+        text = self._with_literals(*self.bind(sql, values))
+        with self.explained():
+            # `binary` takes the extended protocol, which allows one statement only.
+            result = self._connection.execute(f"SELECT * FROM ({text}\n) q LIMIT 0".encode(), binary=True).pgresult
+        assert result is not None
+        return [
+            ((result.fname(n) or b"").decode(), result_type(result.ftype(n), result.fmod(n)))
+            for n in range(result.nfields)
+        ]
+
+    def query(self, sql: str, values: Mapping[str, Any], columns: Sequence[str]) -> Iterator[pa.Table]:
+        text, parameters = self.bind(sql, values)
+        tables = self.stream(f"SELECT {', '.join(map(self.quote, columns))} FROM ({text}\n) q", parameters)
+        return (rows.rename_columns(list(columns)) for rows in tables)
+
+    def table_names(self, schema: str | None) -> list[tuple[str | None, str]]:
+        sql = """
+            SELECT nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+            WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND
+                coalesce(lower(nspname) = lower(%s::text), pg_table_is_visible(c.oid) AND nspname <> 'pg_catalog')
+        """
+        return self.all_rows(sql, [schema])
+
+    def describe(self, schema: str | None, name: str) -> Table:
+        return describe(self, f"{self.quote(schema or 'public')}.{self.quote(name)}", name, self._ask)
+
+    @cached_property
+    def _second(self) -> "Postgres":
+        second = self._reopen()
+        second.reading()
+        return second
+
+    def _ask(self, expression: str, values: pa.Array) -> pa.Array:
+        """An expression over `v`, for each value. Mapping threads ask while this connection is reading."""
+        sql = f"SELECT {expression} FROM unnest(%s::text[]) WITH ORDINALITY u(v, n) ORDER BY n"
+        with self._lock, self._second.savepoint():
+            return pa.concat_tables(self._second.stream(sql, [array_literal(values)]))[0].combine_chunks()
+
+    def close(self) -> None:
+        if "_second" in vars(self):
+            self._second.close()
+        self._connection.close()
+
+    def refusal(self, error: Exception) -> Refusal | None:
+        state = getattr(error, "sqlstate", None)
+        if isinstance(error, psycopg.DataError) or (state and state.startswith(_DATA_CLASSES)):
+            return Refusal(self.message(error), blocked=state in ("23503", "23505", "23P01"))
+        return None
+
+    def message(self, error: Exception) -> str:
+        details = error.diag if isinstance(error, psycopg.Error) else None
+        if details is None or not details.message_primary:
+            return str(error).partition("\n")[0]
+        detail = details.message_detail or details.message_hint or ""
+        return details.message_primary + (f". {detail}" if detail and not detail.startswith("Failing row") else "")
+
+    def marker(self, number: int) -> str:
+        return "%s"
+
+    def escape(self, sql: str) -> str:
+        return sql.replace("%", "%%")
+
+    def not_empty(self, column: str) -> str:
+        return f"{column}::text <> ''"
+
+    def type_name(self, type: ColumnType, in_key: bool) -> str:
+        return declared_name(type)
+
+    def selected(self, table: Table, column: Column) -> str:
+        return super().selected(table, column) + ("::text" if column.respell else "")
+
+    def reading(self) -> None:
+        # One snapshot for the survey and for the rows that it vouches for.
+        self.run(f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_SETTINGS}")
+
+    def begin(self) -> None:
+        # A deferred constraint would only speak up at the commit, when no row can be singled out.
+        self.run(f"BEGIN; SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL random_page_cost = 1.1; {_SETTINGS}")
+
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        tally = self._tally
+        try:
+            with super().savepoint():
+                yield
+        except Refusal:
+            self._tally = tally
+            raise
+
+    def call(self, procedure: str, arguments: Sequence[str]) -> str:
+        kinds = self.all_rows("SELECT prokind FROM pg_proc WHERE oid = to_regproc(%s)", [procedure])
+        return super().call(procedure, arguments).replace("CALL", "SELECT" if kinds == [("f",)] else "CALL", 1)
+
+    def encoded(self, values: pa.ChunkedArray, column: Column | None) -> Iterable[Any]:
+        # Text has no type until the server gives it the one that its place needs.
+        return as_text(values).to_pylist()
+
+    def insert(self, table: Table, rows: pa.Table) -> int:
+        if table.takes_copy and len(rows) >= _WORTH_COPY:
+            names = ", ".join(map(self.quote, rows.schema.names))
+            with self.explained():
+                count = copy_in(self._connection, f"COPY {table.sql} ({names}) FROM STDIN (FORMAT csv)" % (), rows)
+        else:
+            stage, parameters = self.stage(table, rows)
+            count = self.run(
+                f"{self.insert_into(table, rows)} OVERRIDING SYSTEM VALUE SELECT * FROM {stage}", parameters
+            )
+        self._count(table, written=count)
+        return count
+
+    def stage(self, table: Table, rows: pa.Table) -> tuple[str, list[Any]]:
+        names = rows.schema.names
+        typed = ", ".join(
+            f"c{n}::{self.escape(table.native_types.get(name, 'int'))} AS c{n}" for n, name in enumerate(names)
+        )
+        arrays, aliases = (
+            ", ".join("%s::text[]" for _ in names),
+            ", ".join(f"c{n}" for n in range(len(names))),
+        )
+        return f"(SELECT {typed} FROM unnest({arrays}) u({aliases})) s", [array_literal(c) for c in rows.columns]
+
+    def update_from(self, table: Table, stage: str, parameters: list[Any], match: str, assignments: str) -> int:
+        return self._change(table, f"UPDATE {table.sql} t SET {assignments} FROM", stage, parameters, match, stays=True)
+
+    def delete_from(self, table: Table, stage: str, parameters: list[Any], match: str, key: Sequence[str]) -> int:
+        return self._change(table, f"DELETE FROM {table.sql} t USING", stage, parameters, match, stays=False)
+
+    def _change(self, table: Table, verb: str, stage: str, parameters: list[Any], match: str, stays: bool) -> int:
+        if not self._tally or self._tally.table.identity != table.identity:
+            return self.run(f"{verb} {stage} WHERE {match}", parameters)
+        # Both parts see the table as it was before the statement.
+        count, rows, weight = self.one_row(
+            f"""WITH s AS MATERIALIZED (SELECT * FROM {stage}), done AS ({verb} s WHERE {match} RETURNING 1)
+            SELECT (SELECT count(*) FROM done), {_WEIGHT} FROM s JOIN {table.sql} t ON {match}""",
+            parameters,
+        )
+        self._count(table, count if stays else 0, rows, int(weight))
+        return count
+
+    def survey(self, table: Table) -> Survey:
+        if table.version is None:
+            return super().survey(table)
+        rows, weight = self.one_row(f"SELECT {_WEIGHT} FROM {table.sql} t")
+        return Survey(rows, json.dumps([table.version, rows, int(weight)]))
+
+    def track(self, table: Table, seal: str) -> None:
+        self._tally = _Tally(table, *json.loads(seal)[1:])
+
+    def _count(self, table: Table, written: int, replaced: int = 0, weight: int = 0) -> None:
+        if (old := self._tally) and old.table.identity == table.identity:
+            self._tally = replace(
+                old, rows=old.rows - replaced, weight=old.weight - weight, written=old.written + written
+            )
+
+    def seal(self) -> str | None:
+        if not (tally := self._tally):
+            return None
+        rows, weight = 0, 0
+        if tally.written:
+            rows, weight = self.one_row(f"SELECT {_WEIGHT} FROM {tally.table.sql} t WHERE age(t.xmin) <= 0")
+        if rows != tally.written:  # a trigger, or someone else, wrote rows too
+            return None
+        return json.dumps([tally.table.version, tally.rows + rows, tally.weight + int(weight)])

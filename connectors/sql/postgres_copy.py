@@ -1,0 +1,100 @@
+"""Moves Arrow rows in and out of PostgreSQL as text, without a Python object for each value."""
+
+import select
+from collections.abc import Iterator
+from typing import Any
+
+import psycopg
+import pyarrow as pa
+import pyarrow.csv
+from psycopg.errors import error_from_result
+from psycopg.pq import ExecStatus
+
+from ...delta.arrays import Values, pc, slices
+from ...delta.text import as_text
+
+_CHUNK_BYTES = 1 << 23
+_SLICE_ROWS = 2_000  # small, so that the server works on one slice while the next is encoded
+
+
+def array_literal(values: Values) -> str:
+    escaped = pc.replace_substring(pc.replace_substring(as_text(values), "\\", "\\\\"), '"', '\\"')
+    items = pc.binary_join_element_wise('"', escaped, '"', "").fill_null("NULL")
+    return "{" + pc.binary_join(pa.ListArray.from_arrays([0, len(items)], items), ",")[0].as_py() + "}"
+
+
+def copy_in(connection: psycopg.Connection[Any], statement: str, rows: pa.Table) -> int:
+    columns = [as_text(column) if pa.types.is_binary(column.type) else column for column in rows.columns]
+    options = pyarrow.csv.WriteOptions(include_header=False, batch_size=_SLICE_ROWS)
+    with connection.cursor() as cursor:
+        with cursor.copy(statement.encode()) as copy:
+            for some in slices(pa.table(columns, rows.schema.names), _SLICE_ROWS):
+                sink = pa.BufferOutputStream()
+                pyarrow.csv.write_csv(some, sink, options)
+                copy.write(memoryview(sink.getvalue()))
+        return cursor.rowcount
+
+
+def copy_out(connection: psycopg.Connection[Any], statement: str) -> Iterator[pa.Table]:
+    """Every column as text. psycopg's own iterator costs five times as much a row as libpq's call."""
+    server = connection.pgconn
+    server.send_query_params(statement.encode(), None)  # the extended protocol takes one statement only
+    while server.flush():
+        select.select([], [server.socket], [])
+    width = _results(connection)
+    next_row, text, first = server.get_copy_data, bytearray(), True
+    while True:
+        size, row = next_row(1)
+        if size > 0:
+            text += row
+        elif size < 0:
+            break
+        elif len(text) < _CHUNK_BYTES:
+            _wait(connection)
+        else:
+            yield _parsed(text, width)
+            text, first = bytearray(), False
+    _results(connection)
+    if text or first:
+        yield _parsed(text, width)
+
+
+def _wait(connection: psycopg.Connection[Any]) -> None:
+    select.select([connection.pgconn.socket], [], [])
+    connection.pgconn.consume_input()
+
+
+def _results(connection: psycopg.Connection[Any]) -> int:
+    """Takes results until the rows of a COPY start, returning its number of columns, or none are left."""
+    error = None
+    while True:
+        while connection.pgconn.is_busy():
+            _wait(connection)
+        result = connection.pgconn.get_result()
+        if result is None:
+            if error:
+                raise error
+            return 0
+        if result.status == ExecStatus.COPY_OUT:
+            return result.nfields
+        if result.status == ExecStatus.FATAL_ERROR:
+            error = error or error_from_result(result)
+
+
+def _parsed(text: bytearray, width: int) -> pa.Table:
+    schema = pa.schema([(f"c{number}", pa.string()) for number in range(width)])
+    if not text:
+        return schema.empty_table()
+    # The extra line keeps Arrow from taking a first value's U+FEFF for a byte order mark.
+    return pyarrow.csv.read_csv(
+        pa.py_buffer(b"\n" + text),
+        pyarrow.csv.ReadOptions(column_names=schema.names, block_size=len(text) + 2, use_threads=False, skip_rows=1),
+        pyarrow.csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False),
+        pyarrow.csv.ConvertOptions(
+            column_types=schema,
+            null_values=[""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+            check_utf8=False,
+        ),
+    )

@@ -1,0 +1,107 @@
+"""Reads a table's definition through SQLAlchemy."""
+
+import warnings
+from typing import Any
+
+import sqlalchemy as sa
+
+from ...definitions.column_types import TEXT, ColumnType
+from ...delta.shape import Column
+from ..protocols import ForeignKey
+from .database import Database
+from .table import Table
+
+_INTEGER_BITS = {"TINYINT": 8, "SMALLINT": 16, "MEDIUMINT": 24}
+
+
+def table_names(connection: sa.Connection, schema: str | None) -> list[tuple[str | None, str]]:
+    inspector = sa.inspect(connection)
+    schemas = [name for name in inspector.get_schema_names() if name.lower() == schema.lower()] if schema else [None]
+    return [(s, name) for s in schemas for name in (*inspector.get_table_names(s), *inspector.get_view_names(s))]
+
+
+def reflect(database: Database, connection: sa.Connection, schema: str | None, name: str) -> Table:
+    inspector, dialect = sa.inspect(connection), connection.dialect
+
+    def identity(schema: str | None, name: str) -> str:
+        return f"{database.identity}/{schema or inspector.default_schema_name}.{name}"
+
+    with warnings.catch_warnings(action="ignore"):  # about types that SQLAlchemy does not know
+        described = inspector.get_columns(name, schema)
+        primary_key = tuple(inspector.get_pk_constraint(name, schema)["constrained_columns"])
+        indexes, foreign = inspector.get_indexes(name, schema), inspector.get_foreign_keys(name, schema)
+    columns = {
+        column["name"]: Column(
+            column["name"],
+            column_type(column["type"], dialect),
+            column["nullable"],
+            column["default"] is not None or column.get("autoincrement") is True or "identity" in column,
+            "computed" not in column,
+        )
+        for column in described
+    }
+    return Table(
+        name,
+        ".".join(database.quote(part) for part in (schema, name) if part),
+        identity(schema, name),
+        columns,
+        primary_key,
+        tuple(tuple(filter(None, index["column_names"])) for index in indexes if index["unique"]),
+        tuple(
+            ForeignKey(
+                tuple(key["constrained_columns"]),
+                identity(key["referred_schema"] or schema, key["referred_table"]),
+                tuple(key["referred_columns"]),
+            )
+            for key in foreign
+        ),
+        {column["name"]: type(column["type"]).__name__ for column in described},
+    )
+
+
+def column_type(native: Any, dialect: sa.Dialect) -> ColumnType:
+    name, is_mysql = type(native).__name__, dialect.name in ("mysql", "mariadb")
+    if isinstance(native, sa.Boolean) or (name == "TINYINT" and getattr(native, "display_width", None) == 1):
+        return ColumnType("boolean")
+    if isinstance(native, sa.Integer):
+        bits = _INTEGER_BITS.get(name, 32 if name == "INTEGER" and dialect.name != "oracle" else 64)
+        return ColumnType("integer", bits=bits, unsigned=getattr(native, "unsigned", name == "TINYINT"))
+    if name == "BIT" and is_mysql:
+        return ColumnType("boolean") if (native.length or 1) == 1 else ColumnType("integer", unsigned=True)
+    if isinstance(native, sa.Float) and not (is_mysql and getattr(native, "scale", None) is not None):
+        single = name == ("FLOAT" if is_mysql else "REAL")
+        return ColumnType("float", bits=32 if single else 64, finite=dialect.name != "postgresql")
+    if isinstance(native, sa.Numeric | sa.Float):
+        return ColumnType("decimal", precision=native.precision, scale=native.precision and (native.scale or 0))
+    if isinstance(native, sa.DateTime | sa.Time):
+        places = getattr(native, "fsp", None) or (0 if is_mysql else getattr(native, "precision", None))
+        if isinstance(native, sa.Time):
+            return TEXT if native.timezone else ColumnType("time", scale=places)
+        return ColumnType("datetime", zoned=native.timezone or name == "DATETIMEOFFSET", scale=places)
+    if isinstance(native, sa.Enum):
+        return ColumnType("text", labels=tuple(native.enums))
+    if isinstance(native, sa.String) and name != "SET":
+        return ColumnType("text", length=native.length, padded=isinstance(native, sa.CHAR | sa.NCHAR))
+    if isinstance(native, sa.LargeBinary | sa.BINARY | sa.VARBINARY) or name.endswith("BLOB"):
+        return ColumnType("bytes", length=getattr(native, "length", None))
+    if isinstance(native, sa.Date | sa.Uuid):
+        return ColumnType("date" if isinstance(native, sa.Date) else "uuid")
+    return TEXT
+
+
+def declared_name(type: ColumnType, in_key: bool, dialect: sa.Dialect) -> str:
+    # Most databases cannot index text of any length, and give a bare NUMERIC no places.
+    length = type.length or (255 if in_key else None)
+    native = {
+        "text": sa.Unicode(length) if length else sa.UnicodeText(),
+        "integer": sa.BigInteger(),
+        "decimal": sa.Numeric(type.precision, type.scale) if type.precision else sa.Numeric(38, 9),
+        "float": sa.Double(),
+        "boolean": sa.Boolean(),
+        "date": sa.Date(),
+        "datetime": sa.DateTime(type.zoned),
+        "time": sa.Time(),
+        "uuid": sa.String(36),
+        "bytes": sa.LargeBinary(),
+    }
+    return native[type.kind].compile(dialect)

@@ -1,0 +1,104 @@
+"""One open connection that can run a user's query, with its errors put in words."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, ClassVar
+
+import pyarrow as pa
+
+from ...definitions.column_types import ColumnType
+from ...definitions.errors import SynclineError
+from ...definitions.placeholders import substitute
+from ...definitions.secrets import redact
+
+
+class DatabaseError(SynclineError):
+    pass
+
+
+class Refusal(DatabaseError):
+    """The database refuses a statement for the data in it."""
+
+    def __init__(self, reason: str, blocked: bool = False) -> None:
+        super().__init__(reason)
+        self.blocked = blocked  # by another row, through a unique or a foreign key
+
+
+class Session(ABC):
+    yields_text: ClassVar[bool] = False  # results come as text, whatever their type
+    driver_errors: tuple[type[Exception], ...] = ()
+
+    def __init__(self, name: str, identity: str) -> None:
+        self.name, self.identity = name, identity
+
+    @abstractmethod
+    def result_types(self, sql: str, values: Mapping[str, Any]) -> list[tuple[str, ColumnType]]:
+        """The columns of a user's query."""
+
+    @abstractmethod
+    def query(self, sql: str, values: Mapping[str, Any], columns: Sequence[str]) -> Iterator[pa.Table]:
+        """These columns of the query that `result_types` was given."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def reading(self) -> None:
+        """From now on this connection only reads. Closing it undoes whatever a query did."""
+        return
+
+    def refusal(self, error: Exception) -> Refusal | None:
+        """None where the fault is not in the data, as in an outage."""
+        return None
+
+    def message(self, error: Exception) -> str:
+        return " ".join(str(error).split())
+
+    def marker(self, number: int) -> str:
+        return "?"
+
+    def escape(self, sql: str) -> str:
+        """Keeps the driver from taking literal text for a marker."""
+        return sql
+
+    def quote(self, name: str) -> str:
+        return self.escape(self.quote_plainly(name))
+
+    def quote_plainly(self, name: str) -> str:
+        """For SQL that is still to go through `bind`."""
+        return '"' + name.replace('"', '""') + '"'
+
+    def bindable(self, value: Any) -> Any:
+        """A parameter's or a setting's value, as the driver takes it."""
+        return str(value) if isinstance(value, str) else value
+
+    def bind(self, sql: str, values: Mapping[str, Any]) -> tuple[str, list[Any]]:
+        """A user's SQL with a marker for each `:name`, and their values."""
+        parameters: list[Any] = []
+
+        def marker(name: str) -> str:
+            parameters.append(self.bindable(values[name]))
+            return self.marker(len(parameters) - 1)
+
+        return substitute(sql, marker, self.escape), parameters
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except self.driver_errors as error:
+            raise self.refusal(error) or DatabaseError(
+                redact(f"The connection '{self.name}' answered: {self.message(error).rstrip('.')}.")
+            ) from None
+
+    def unreachable(self, error: Exception) -> DatabaseError:
+        return DatabaseError(
+            redact(
+                f"Cannot open the connection '{self.name}': {self.message(error).rstrip('.')}. "
+                "Check that the database is running, and the connection's address and password in syncline.yaml."
+            )
+        )
+
+    def close_quietly(self) -> None:
+        with suppress(*self.driver_errors):
+            self.close()

@@ -1,0 +1,64 @@
+"""Reads a table or a query."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from ...definitions.job import Source as SourceDefinition
+from ...definitions.placeholders import all_of
+from ..connection import Context
+from ..protocols import Chunk, Reading
+from .database import Database
+from .options import SqlSourceOptions
+from .session import DatabaseError, Session
+from .table_names import find_table
+
+
+class SqlSource:
+    def __init__(
+        self, database: Session, options: SqlSourceOptions, source: SourceDefinition, context: Context
+    ) -> None:
+        self._database, self._options, self._source, self._context = database, options, source, context
+        self._sql = ""
+
+    def open(self, wanted: Sequence[str]) -> Reading:
+        with self._explained():
+            self._database.reading()
+            self._sql = self._statement()
+            columns = self._database.result_types(self._sql, self._context.values.bound)
+        names = [name for name, _ in columns]
+        for name in names:
+            if names.count(name) > 1:
+                raise self._context.place.error(f"the source has two columns named '{name}'. Rename one with AS.")
+        return Reading(dict(columns), spelled_as_text=self._database.yields_text)
+
+    def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
+        with self._explained():
+            yield from map(Chunk, self._database.query(self._sql, self._context.values.bound, columns))
+
+    def close(self) -> None:
+        self._database.close_quietly()
+
+    def _statement(self) -> str:
+        options, conditions = self._options, self._source.conditions(self._context.values.supplied)
+        if query := (self._source.query or "").strip().rstrip(";"):
+            if not conditions:
+                return query
+            rows = f"({query}\n) source"
+        elif options.table:
+            rows = self._table(options.table)
+        else:
+            rows = options.from_
+        return f"SELECT {options.select or '*'}\nFROM {rows}" + (f"\nWHERE {all_of(conditions)}" if conditions else "")
+
+    def _table(self, name: str) -> str:
+        place = self._context.place / "table"
+        if not isinstance(self._database, Database):
+            return name  # ODBC drivers differ in how they quote, so it goes as it was written
+        return ".".join(self._database.quote_plainly(part) for part in find_table(self._database, name, place) if part)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except DatabaseError as error:
+            raise self._context.place.error(f"cannot read the source. {str(error).rstrip('.')}.") from None

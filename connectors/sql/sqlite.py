@@ -1,0 +1,213 @@
+"""SQLite. Its columns take any value, so what each may hold is worked out from its declared type."""
+
+import re
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import date, datetime
+from decimal import Decimal
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+import pyarrow as pa
+
+from ...definitions.column_types import ColumnType
+from ...definitions.parameters import Numeral
+from ...definitions.placeholders import substitute
+from ...delta.arrays import pc
+from ...delta.shape import Column
+from ...delta.text import as_text
+from ...delta.values import type_of
+from .cursors import tables_of
+from .session import DatabaseError, Refusal
+from .sqlite_catalog import column_type, declared_name, describe
+from .staged import StagedDatabase
+from .table import Table
+
+_PATIENCE = 60  # seconds to wait for another writer
+
+
+class Sqlite(StagedDatabase):
+    max_threads: ClassVar[int] = 1
+    driver_errors = (sqlite3.Error, sqlite3.Warning, OverflowError)
+
+    def __init__(self, name: str, path: Path, project_folder: Path, may_create: bool) -> None:
+        # Relative, so that a project that is moved keeps its state.
+        super().__init__(
+            name,
+            f"sqlite:{path.relative_to(project_folder) if path.is_relative_to(project_folder) else path}",
+        )
+        self._path, self._orphans = path, 0
+        if not path.is_file() and not (may_create and path.parent.is_dir()):
+            raise DatabaseError(
+                f"Cannot open the connection '{name}': there is no file {path}. Correct its `url` in syncline.yaml."
+            )
+        self._open(str(path) if path.is_file() else ":memory:")
+
+    def _open(self, database: str) -> None:
+        self._is_placeholder = database == ":memory:"  # the file is made only when a table is
+        try:
+            self._connection = sqlite3.connect(database, _PATIENCE, isolation_level=None, check_same_thread=False)
+            self._connection.executescript(
+                "PRAGMA foreign_keys = ON; PRAGMA cache_size = -131072; PRAGMA schema_version"
+            )
+        except sqlite3.Error as error:
+            raise DatabaseError(f"Cannot open the connection '{self.name}' ({self._path}): {error}.") from None
+
+    def run(self, sql: str, parameters: Sequence[Any] = ()) -> int:
+        with self.explained():
+            return self._connection.execute(sql, parameters).rowcount
+
+    def run_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> int:
+        with self.explained():
+            return self._connection.executemany(sql, rows).rowcount
+
+    def stream(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[pa.Table]:
+        with self.explained():
+            cursor = self._connection.execute(sql, parameters)
+            yield from tables_of(cursor, [column[0] for column in cursor.description or ()])
+
+    def all_rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        with self.explained():
+            return self._connection.execute(sql, parameters).fetchall()
+
+    def result_types(self, sql: str, values: Mapping[str, Any]) -> list[tuple[str, ColumnType]]:
+        # Only a view tells the declared types of a query's columns.
+        self.run(f"CREATE TEMP VIEW syncline_query AS {substitute(sql, lambda _: 'NULL')}")
+        columns = self.all_rows("SELECT name, type FROM pragma_table_info('syncline_query')")
+        names = [re.sub(r":[0-9]+$", "", name) for name, _ in columns]  # a view renames repeats to name:1
+        return [(name, column_type(declared)) for name, (_, declared) in zip(names, columns, strict=True)]
+
+    def query(self, sql: str, values: Mapping[str, Any], columns: Sequence[str]) -> Iterator[pa.Table]:
+        names = [name for (name,) in self.all_rows("SELECT name FROM pragma_table_info('syncline_query')")]
+        return (rows.rename_columns(names).select(columns) for rows in self.stream(*self.bind(sql, values)))
+
+    def table_names(self, schema: str | None) -> list[tuple[str | None, str]]:
+        sql = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite!_%' ESCAPE '!'"
+        return [(None, name) for (name,) in self.all_rows(sql)] if schema in (None, "main") else []
+
+    def describe(self, schema: str | None, name: str) -> Table:
+        return describe(self, name)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def refusal(self, error: Exception) -> Refusal | None:
+        if isinstance(error, sqlite3.IntegrityError | sqlite3.DataError | OverflowError):
+            return Refusal(str(error), blocked=str(error).startswith(("UNIQUE", "FOREIGN KEY")))
+        return Refusal(str(error)) if str(error) == "malformed JSON" else None
+
+    def type_name(self, type: ColumnType, in_key: bool) -> str:
+        return declared_name(type)
+
+    def create(self, name: str, columns: Sequence[Column], key: Sequence[str]) -> None:
+        if self._is_placeholder:
+            self.close()
+            self._open(str(self._path))
+        super().create(name, columns, key)
+
+    def dotted(self, name: str) -> str:
+        return self.quote(name)
+
+    def call(self, procedure: str, arguments: Sequence[str]) -> str:
+        raise DatabaseError("SQLite has no procedures. Use `sql` instead.")
+
+    def begin(self) -> None:
+        self.run("BEGIN IMMEDIATE")
+        self._orphans = self._count_orphans()
+
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        with super().savepoint():
+            yield
+            # A deferred foreign key would only speak up at the commit, when no row can be singled out.
+            if (orphans := self._count_orphans()) > self._orphans:
+                raise Refusal("FOREIGN KEY constraint failed", blocked=True)
+            self._orphans = orphans
+
+    @cached_property
+    def _deferring_tables(self) -> list[str]:
+        return [
+            name
+            for (name,) in self.all_rows(
+                "SELECT name FROM sqlite_master WHERE type = 'table' AND sql LIKE '%INITIALLY%DEFERRED%'"
+            )
+        ]
+
+    def _count_orphans(self) -> int:
+        sql = "SELECT count(*) FROM pragma_foreign_key_check(?)"
+        return sum(self.one_row(sql, [name])[0] for name in self._deferring_tables)
+
+    def bindable(self, value: Any) -> Any:
+        if isinstance(value, Decimal | Numeral):
+            number = _number(str(value))
+            return number if isinstance(value, Decimal) or str(number) == value else str(value)
+        if isinstance(value, date):
+            return value.isoformat(" ") if isinstance(value, datetime) else value.isoformat()
+        return super().bindable(value)
+
+    def encoded(self, values: pa.ChunkedArray, column: Column | None) -> Iterable[Any]:
+        type = column.type if column else type_of(values.type)
+        if type.kind == "decimal":
+            # Python rounds text to the nearest float; SQLite's own conversion can be one step off.
+            return [text and _number(text) for text in as_text(values).to_pylist()]
+        if type.kind in ("date", "datetime", "time"):
+            text = as_text(values)
+            return (pc.replace_substring(text, "Z", "+00:00") if type.zoned else text).to_pylist()
+        return values.to_pylist()
+
+    def insert_into(self, table: Table, rows: pa.Table) -> str:
+        # A table's own ON CONFLICT REPLACE would delete rows that the step does not own.
+        return super().insert_into(table, rows).replace("INSERT", _verb("INSERT", table), 1)
+
+    def stage(self, table: Table, rows: pa.Table) -> tuple[str, list[Any]]:
+        name, numbers = f"temp.syncline_stage_{rows.num_columns}", range(rows.num_columns)
+        self.run("SAVEPOINT staging")
+        self.run(f"CREATE TABLE IF NOT EXISTS {name} ({', '.join(f'c{n}' for n in numbers)})")
+        self.run(f"DELETE FROM {name}")
+        self.run_many(f"INSERT INTO {name} VALUES ({', '.join('?' for _ in numbers)})", self.tuples(table, rows))
+        self.run("RELEASE staging")
+        return f"{name} s", []
+
+    def equal(self, table: Table, name: str, staged: str) -> str:
+        """Other programs may have stored the same value in another spelling."""
+        type, spellings = table.columns[name].type, [staged]
+        if type.has_date:
+            day, clock = f"substr({staged}, 1, 10)", f"substr({staged} || ' 00:00:00', 12, 8)"
+            fraction = f"substr(replace({staged}, '+00:00', '') || '000000', 21, 6)"
+            for separator in " T":
+                whole = f"{day} || '{separator}' || {clock}"
+                precise = f"{whole} || '.' || CASE WHEN substr({staged}, 20, 1) = '.' THEN {fraction} ELSE '000000' END"
+                forms = [f"replace(replace({staged}, ' ', '{separator}'), '+00:00', '')", precise]
+                forms += [f"CASE WHEN {precise} LIKE '%000' THEN substr({precise}, 1, 23) END"]
+                forms += [f"CASE WHEN {precise} LIKE '%.000000' THEN {whole} END"]
+                forms += [f"CASE WHEN {precise} LIKE '%:00.000000' THEN substr({whole}, 1, 16) END"]
+                spellings += [
+                    f"{form} || '{zone}'" for form in forms for zone in (("Z", "+00:00") if type.zoned else ("",))
+                ]
+            spellings.append(f"CASE WHEN {staged} LIKE '% 00:00:00' THEN {day} END")
+        elif not table.native_types[name]:
+            spellings.append(
+                f"CASE WHEN CAST(CAST({staged} AS INTEGER) AS TEXT) = {staged} THEN CAST({staged} AS INTEGER) END"
+            )
+        return f"t.{self.quote(name)} " + (f"IN ({', '.join(spellings)})" if spellings[1:] else f"= {staged}")
+
+    def update_from(self, table: Table, stage: str, parameters: list[Any], match: str, assignments: str) -> int:
+        return self.run(f"{_verb('UPDATE', table)} {table.sql} AS t SET {assignments} FROM {stage} WHERE {match}")
+
+    def delete_from(self, table: Table, stage: str, parameters: list[Any], match: str, key: Sequence[str]) -> int:
+        names = [self.quote(name) for name in key]
+        found = f"SELECT {', '.join(f't.{name}' for name in names)} FROM {stage} JOIN {table.sql} t ON {match}"
+        return self.run(f"DELETE FROM {table.sql} WHERE ({', '.join(names)}) IN ({found})")
+
+
+def _verb(verb: str, table: Table) -> str:
+    """OR ABORT would also override the OR REPLACE of a trigger's statements, so it is used only where needed."""
+    return f"{verb} OR ABORT" if table.settles_conflicts else verb
+
+
+def _number(text: str) -> int | float:
+    whole, _, fraction = text.partition(".")
+    is_integer = not fraction.strip("0") and whole.lstrip("-").isdigit() and -(2**63) <= int(whole) < 2**63
+    return int(whole) if is_integer else float(text)

@@ -1,0 +1,60 @@
+"""Databases that take a batch as a table of its own, and apply it in one statement."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar
+
+import pyarrow as pa
+
+from ...delta.arrays import slices
+from ...delta.rows import kept
+from ...delta.shape import Column
+from .database import Database, Update
+from .table import Table
+
+
+class StagedDatabase(Database):
+    batch_rows: ClassVar[int] = 50_000
+    assigns_through_alias: ClassVar[bool] = False
+
+    @abstractmethod
+    def stage(self, table: Table, rows: pa.Table) -> tuple[str, list[Any]]:
+        """SQL for a table `s` that holds the rows in columns c0, c1…, and its parameters."""
+
+    @abstractmethod
+    def update_from(self, table: Table, stage: str, parameters: list[Any], match: str, assignments: str) -> int: ...
+
+    @abstractmethod
+    def delete_from(self, table: Table, stage: str, parameters: list[Any], match: str, key: Sequence[str]) -> int: ...
+
+    def equal(self, table: Table, name: str, staged: str) -> str:
+        return f"t.{self.quote(name)} = {staged}"
+
+    def fetch(self, table: Table, columns: Sequence[Column], keys: pa.Table) -> Iterator[pa.Table]:
+        for some in slices(keys, self.batch_rows):
+            stage, parameters = self.stage(table, some)
+            match = self._match(table, keys.schema.names)
+            yield from self.stream(
+                f"SELECT {self.select_list(table, columns)} FROM {stage} JOIN {table.sql} t ON {match}",
+                parameters,
+            )
+
+    def update(self, table: Table, update: Update) -> int:
+        flags = [kept(name) for name in update.fields if kept(name) in update.rows.schema.names]
+        names = [*update.key, *update.fields, *flags]
+        stage, parameters = self.stage(table, self.with_flags_as_numbers(update).select(names))
+        assignments = self.assignments(
+            table,
+            update,
+            lambda name: f"s.c{names.index(name)}",
+            "t.",
+            "t." if self.assigns_through_alias else "",
+        )
+        return self.update_from(table, stage, parameters, self._match(table, update.key), assignments)
+
+    def delete(self, table: Table, keys: pa.Table) -> int:
+        names = keys.schema.names
+        return self.delete_from(table, *self.stage(table, keys), self._match(table, names), names)
+
+    def _match(self, table: Table, key: Sequence[str]) -> str:
+        return " AND ".join(self.equal(table, name, f"s.c{number}") for number, name in enumerate(key))

@@ -1,0 +1,101 @@
+"""A statement or a procedure as a target, run once for each row with its fields bound."""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+
+import pyarrow as pa
+from xxhash import xxh3_64_hexdigest
+
+from ...definitions.placeholders import substitute
+from ...delta.plan import Operation
+from ...delta.shape import Column, Shape
+from ..connection import Context
+from ..protocols import Outcome, Outcomes, Traits, Writer
+from .connect import Connect
+from .database import Database
+from .options import SqlTargetOptions
+from .session import Refusal
+from .table import Table
+from .table_writer import outcome_of
+
+
+class StatementTarget:
+    columns: Mapping[str, Column] | None = None
+    primary_key: tuple[str, ...] = ()
+
+    def __init__(self, connect: Connect, options: SqlTargetOptions, context: Context) -> None:
+        self._connect, self._options, self._context = connect, options, context
+        database = connect()
+        try:
+            if options.procedure:
+                database.call(options.procedure, [])
+        finally:
+            database.close_quietly()
+        self.name, self.wanted = options.procedure or "sql", options.field_names()
+        statement = options.procedure or " ".join((options.sql or "").split())
+        self.identity = f"{database.identity}/statement/{xxh3_64_hexdigest(statement.encode())}"
+        self.traits = Traits(
+            readable=False,
+            transactional=context.transaction,
+            idempotent=False,
+            batch_rows=1000 if context.transaction else 1,
+            max_threads=database.max_threads,
+        )
+
+    def writer(self, shape: Shape, upsert: bool, seal: str | None) -> Writer:
+        return _StatementWriter(self._connect(), self._options, shape, self._context)
+
+    def close(self) -> None:
+        pass
+
+
+class _StatementWriter:
+    def __init__(self, database: Database, options: SqlTargetOptions, shape: Shape, context: Context) -> None:
+        self._database, self._context, self._begun = database, context, False
+        self._fields = Table("", "", "", {name: slot.column for name, slot in shape.slots.items()})
+        # A field's name need not be a valid :name.
+        self._aliases = (
+            {name: name for name in shape.slots}
+            if options.sql
+            else {f"a{n}": name for n, name in enumerate(shape.slots)}
+        )
+        self._names: list[str] = []
+
+        def marker(name: str) -> str:
+            self._names.append(name)
+            return database.marker(len(self._names) - 1)
+
+        sql = options.sql or database.call(options.procedure or "", list(self._aliases))
+        self._sql = substitute(sql.strip().rstrip(";"), marker, database.escape)
+        self._must_match = sql.lstrip().upper().startswith("UPDATE")
+        if not context.transaction:
+            database.autocommit()
+
+    def write(self, operation: Operation, rows: pa.Table) -> Outcomes:
+        if self._context.transaction and not self._begun:
+            self._database.begin()
+            self._begun = True
+        fields, bound = list(self._aliases), self._context.values.bound
+        records = [
+            dict(zip(fields, row, strict=True))
+            for row in self._database.tuples(self._fields, rows.select(list(self._aliases.values())))
+        ]
+        outcomes: Outcomes = {}
+        # One row at a time: bisecting a batch would run a procedure's side effects again.
+        for row, record in enumerate(records):
+            values = [record[n] if n in record else self._database.bindable(bound[n]) for n in self._names]
+            try:
+                with self._database.savepoint() if self._begun else nullcontext():
+                    if self._database.run(self._sql, values) == 0 and self._must_match:
+                        outcomes[row] = (Outcome.MISSING, "the UPDATE matched no row")
+            except Refusal as refusal:
+                outcomes[row] = outcome_of(refusal)
+        return outcomes
+
+    def commit(self) -> None:
+        if self._begun:
+            self._database.commit()
+            self._begun = False
+
+    def close(self) -> None:
+        self._database.close_quietly()

@@ -1,0 +1,57 @@
+"""Reads a table's rows in the step's types."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ...delta.arrays import Mask, keep_where, present, stack
+from ...delta.index import Index, Keys
+from ...delta.shape import Column
+from ...delta.spelling import arrow_type
+from ...delta.values import convert
+from .database import Database
+from .table import Table
+
+
+def schema_of(columns: Sequence[Column]) -> pa.Schema:
+    return pa.schema([(column.name, arrow_type(column.type)) for column in columns])
+
+
+def typed(raw: pa.Table, columns: Sequence[Column]) -> tuple[pa.Table, dict[str, Mask]]:
+    """The rows, and by column the cells that did not fit their own type and are now null."""
+    arrays, unfit = [], {}
+    for column, given in zip(columns, raw.columns, strict=True):
+        arrays.append(values := convert(given, column.type).values)
+        if values.null_count != given.null_count:
+            unfit[column.name] = present(given) & ~present(values)
+    return pa.table(arrays, schema_of(columns)), unfit
+
+
+def gathered(tables: Iterable[pa.Table], columns: Sequence[Column]) -> pa.Table:
+    return stack([typed(raw, columns)[0] for raw in tables], schema_of(columns))
+
+
+def selected(
+    database: Database, table: Table, columns: Sequence[Column], where: str | None, values: Mapping[str, Any]
+) -> Iterator[pa.Table]:
+    return (typed(raw, columns)[0] for raw in database.select(table, columns, where, values))
+
+
+def complete(rows: pa.Table, names: Iterable[str]) -> Mask:
+    return np.all([np.ones(len(rows), bool), *(present(rows[name]) for name in names)], axis=0)
+
+
+def keys_of(rows: pa.Table, table: Table, names: Sequence[str]) -> Keys:
+    return Keys.of([table.columns[name].comparable(rows[name]) for name in names])
+
+
+def distinct(keys: pa.Table, table: Table) -> pa.Table:
+    """Without repeats and nulls."""
+    keys = keep_where(keys, complete(keys, keys.schema.names))
+    return keep_where(keys, Index(keys_of(keys, table, keys.schema.names)).firsts() == np.arange(len(keys)))
+
+
+def fetched(database: Database, table: Table, columns: Sequence[Column], keys: pa.Table) -> pa.Table:
+    return gathered(database.fetch(table, columns, distinct(keys, table)), columns)

@@ -1,0 +1,141 @@
+"""A table as a target: what it holds now."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from ...definitions.document import Place
+from ...delta.arrays import keep_where, put, stack
+from ...delta.rows import STATUS, Status
+from ...delta.shape import Column, Shape
+from ..connection import Context
+from ..protocols import Survey, Traits, Writer
+from .child_tables import ChildTable, Nester
+from .connect import Connect
+from .database import Database
+from .table import Table
+from .table_names import NoSuchTable, find_table
+from .table_rows import complete, distinct, selected, typed
+from .table_writer import TableWriter
+
+
+def open_table(connect: Connect, name: str, context: Context, may_create: bool = False) -> "TableTarget":
+    database = connect()
+    try:
+        database.reading()
+        return TableTarget(
+            connect,
+            database,
+            database.describe(*find_table(database, name, context.place / "table")),
+            context,
+        )
+    except NoSuchTable:
+        if may_create:
+            return NewTable(connect, database, name, context)
+        database.close_quietly()
+        raise
+
+
+class TableTarget:
+    def __init__(self, connect: Connect, database: Database, table: Table, context: Context) -> None:
+        self._connect, self._database, self._table, self._context = connect, database, table, context
+        self.name, self.identity, self.wanted = table.name, table.identity, list(table.columns)
+        self.columns: Mapping[str, Column] | None = table.columns
+        self.primary_key, self.estimated_rows = table.primary_key, table.estimated_rows
+        self.unique_keys, self.foreign_keys = table.unique_keys, table.foreign_keys
+        self.traits = Traits(
+            readable=True,
+            transactional=table.transactional,
+            idempotent=True,
+            batch_rows=database.batch_rows if table.transactional else 1,
+            max_threads=database.max_threads,
+            prefers_key_order=True,
+            rewrites=table.rewrites,
+        )
+        self._others: dict[str, Table] = {}
+
+    def beside(self, name: str, place: Place) -> "TableTarget":
+        table = self._database.describe(*find_table(self._database, name, place / "table"))
+        self._others[table.name] = table
+        return TableTarget(self._connect, self._database, table, self._context)
+
+    def survey(self) -> Survey:
+        return self._database.survey(self._table)
+
+    def read(self, shape: Shape) -> Iterator[pa.Table]:
+        nesters = {name: table.nester(None) for name, table in self._children(shape, self._database).items()}
+        for raw in self._database.select(self._table, _columns(shape), None, {}):
+            yield self._stored(raw, shape, nesters)
+
+    def fetch(self, shape: Shape, keys: pa.Table) -> pa.Table:
+        tables = list(self._database.fetch(self._table, _columns(shape), distinct(keys, self._table)))
+        children = self._children(shape, self._database)
+        nesters = {name: lambda rows, table=table: table.nester(rows)(rows) for name, table in children.items()}
+        return stack([self._stored(raw, shape, nesters) for raw in tables], shape.stored)
+
+    def select(self, columns: Sequence[Column], where: str | None) -> Iterator[pa.Table]:
+        return selected(self._database, self._table, columns, where, self._context.values.bound)
+
+    def writer(self, shape: Shape, upsert: bool, seal: str | None) -> Writer:
+        database = self._connect()
+        return TableWriter(
+            database,
+            self._table,
+            shape,
+            self._children(shape, database),
+            self._context.values.bound,
+            upsert,
+            seal,
+        )
+
+    def create(self, columns: Sequence[Column], key: Sequence[str]) -> None:
+        database = self._connect()
+        try:
+            database.create(self.name, columns, key)
+        finally:
+            database.close_quietly()
+
+    def close(self) -> None:
+        self._database.close_quietly()
+
+    def _children(self, shape: Shape, database: Database) -> dict[str, ChildTable]:
+        return {name: ChildTable(database, self._others[child.name], child) for name, child in shape.children.items()}
+
+    def _stored(self, raw: pa.Table, shape: Shape, nesters: dict[str, Nester]) -> pa.Table:
+        rows, unfit = typed(raw, _columns(shape))
+        # A value that does not fit its own column equals nothing, so the step writes over it.
+        doubts = [
+            cells for name, cells in unfit.items() if name in shape.slots and shape.slots[name].overwrite == "always"
+        ]
+        doubtful = np.any([np.zeros(len(rows), bool), *doubts], axis=0)
+        rows = put(rows, STATUS, np.where(doubtful, Status.IN_DOUBT, Status.DELIVERED).astype(np.int8))
+        rows = keep_where(rows, complete(rows, shape.key))
+        for name, nester in nesters.items():
+            rows = put(rows, name, nester(rows))
+        return rows.select(shape.stored.names)
+
+
+def _columns(shape: Shape) -> list[Column]:
+    referenced = (column for child in shape.children.values() for column in child.parent.values())
+    return list({c.name: c for c in (*(slot.column for slot in shape.slots.values()), *referenced)}.values())
+
+
+class NewTable(TableTarget):
+    """A table that `create` will make from the step's fields. Until then it reads as empty."""
+
+    def __init__(self, connect: Connect, database: Database, name: str, context: Context) -> None:
+        super().__init__(connect, database, Table(name, "", f"{database.identity}/new/{name}", {}), context)
+        self.columns = None
+
+    def survey(self) -> Survey:
+        return Survey(0)
+
+    def read(self, shape: Shape) -> Iterator[pa.Table]:
+        return iter(())
+
+    def fetch(self, shape: Shape, keys: pa.Table) -> pa.Table:
+        return shape.stored.empty_table()
+
+    def select(self, columns: Sequence[Column], where: str | None) -> Iterator[pa.Table]:
+        return iter(())

@@ -1,0 +1,153 @@
+"""Writes batches into a table and its children, and finds the rows that the database refuses."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ...delta.arrays import Mask, Positions, keep_where, mask, take
+from ...delta.bisect import isolate
+from ...delta.compare import compare
+from ...delta.index import Index
+from ...delta.plan import Operation
+from ...delta.rows import FIELDS_DIFFER
+from ...delta.shape import Column, Shape, Slot
+from ..protocols import Outcome, Outcomes
+from .child_tables import ChildTable
+from .database import Database, Update
+from .session import Refusal
+from .statements import insert, update
+from .table import Table
+from .table_rows import fetched, keys_of, selected
+
+
+def outcome_of(refusal: Refusal) -> tuple[Outcome, str]:
+    return Outcome.BLOCKED if refusal.blocked else Outcome.REJECTED, f"the target refused it: {refusal}"
+
+
+class TableWriter:
+    def __init__(
+        self,
+        database: Database,
+        table: Table,
+        shape: Shape,
+        children: Mapping[str, ChildTable],
+        values: Mapping[str, Any],
+        upsert: bool,
+        seal: str | None,
+    ) -> None:
+        self._database, self._table, self._shape = database, table, shape
+        self._children, self._values, self._upsert, self._begun = children, values, upsert, False
+        if seal:
+            database.track(table, seal)
+
+    def write(self, operation: Operation, rows: pa.Table) -> Outcomes:
+        self._begin()
+        apply = {Operation.ADD: self._add, Operation.CHANGE: self._change, Operation.DELETE: self._delete}[operation]
+        missing: Outcomes = {}
+
+        def attempt(start: int, stop: int) -> None:
+            with self._database.savepoint():
+                not_found = apply(rows.slice(start, stop - start))
+            if not_found is not None:
+                missing.update(
+                    dict.fromkeys(
+                        (np.flatnonzero(not_found) + start).tolist(),
+                        (Outcome.MISSING, "the target has no such row"),
+                    )
+                )
+
+        return {row: outcome_of(refusal) for row, refusal in isolate(len(rows), attempt, Refusal).items()} | missing
+
+    def select(self, columns: Sequence[Column], where: str | None) -> Iterator[pa.Table]:
+        self._begin()
+        return selected(self._database, self._table, columns, where, self._values)
+
+    def commit(self) -> str | None:
+        seal = self._database.seal()
+        if self._begun:
+            self._database.commit()
+            self._begun = False
+        return seal
+
+    def close(self) -> None:
+        self._database.close_quietly()
+
+    def _begin(self) -> None:
+        if not self._begun:
+            self._database.begin()
+            self._begun = True
+
+    def _add(self, rows: pa.Table) -> None:
+        self._insert(rows)
+        self._mend_children(rows)
+
+    def _insert(self, rows: pa.Table) -> None:
+        if insert(self._database, self._table, rows, list(self._shape.slots)) != len(rows) and self._shape.key:
+            self._confirm(rows, *self._now(rows))
+
+    def _change(self, rows: pa.Table) -> Mask:
+        differs = mask(rows[FIELDS_DIFFER])
+        count = update(self._database, self._table, keep_where(rows, differs), self._shape.key, self._shape)
+        if count > differs.sum():
+            raise Refusal("several of its rows have this key")
+        missing = np.zeros(len(rows), bool)
+        if count < len(rows):
+            found, partners = self._now(rows)
+            missing = partners < 0
+            if count < (differs & ~missing).sum():
+                self._confirm(keep_where(rows, differs & ~missing), found, partners[differs & ~missing])
+        if self._upsert:
+            self._insert(keep_where(rows, missing))
+            missing = np.zeros(len(rows), bool)
+        self._mend_children(keep_where(rows, ~missing))
+        return missing
+
+    def _delete(self, rows: pa.Table) -> None:
+        key = self._shape.key
+        if rule := self._shape.deactivation:
+            fields = [*rule.constants, *rule.stamps]
+            count = self._database.update(self._table, Update(rows.select([*key, *fields]), key, fields))
+        else:
+            for child in self._children.values():
+                child.remove_under(self._parents(rows))
+            count = self._database.delete(self._table, rows.select(key))
+        if count < len(rows):
+            found, partners = self._now(rows)
+            if rule:
+                self._confirm(keep_where(rows, partners >= 0), found, partners[partners >= 0], [*rule.constants])
+            elif len(found):
+                raise Refusal("a trigger or a rule kept the row")
+
+    def _mend_children(self, rows: pa.Table) -> None:
+        if self._children and len(rows):
+            parents = self._parents(rows)
+            for name, child in self._children.items():
+                child.mend(parents, rows[name])
+
+    def _parents(self, rows: pa.Table) -> pa.Table:
+        """For each row, the columns that its children refer to."""
+        referenced = {c.name: c for child in self._shape.children.values() for c in child.parent.values()}
+        return take(*self._now(rows, list(referenced.values())))
+
+    def _now(self, rows: pa.Table, columns: Sequence[Column] | None = None) -> tuple[pa.Table, Positions]:
+        """What the table holds under these rows' keys, and where in that each row is."""
+        key = self._shape.key
+        wanted = columns or [slot.column for slot in self._shape.slots.values()]
+        wanted = list({c.name: c for c in (*(self._table.columns[name] for name in key), *wanted)}.values())
+        found = fetched(self._database, self._table, wanted, rows.select(key))
+        return found, Index(keys_of(found, self._table, key)).find(keys_of(rows, self._table, key))
+
+    def _confirm(
+        self, rows: pa.Table, found: pa.Table, partners: Positions, fields: Sequence[str] | None = None
+    ) -> None:
+        """A write that the database did not count may still have been done, by a trigger."""
+        slots = {name: slot for name, slot in self._shape.slots.items() if fields is None or name in fields}
+        shape = (
+            Shape(slots, self._shape.key)
+            if fields is None
+            else Shape({n: Slot(s.column) for n, s in slots.items()}, ())
+        )
+        if compare(rows, found, partners, shape).fields_differ.any():
+            raise Refusal("a trigger or a rule discarded the write")
