@@ -1,0 +1,80 @@
+"""The manifest: the one file of a step's state that is ever replaced. It names all the others."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from xxhash import xxh3_128_hexdigest
+
+from ..definitions.errors import SynclineError
+from .folders import replace_durably
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+
+
+class Damaged(SynclineError):
+    """A state file is missing, or is not what was written."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """An immutable Arrow file."""
+
+    file: str
+    checksum: str
+    rows: int
+    columns: tuple[str, ...]  # those that can still be believed
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Part":
+        return cls(data["file"], data["checksum"], data["rows"], tuple(data["columns"]))
+
+
+@dataclass(frozen=True)
+class Owner:
+    job: str
+    step: str
+    key: tuple[str, ...]
+    source: str  # a digest of its source's definition, by which it is known under another name
+
+
+@dataclass(frozen=True)
+class Manifest:
+    owner: Owner
+    fields: tuple[str, ...] = ()
+    filter: str | None = None  # a digest of what selected the rows of the last complete read
+    seal: str | None = None  # while the target still has it, the snapshot stands in for the target
+    parts: tuple[Part, ...] = ()  # the snapshot's rows; their positions count on from part to part
+    voids: tuple[Part, ...] = ()  # positions of rows that a later one replaces
+    held: tuple[Part, ...] = ()
+
+    @property
+    def files(self) -> tuple[Part, ...]:
+        return (*self.parts, *self.voids, *self.held)
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    content = asdict(manifest)
+    document = {"format": FORMAT, "checksum": _checksum(content), "content": content}
+    replace_durably(folder / MANIFEST, json.dumps(document, indent=1).encode())
+
+
+def read_manifest(folder: Path) -> Manifest:
+    try:
+        document = json.loads((folder / MANIFEST).read_bytes())
+        if document["format"] > FORMAT:
+            raise SynclineError(f"The state in {folder} was written by a later Syncline. Upgrade this one.")
+        content = document["content"]
+        if _checksum(content) != document["checksum"]:
+            raise Damaged(f"{MANIFEST} was altered")
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        raise Damaged(f"{MANIFEST} is missing or unreadable") from None
+    parts = {name: tuple(map(Part.from_json, content[name])) for name in ("parts", "voids", "held")}
+    owner = Owner(**content["owner"] | {"key": tuple(content["owner"]["key"])})
+    return Manifest(**content | parts | {"owner": owner, "fields": tuple(content["fields"])})
+
+
+def _checksum(content: Any) -> str:
+    return xxh3_128_hexdigest(json.dumps(content, sort_keys=True).encode())

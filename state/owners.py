@@ -1,0 +1,121 @@
+"""Finds a step's snapshot among those of all the steps that write one target."""
+
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ..definitions.errors import plural
+from ..definitions.project import Project
+from ..definitions.results import Note
+from .folders import environment_folder, folder_name, sync_folder
+from .manifest import Damaged, Manifest, Owner, read_manifest
+from .parts import verify
+from .snapshot import Snapshot, publish
+
+_SET_ASIDE = ".damaged"
+
+
+@dataclass
+class Found:
+    """Finding it changes nothing on disk; `take_over` does."""
+
+    snapshot: Snapshot
+    folder: Path  # where it belongs
+    is_new: bool = True
+    damage: str | None = None
+    others: list[Snapshot] = field(default_factory=list)
+    damaged_others: list[Path] = field(default_factory=list)
+    outdated: list[Path] = field(default_factory=list)  # this step's, under another key
+    notes: list[Note] = field(default_factory=list)
+
+    def take_over(self) -> Snapshot:
+        """Puts the snapshot under the step's own name, ready to be edited."""
+        if self.damage:
+            shutil.rmtree(aside := self.folder.with_name(self.folder.name + _SET_ASIDE), ignore_errors=True)
+            self.folder.rename(aside)
+        elif self.snapshot.folder != self.folder:
+            self.snapshot.folder.rename(self.folder)
+        for folder in self.outdated:
+            shutil.rmtree(folder)
+        if self.is_new or self.snapshot.folder != self.folder:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            sync_folder(self.folder.parent)
+            return publish(self.folder, self.snapshot.manifest)
+        return self.snapshot
+
+
+def target_folder(project: Project, identity: str) -> Path:
+    return environment_folder(project) / "targets" / folder_name(identity.rpartition("/")[2], identity)
+
+
+def find_snapshot(root: Path, owner: Owner, is_gone: Callable[[Owner], bool]) -> Found:
+    """`is_gone` tells whether no step of that name writes this target any more."""
+    folder = root / folder_name(f"{owner.job}.{owner.step}", owner.job, owner.step, *owner.key)
+    found = Found(Snapshot(folder, Manifest(owner)), folder)
+    for path in sorted(root.glob("*")):
+        # A run killed as it made the folder leaves it without a finished file.
+        if path.name.endswith(_SET_ASIDE) or not any(file.suffix != ".new" for file in path.glob("*")):
+            continue
+        try:
+            snapshot = _verified(path) if path == folder else Snapshot(path, read_manifest(path))
+        except Damaged as damage:
+            if path == folder:
+                found.damage = str(damage)
+            else:
+                found.damaged_others.append(path)
+            continue
+        other = snapshot.manifest.owner
+        if path == folder:
+            found.snapshot, found.is_new = snapshot, False
+        elif (other.job, other.step) == (owner.job, owner.step):
+            found.outdated.append(path)
+        else:
+            found.others.append(snapshot)
+    if found.damage:
+        text = f"The step's state is damaged ({found.damage}), so it is set aside and the step starts without it."
+        found.notes.append(Note("warning", text))
+    elif found.is_new:
+        _adopt(found, owner, [other for other in found.others if is_gone(other.manifest.owner)])
+    found.snapshot = Snapshot(found.snapshot.folder, replace(found.snapshot.manifest, owner=owner))
+    return found
+
+
+def _verified(folder: Path) -> Snapshot:
+    while True:
+        manifest = read_manifest(folder)
+        try:
+            verify(folder, manifest.files)
+        except Damaged:
+            # `plan` takes no lock, so a run may have replaced the files meanwhile.
+            if read_manifest(folder) == manifest:
+                raise
+        else:
+            return Snapshot(folder, manifest)
+
+
+def _adopt(found: Found, owner: Owner, orphans: list[Snapshot]) -> None:
+    """A step that is gone and read the same source under the same key was this one, by another name."""
+    same = [o for o in orphans if (o.manifest.owner.key, o.manifest.owner.source) == (owner.key, owner.source)]
+    same = [o for o in same if o.manifest.owner.step == owner.step] or same
+    if len(same) == 1:
+        try:
+            found.snapshot, found.is_new = _verified(same[0].folder), False
+        except Damaged as damage:
+            found.notes.append(
+                Note("warning", f"The state of {_named(same[0])} is damaged ({damage}), and is not used.")
+            )
+        else:
+            found.others.remove(same[0])
+            found.notes.append(Note("info", f"Takes over the state of {_named(same[0])}, which had the same source."))
+        return
+    for orphan in orphans:
+        text = (
+            f"The {_named(orphan)} no longer exists, and its state of {plural(orphan.size, 'key')} is not "
+            "taken over. If this is that step, run it once with its former source and key, or set a `scope`."
+        )
+        found.notes.append(Note("info", text))
+
+
+def _named(snapshot: Snapshot) -> str:
+    return f"step '{snapshot.manifest.owner.step}' of job '{snapshot.manifest.owner.job}'"

@@ -1,0 +1,86 @@
+"""Writes and reads the immutable Arrow files that state and run records are made of."""
+
+import os
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from uuid import uuid4
+
+import pyarrow as pa
+from xxhash import xxh3_128_hexdigest
+
+from .manifest import Damaged, Part
+
+PART_BYTES = 1 << 25
+SUFFIX = ".arrow"
+
+
+class PartWriter:
+    """Gathers tables of one schema into parts, and writes each in the background when it is full."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._bytes = folder, 0
+        self._pending: list[pa.Table] = []
+        self._written: list[Future[Part]] = []
+        self._thread = ThreadPoolExecutor(1)
+
+    def add(self, rows: pa.Table) -> None:
+        if len(rows):
+            self._pending.append(rows)
+            self._bytes += rows.nbytes
+        if self._bytes >= PART_BYTES:
+            self._flush()
+
+    def finish(self) -> tuple[Part, ...]:
+        self._flush()
+        self._thread.shutdown()
+        return tuple(future.result() for future in self._written)
+
+    def _flush(self) -> None:
+        if self._pending:
+            for future in self._written[-2:-1]:
+                future.result()  # bounds the memory that waits for the disk
+            self._written.append(self._thread.submit(_write, self._folder, pa.concat_tables(self._pending)))
+            self._pending, self._bytes = [], 0
+
+
+def write_parts(folder: Path, tables: Iterable[pa.Table]) -> tuple[Part, ...]:
+    writer = PartWriter(folder)
+    for rows in tables:
+        writer.add(rows)
+    return writer.finish()
+
+
+def _write(folder: Path, rows: pa.Table) -> Part:
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / (uuid4().hex + SUFFIX)
+    with pa.OSFile(str(path), "w") as sink:
+        with pa.ipc.new_file(sink, rows.schema) as writer:
+            writer.write_table(rows.combine_chunks())
+        os.fsync(sink.fileno())
+    return Part(path.name, xxh3_128_hexdigest(_mapped(path)), len(rows), tuple(rows.schema.names))
+
+
+def verify(folder: Path, parts: Iterable[Part]) -> None:
+    for part in parts:
+        if xxh3_128_hexdigest(_mapped(folder / part.file)) != part.checksum:
+            raise Damaged(f"{part.file} was altered")
+
+
+def read_part(folder: Path, part: Part) -> pa.Table:
+    """In place, without a copy. The part is to be verified first."""
+    return pa.ipc.open_file(_mapped(folder / part.file)).read_all().select(part.columns)
+
+
+def read_verified(folder: Path, parts: Iterable[Part]) -> Iterator[pa.Table]:
+    for part in parts:
+        verify(folder, [part])
+        yield read_part(folder, part)
+
+
+def _mapped(path: Path) -> pa.Buffer:
+    try:
+        with pa.memory_map(str(path)) as file:
+            return file.read_buffer()
+    except FileNotFoundError:
+        raise Damaged(f"{path.name} is missing") from None

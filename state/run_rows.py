@@ -1,0 +1,27 @@
+"""The rows that a run rejected or held."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from ..definitions.errors import SynclineError
+from .ledger import Ledger
+from .manifest import Damaged
+from .parts import read_verified
+
+
+def rows_of(ledger: Ledger, run: str, kind: str, step: str | None = None) -> Iterator[tuple[str, pa.Table]]:
+    """Each table with the name of its step."""
+    try:
+        for name, parts in ledger.files(run, kind).items():
+            if step in (None, name):
+                yield from ((name, rows) for rows in read_verified(ledger.folder_of(run), parts))
+    except Damaged as damage:
+        raise SynclineError(f"The record of run {run} is damaged ({damage}). Run the job again.") from None
+
+
+def rejects_of(ledger: Ledger, run: str) -> Iterator[dict[str, Any]]:
+    for step, rows in rows_of(ledger, run, "rejects"):
+        for batch in rows.to_batches(10_000):
+            yield from ({"step": step, **entry} for entry in batch.to_pylist())
