@@ -1,0 +1,215 @@
+"""Ties a step's fields to the source's and the target's columns."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from ..definitions.column_types import TEXT, ColumnType
+from ..definitions.document import Place
+from ..definitions.errors import suggestion
+from ..definitions.fields import Field
+from ..definitions.names import find_name
+from ..definitions.results import Note
+from ..delta.arrays import whole
+from ..delta.cells import Cells, FieldRule, Origin, spelling_of
+from ..delta.checks import tests_of
+from ..delta.lookups import Lookup, earlier_field
+from ..delta.shape import Column, Slot
+from ..delta.spelling import Unfit
+from ..delta.values import convert_one
+from .feed import Feed
+from .lookups import LookupTable
+from .validation import field_order, key_field_problem
+
+
+@dataclass(frozen=True)
+class Side:
+    """The table, or other target, that fields are bound to."""
+
+    name: str
+    columns: Mapping[str, Column] | None  # None: it takes any field
+
+    def column_name(self, name: str, place: Place) -> str:
+        if self.columns is None:
+            return name
+        if (found := find_name(name, self.columns)) is None:
+            raise place.error(f"{self.name} has no column '{name}'. {suggestion(name, self.columns, 'columns')}")
+        if not self.columns[found].writable:
+            raise place.error(f"{self.name}.{found} is worked out by the database, and cannot be written.")
+        return found
+
+
+@dataclass(frozen=True)
+class Bound:
+    rules: list[FieldRule]
+    slots: dict[str, Slot]
+    key: tuple[str, ...]
+
+
+def wanted_columns(fields: Mapping[str, Field]) -> list[str]:
+    """The source columns that these fields name; for an expression, its words."""
+    wanted = []
+    for name, field in fields.items():
+        wanted += [field.column or name] if field.column or not field.has_origin else []
+        wanted += [quoted or word for quoted, word in re.findall(r'"([^"]+)"|(\w+)', field.expr or "")]
+        wanted += wanted_columns(field.match)
+    return wanted
+
+
+def fields_by_name(feed: Feed, names: Sequence[str], side: Side, place: Place) -> tuple[dict[str, Field], list[Note]]:
+    """A field for each of the target's `names` that the source has."""
+    matched = {name: column for name in names if (column := find_name(name, feed.types))}
+    if not matched:
+        raise place.error(
+            f"no column of the source ({_listed(feed.types)}) has the name of one in {side.name} ({_listed(names)}). "
+            "Pair them under 'fields'."
+        )
+    notes = []
+    if unused := [column for column in feed.types if column not in matched.values()]:
+        notes.append(Note("info", f"Not loaded, since {side.name} has no column of that name: {_listed(unused)}."))
+    return {name: Field.model_validate(column) for name, column in matched.items()}, notes
+
+
+def _listed(names: Sequence[str] | Mapping[str, object]) -> str:
+    return ", ".join(list(names)[:20]) + (", …" if len(names) > 20 else "")
+
+
+@dataclass(frozen=True)
+class Binder:
+    feed: Feed
+    side: Side
+    look_up: Callable[[Field, Place], LookupTable]
+
+    def bind(self, fields: Mapping[str, Field], key: Sequence[str], place: Place) -> Bound:
+        """`key` holds the target's own names; a key field that is not listed is taken by name."""
+        names = {name: self.side.column_name(name, place / name) for name in fields}
+        for name, column in names.items():
+            if list(names.values()).count(column) > 1:
+                raise (place / name).error(f"two fields write the column '{column}'. Remove one.")
+        implied = {name: Field() for name in key if name not in names.values()}
+        fields, names = {**implied, **fields}, {name: name for name in implied} | names
+        rules = {}
+        for name in field_order(fields):
+            field, column = fields[name], names[name]
+            if column in key and (problem := key_field_problem(field)):
+                raise (place / name).error(problem)
+            described = self.side.columns[column] if self.side.columns else None
+            rules[column] = self._rule(column, field, described, names, place / name, in_key=column in key)
+        listed = [*key, *(column for column in names.values() if column not in key)]
+        slots = {column: _slot(rules[column], rules) for column in listed}
+        return Bound(list(rules.values()), slots, tuple(key))
+
+    def _rule(
+        self,
+        name: str,
+        field: Field,
+        column: Column | None,
+        names: Mapping[str, str],
+        place: Place,
+        in_key: bool = False,
+    ) -> FieldRule:
+        origin, natural = self._origin(name, field, names, place)
+        column = column or Column(name, field.type or _as_target_type(natural, field))
+        _refuse_idle_options(field, column, place)
+        try:
+            tests = tuple(tests_of(field.check, column.type))
+        except Unfit as reason:
+            raise (place / "check").error(f"this check does not suit the field: {reason}.") from None
+        default = None if field.default is None else constant(field.default, column, place / "default", field)
+        rule = FieldRule(name, origin, field, column, in_key, self.feed.reading.empty_is_null, default, tests)
+        if (
+            field.has("value")
+            and (faults := rule.cells(pa.table({"row": [0]}), {}).faults) is not None
+            and faults[0].is_valid
+        ):
+            raise (place / "value").error(f"this value does not suit '{name}': {faults[0]}.")
+        return rule
+
+    def _origin(
+        self, name: str, field: Field, names: Mapping[str, str], place: Place
+    ) -> tuple[Origin, ColumnType | None]:
+        """Where the values come from, and their type there."""
+        if field.has("value"):
+            value = pa.scalar(field.value and str(field.value), pa.string())
+            return lambda rows, _: Cells(pa.repeat(value, len(rows))), None
+        if field.field:
+            return lambda _, earlier, other=names[field.field]: earlier_field(other, earlier), None
+        if field.lookup:
+            table = self.look_up(field, place)
+            inputs = [
+                self._rule(column.name, part, column, names, place / "match" / written)
+                for (written, part), column in zip(field.match.items(), table.inputs, strict=True)
+            ]
+            return Lookup(table.name, inputs, table.rows, field.if_missing, table.own), table.returned.type
+        if field.expr:
+            if self.feed.is_void:
+                return lambda rows, _: Cells(pa.nulls(len(rows))), None
+            expression = self.feed.expression(field.expr, place / "expr")
+
+            def worked_out(rows: pa.Table, _: object) -> Cells:
+                typed = expression.values(rows)
+                return Cells(typed.values, typed.faults)
+
+            return worked_out, expression.result_type(self.feed.no_rows(self.feed.used))
+        column = self.feed.column(field.column or name, place)
+        return lambda rows, _: Cells(whole(rows[column])), self.feed.types[column]
+
+
+def constant(text: str | None, column: Column, place: Place, field: Field | None = None) -> pa.Scalar:
+    """A value from the job file, typed for its column. It may be spelled plainly, or as the field's values are."""
+    try:
+        try:
+            value = convert_one(text and str(text), column.type)
+        except Unfit:
+            if field is None:
+                raise
+            value = convert_one(str(text), column.type, spelling_of(field))
+    except Unfit as reason:
+        raise place.error(f"'{text}' does not suit '{column.name}': {reason}.") from None
+    return column.respell(pa.array([value.as_py()], value.type)).values[0] if column.respell else value
+
+
+def _as_target_type(natural: ColumnType | None, field: Field) -> ColumnType:
+    """For a target without types of its own. What limited the source does not limit it."""
+    if field.date_format and not (natural and natural.has_date):
+        return ColumnType(
+            "datetime" if re.search("%[HIMSTXc]", field.date_format) else "date", zoned=bool(field.timezone)
+        )
+    if (field.round is not None or field.decimal_mark) and not (natural and natural.is_number):
+        return ColumnType("decimal")
+    if natural is None or field.map or natural.kind == "text":
+        return TEXT
+    return ColumnType(
+        natural.kind,
+        precision=natural.precision,
+        scale=natural.scale,
+        zoned=natural.zoned,
+        unsigned=natural.unsigned,
+    )
+
+
+def _refuse_idle_options(field: Field, column: Column, place: Place) -> None:
+    kinds = {(field.type or column.type).kind, column.type.kind}
+    for option, needs in (
+        ("date_format", {"date", "datetime", "time"}),
+        ("timezone", {"date", "datetime"}),
+        ("decimal_mark", {"integer", "decimal", "float"}),
+        ("round", {"integer", "decimal", "float", "datetime", "time"}),
+    ):
+        if field.has(option) and not kinds & needs:
+            raise (place / option).error(
+                f"'{option}' has no effect, since '{column.name}' holds {column.type.kind}. "
+                "Remove it, or give the field a 'type'."
+            )
+
+
+def _slot(rule: FieldRule, rules: Mapping[str, FieldRule]) -> Slot:
+    def may_be_left_out(rule: FieldRule) -> bool:
+        inputs = rule.origin.inputs if isinstance(rule.origin, Lookup) else ()
+        chained = [find_name(one.options.field, rules) for one in inputs if one.options.field]
+        return rule.options.may_be_left_out or any(map(may_be_left_out, (*inputs, *(rules[n] for n in chained if n))))
+
+    slot = Slot(rule.column, rule.options.overwrite, may_be_left_out(rule), rule.options.check.max_change)
+    return replace(slot, awaits=rule.origin.own) if isinstance(rule.origin, Lookup) else slot

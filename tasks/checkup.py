@@ -1,0 +1,56 @@
+"""`validate`: every problem that can be found without reading a row."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+
+from ..connectors.registry import connection_of
+from ..definitions.errors import DefinitionError, SynclineError
+from ..definitions.project import Project
+from ..definitions.secrets import redact
+from .failures import explain
+from .resolving import ResolvedJob
+from .validation import load_checked
+
+
+@dataclass
+class Checkup:
+    jobs: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+    def add(self, error: Exception) -> None:
+        found = error.problems if isinstance(error, DefinitionError) else [explain(error)]
+        self.problems += [text for text in map(redact, found) if text not in self.problems]
+
+
+def check_project(project: Project, connect: bool) -> Checkup:
+    checkup = Checkup(list(project.job_paths))
+    for name in project.connections:
+        try:
+            connection_of(project, name, project.place)
+        except SynclineError as error:
+            checkup.add(error)
+    for name in checkup.jobs:
+        try:
+            job = load_checked(project, name)
+            if connect:
+                _open_steps(project, job, checkup)
+        except SynclineError as error:
+            checkup.add(error)
+    return checkup
+
+
+def _open_steps(project: Project, job: ResolvedJob, checkup: Checkup) -> None:
+    """Opens each step as a run would: its connections, columns and key."""
+    from .job import Request
+    from .opening import open_step
+
+    optional = {name: one.model_copy(update={"required": False}) for name, one in job.definition.parameters.items()}
+    context = Request(
+        project, replace(job, definition=job.definition.model_copy(update={"parameters": optional}))
+    ).context()
+    for step in (step for step in job.steps if not step.definition.source.given):
+        try:
+            with ExitStack() as stack:
+                open_step(step, context, stack, writing=False)
+        except Exception as error:
+            checkup.add(error)

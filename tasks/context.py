@@ -1,0 +1,48 @@
+"""What every step of one run shares."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from ..connectors.connection import Connection, Context
+from ..connectors.registry import connection_of
+from ..definitions.document import Place
+from ..definitions.parameters import Values
+from ..definitions.project import Project
+from .resolving import ResolvedJob
+
+if TYPE_CHECKING:
+    from ..delta.expressions import Calculator
+
+# The step, what it is doing, the rows done so far, and the share of the whole where that is known.
+Progress = Callable[[str, str, int, float | None], None]
+
+
+def no_progress(step: str, activity: str, rows: int, share: float | None) -> None:
+    pass
+
+
+@dataclass
+class RunContext:
+    project: Project
+    job: ResolvedJob
+    values: Values
+    full: bool = False
+    data: Any = None
+    approves: str | None = None  # the run whose held rows take the place of the source
+    reads_source: bool = True
+    progress: Progress = no_progress
+    announce: Callable[[str], None] = field(default=lambda text: None)
+
+    def connection(self, name: str, place: Place) -> Connection:
+        return connection_of(self.project, name, place / "connection", secrets=True)
+
+    def opening(self, connection: str, place: Place, transaction: bool = True) -> Context:
+        return Context(connection, self.project.folder, self.values, place, transaction)
+
+    @cached_property
+    def calculator(self) -> "Calculator":
+        from ..delta.expressions import Calculator  # DuckDB takes a while to import
+
+        return Calculator(self.values.bound, self.project.memory)

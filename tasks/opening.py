@@ -1,0 +1,212 @@
+"""Opens a step: its target, its state and its source, and the mapping between them."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import cast
+
+import pyarrow as pa
+
+from ..connectors.protocols import ReadableTarget, Target
+from ..definitions.errors import suggestion
+from ..definitions.fields import Field
+from ..definitions.names import find_name
+from ..definitions.results import Note
+from ..delta.cells import FieldRule
+from ..delta.lookups import Lookup
+from ..delta.mapping import Mapper
+from ..delta.rows import children as children_column
+from ..delta.shape import Shape
+from ..state.locks import target_lock
+from ..state.manifest import Owner
+from ..state.owners import Found, find_snapshot, target_folder
+from .binding import Binder, Side, fields_by_name, wanted_columns
+from .children import ChildBinder
+from .context import RunContext
+from .feed import Feed
+from .filters import source_digest
+from .hooks import load_hook
+from .lookups import Lookups
+from .neighbours import Neighbours
+from .resolving import ResolvedStep
+from .soft_deletes import with_deactivation
+from .validation import fields_used_by
+
+
+@dataclass
+class OpenStep:
+    step: ResolvedStep
+    run: RunContext
+    target: Target
+    feed: Feed
+    mapper: Mapper
+    state: Found | None  # None: the step has no key
+    neighbours: Neighbours
+    files: list[str]
+    notes: list[Note]
+    warnings: list[pa.Table] = field(default_factory=list)
+    looked_up: frozenset[str] = frozenset()  # the identities of its lookups' tables
+
+    @property
+    def shape(self) -> Shape:
+        return self.mapper.shape
+
+    @property
+    def table(self) -> ReadableTarget | None:
+        return cast(ReadableTarget, self.target) if self.target.traits.readable else None
+
+
+def open_step(step: ResolvedStep, run: RunContext, stack: ExitStack, writing: bool) -> OpenStep:
+    """Unless it is `writing`, this takes no lock and changes nothing."""
+    definition, place = step.definition, step.place
+    target = _open_target(step, run, stack)
+    if writing:
+        lock = target_lock(run.project, target.identity)
+        stack.callback(lock.release)
+        if lock.acquire(lambda: run.announce(f"Waiting for another job that is writing {target.name}.")):
+            target = _open_target(step, run, stack)
+
+    files: list[str] = []
+    feed = Feed(step.source, run, files, reads=run.reads_source)
+    stack.callback(feed.close)
+    side = Side(target.name, target.columns)
+    key = _key(step, target, side)
+    neighbours = Neighbours(run.project, step)
+    state = _find_state(step, run, target, key, neighbours)
+    wanted = [*key, *(wanted_columns(definition.fields) if definition.fields else target.wanted)]
+    hook = load_hook(definition.on_rows, run.project.folder, place / "on_rows") if definition.on_rows else None
+    feed.open(wanted, [*key, *(state.snapshot.manifest.fields if state else target.wanted)], hook)
+
+    notes: list[Note] = []
+    fields = _fields(step, run, feed, target, side, key, notes)
+    lookups = Lookups(run, step.connection, target.identity)
+    bound = Binder(feed, side, lookups).bind(fields, key, place / "fields")
+    if writing and target.traits.readable and target.columns is None and not feed.is_void:
+        cast(ReadableTarget, target).create([slot.column for slot in bound.slots.values()], key)
+        notes.append(Note("info", f"Created the table {target.name}."))
+        target = _open_target(step, run, stack)
+        stack.callback((lock := target_lock(run.project, target.identity)).release)
+        lock.acquire(lambda: None)
+        bound = Binder(feed, side := Side(target.name, target.columns), lookups).bind(fields, key, place / "fields")
+        state = _find_state(step, run, target, key, neighbours)
+    _check_own_lookups(step, fields, bound.rules)
+
+    warnings: list[pa.Table] = []
+    binder = ChildBinder(step, run, cast(ReadableTarget, target), feed, lookups, files, notes, warnings)
+    children = {children_column(number): binder.bind(number) for number in range(len(definition.children))}
+    shape = Shape(bound.slots, bound.key, {name: rule.child for name, rule in children.items()})
+    _check_children(step, shape)
+    if definition.delete and definition.delete.set:
+        shape = with_deactivation(shape, definition.delete, side, place / "delete")
+    delete_when = None
+    if definition.source.delete_when and not feed.is_void:
+        delete_when = feed.expression(definition.source.delete_when, step.source.place / "delete_when").condition
+    mapper = Mapper(shape, bound.rules, children, delete_when)
+    notes = [*(state.notes if state else ()), *notes]
+    return OpenStep(
+        step,
+        run,
+        target,
+        feed,
+        mapper,
+        state,
+        neighbours,
+        files,
+        notes,
+        warnings,
+        frozenset(lookups.identities),
+    )
+
+
+def _open_target(step: ResolvedStep, run: RunContext, stack: ExitStack) -> Target:
+    place = step.place / "target"
+    context = run.opening(step.connection, place, step.definition.transaction)
+    target = run.connection(step.connection, place).open_target(step.target, context)
+    stack.callback(target.close)
+    if target.traits.readable and not target.traits.transactional and step.definition.transaction:
+        raise (place / "table").error(
+            f"{target.name} has no transactions, so a failed run would leave it half written. "
+            "Convert it to InnoDB, or accept that with `transaction: false`."
+        )
+    return target
+
+
+def _key(step: ResolvedStep, target: Target, side: Side) -> tuple[str, ...]:
+    if step.definition.mode == "append":
+        return ()
+    if step.definition.key:
+        names = (find_name(name, step.definition.fields or ()) or name for name in step.definition.key)
+        return tuple(dict.fromkeys(side.column_name(name, step.place / "key") for name in names))
+    if not target.primary_key:
+        raise (step.place / "target").error(
+            f"{target.name} has no primary key. Name the fields that identify a row with 'key', or use 'mode: append'."
+        )
+    return target.primary_key
+
+
+def _find_state(
+    step: ResolvedStep, run: RunContext, target: Target, key: Sequence[str], neighbours: Neighbours
+) -> Found | None:
+    owner = Owner(step.job, step.name, tuple(sorted(key)), source_digest(step))
+    return find_snapshot(target_folder(run.project, target.identity), owner, neighbours.is_gone) if key else None
+
+
+def _fields(
+    step: ResolvedStep,
+    run: RunContext,
+    feed: Feed,
+    target: Target,
+    side: Side,
+    key: tuple[str, ...],
+    notes: list[Note],
+) -> dict[str, Field]:
+    fields = step.definition.fields
+    if not fields:
+        if target.columns is not None:
+            names = [name for name, column in target.columns.items() if column.writable]
+        else:
+            names = [name for name in target.wanted if find_name(name, feed.types)]
+            names = names or [find_name(column, key) or column for column in feed.types]
+        fields, found = fields_by_name(feed, names, side, step.source.place)
+        notes += found
+    for name in step.target.field_names():
+        if name not in (*fields, *key, *run.values.bound) and not feed.is_void:
+            hint = suggestion(name, [*fields, *run.values.bound], "names")
+            raise (step.place / "target" / "sql").error(f"':{name}' is no field, parameter or setting. {hint}")
+    written = [side.column_name(name, step.place / "fields" / name) for name in fields]
+    for name in key:
+        if name not in written and not find_name(name, feed.types):
+            unique = getattr(target, "unique_keys", ())
+            better = next((list(other) for other in unique if other and set(other) <= set(written)), None)
+            raise (step.place / "key").error(
+                f"the key is '{name}', but no field fills it and the source has no such column. "
+                + (
+                    f"Perhaps you want `key: [{', '.join(better)}]`."
+                    if better
+                    else suggestion(name, feed.types, "columns")
+                )
+            )
+    return fields
+
+
+def _check_own_lookups(step: ResolvedStep, fields: dict[str, Field], rules: Sequence[FieldRule]) -> None:
+    for rule in rules:
+        if isinstance(origin := rule.origin, Lookup) and origin.own:
+            used = any(find_name(name, [rule.name]) for field in fields.values() for name in fields_used_by(field))
+            if rule.in_key or used:
+                raise (step.place / "fields" / rule.name).error(
+                    "a lookup into the step's own table cannot be part of the key, or feed another lookup. "
+                    "Load the rows that it finds in an earlier job, or key the step by the source's own columns."
+                )
+
+
+def _check_children(step: ResolvedStep, shape: Shape) -> None:
+    children = list(shape.children.values())
+    for number, child in enumerate(children):
+        for other in children[:number]:
+            apart = any(name in other.fixed and other.fixed[name] != value for name, value in child.fixed.items())
+            if (child.name, list(child.parent)) == (other.name, list(other.parent)) and not apart:
+                raise (step.place / "children" / number).error(
+                    f"an earlier entry also writes {child.name}, and each would remove the other's rows. "
+                    "Tell them apart with a key field that has a constant 'value', such as a language."
+                )

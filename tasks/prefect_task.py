@@ -1,0 +1,44 @@
+"""Makes a step a Prefect task. Nothing else in this folder knows Prefect."""
+
+from typing import Any
+
+from prefect import State, get_run_logger, task
+from prefect.cache_policies import NO_CACHE
+from prefect.states import Completed, Failed
+
+from ..definitions.results import StepResult
+from .failures import explain
+from .job import JobRun
+from .resolving import ResolvedStep
+
+
+def run_as_task(run: JobRun, step: ResolvedStep) -> None:
+    """A failure is returned as a state, since Prefect would store a raised exception with its secrets."""
+    escaped: list[Exception] = []
+
+    def work() -> State[Any]:
+        try:
+            reason = run.reason_to_skip(step)
+            return _state_of(run.skip(step, reason) if reason else run.run_step(step))
+        except Exception as error:
+            escaped.append(error)
+            return Failed(message=explain(error))
+
+    # A closure and no arguments: Prefect would walk and hash them.
+    as_task = task(name=step.name, task_run_name=lambda: step.name, cache_policy=NO_CACHE, persist_result=False)
+    as_task(work)(return_state=True)
+    if escaped:
+        raise escaped[0]
+
+
+def _state_of(result: StepResult) -> State[Any]:
+    log = get_run_logger()
+    for note in result.notes:
+        (log.warning if note.level == "warning" else log.info)("%s", note.text)
+    if result.status == "failed":
+        log.error("%s", result.error)
+        return Failed(message=result.error)
+    if result.status == "skipped":
+        return Completed(name="Skipped", message=result.notes[0].text)
+    (log.warning if result.status == "warning" else log.info)("%s", result.counts)
+    return Completed(name="Warning" if result.status == "warning" else "Completed", message=str(result.counts))

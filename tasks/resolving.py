@@ -1,0 +1,150 @@
+"""The second pass over a job: each step with its connections, and the options that only they know."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..connectors.connection import Connection, Options, TargetOptions
+from ..connectors.registry import connection_of
+from ..definitions.document import Place
+from ..definitions.errors import DefinitionError, suggestion
+from ..definitions.fields import Field
+from ..definitions.job import End, Job, Source, Step
+from ..definitions.model import validate
+from ..definitions.project import JobFile, Project
+
+
+@dataclass(frozen=True)
+class ResolvedSource:
+    definition: Source
+    place: Place
+    connection: str | None  # None: the rows are given
+    options: Options
+    filters_rows: bool  # its connector takes `where` and `query`; else DuckDB does
+
+    def sql_texts(self) -> Iterator[tuple[Place, str]]:
+        """The SQL that decides which rows it yields, and (`select`) what is in them."""
+        for key in ("where", "query"):
+            if text := getattr(self.definition, key):
+                yield self.place / key, text
+        yield from ((self.place / key, text) for key, text in self.options.sql_texts())
+
+
+@dataclass(frozen=True)
+class ResolvedStep:
+    name: str
+    job: str
+    position: int
+    definition: Step
+    place: Place
+    source: ResolvedSource
+    connection: str  # the target's
+    target: TargetOptions
+    child_sources: Mapping[int, ResolvedSource]
+
+    @property
+    def writes(self) -> tuple[str, str]:
+        """Its connection and table, as far as the definition tells."""
+        return self.connection, bare_name(self.target.name or "")
+
+    @property
+    def looks_up(self) -> set[tuple[str, str]]:
+        return {(f.connection or self.connection, bare_name(f.lookup)) for _, f in self.fields() if f.lookup}
+
+    def fields(self) -> Iterator[tuple[Place, Field]]:
+        """Every field, those of children and of lookups' matches included."""
+        yield from _fields_in(self.definition.fields, self.place / "fields")
+        for number, child in enumerate(self.definition.children):
+            yield from _fields_in(child.fields, self.place / "children" / number / "fields")
+
+    def connections(self) -> dict[str, Place]:
+        named = [(source.connection, source.place) for source in (self.source, *self.child_sources.values())]
+        named += [
+            (self.connection, self.place / "target"),
+            *((f.connection, place) for place, f in self.fields()),
+        ]
+        return {name: place / "connection" for name, place in named if name}
+
+
+@dataclass(frozen=True)
+class ResolvedJob:
+    name: str
+    definition: Job
+    place: Place
+    steps: tuple[ResolvedStep, ...]
+
+
+def bare_name(table: str) -> str:
+    return table.rpartition(".")[2].strip('"[]`').casefold()
+
+
+def resolve_job(project: Project, file: JobFile) -> ResolvedJob:
+    steps: list[ResolvedStep] = []
+    problems: list[str] = []
+    for position, step in enumerate(file.job.steps):
+        place = file.place / "steps" / position
+        try:
+            resolved = _resolve_step(project, file.name, position, step, place)
+            if any(other.name == resolved.name for other in steps):
+                raise (place / "name").error(
+                    f"an earlier step is also called '{resolved.name}'. Give this one a 'name'."
+                )
+            steps.append(resolved)
+        except DefinitionError as error:
+            problems += error.problems
+    if problems:
+        raise DefinitionError(*dict.fromkeys(problems))
+    return ResolvedJob(file.name, file.job, file.place, tuple(steps))
+
+
+def _resolve_step(project: Project, job: str, position: int, step: Step, place: Place) -> ResolvedStep:
+    source = _resolve_source(project, step.source, place / "source", None)
+    name, connection = _connection(project, step.target.connection, step.target, place / "target")
+    if connection.target_options is None:
+        raise (place / "target" / "connection").error(f"a {connection.type} connection cannot be a target.")
+    target = _options(connection.target_options, step.target, place / "target")
+    children = {
+        number: _resolve_source(project, child.rows, place / "children" / number / "rows", source.connection)
+        for number, child in enumerate(step.children)
+        if child.rows.match
+    }
+    return ResolvedStep(step.name or target.name or name, job, position, step, place, source, name, target, children)
+
+
+def _resolve_source(project: Project, source: Source, place: Place, inherited: str | None) -> ResolvedSource:
+    if source.given:
+        if source.connection:
+            raise (place / "connection").error("'connection' has no effect beside 'given'. Remove one of them.")
+        return ResolvedSource(source, place, None, _options(Options, source, place), False)
+    name, connection = _connection(project, source.connection or inherited, source, place)
+    if connection.source_options is None:
+        raise (place / "connection").error(f"a {connection.type} connection cannot be a source.")
+    options = _options(connection.source_options, source, place)
+    if problem := options.problem_with(source):
+        raise (place / problem[0]).error(problem[1])
+    return ResolvedSource(source, place, name, options, connection.filters_rows)
+
+
+def _connection(project: Project, name: str | None, end: End, place: Place) -> tuple[str, Connection]:
+    if name is None:
+        for key in end.model_extra or ():
+            if "connection" in (hint := suggestion(key, ["connection", "given"])) and hint.endswith("?"):
+                raise (place / key).error(f"unknown key '{key}'. {hint}")
+        raise place.error(f"'connection' is missing. {suggestion('', project.connections, 'connections')}")
+    return name, connection_of(project, name, place / "connection")
+
+
+def _options(model: Any, end: End, place: Place) -> Any:
+    own = end.model_extra or {}
+    for key in own:
+        if key not in model.known_keys():
+            raise (place / key).error(
+                f"unknown key '{key}'. {suggestion(key, [*model.known_keys(), *end.known_keys()], 'keys')}"
+            )
+    return validate(model, own, place)
+
+
+def _fields_in(fields: Mapping[str, Field] | None, place: Place) -> Iterator[tuple[Place, Field]]:
+    for name, field in (fields or {}).items():
+        yield place / name, field
+        yield from _fields_in(field.match, place / name / "match")

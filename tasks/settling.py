@@ -1,0 +1,162 @@
+"""Records what the target acknowledged: in the step's snapshot, its counts and its rejects."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from ..connectors.protocols import Outcome, Outcomes
+from ..definitions.results import Counts
+from ..delta.arrays import Mask, keep_where, mask, numbers, put, whole
+from ..delta.nesting import flatten, nest
+from ..delta.plan import Operation
+from ..delta.rejects import REJECTED, WARNING, report
+from ..delta.rows import BEFORE, NEWS, STATUS, STORED_AT, Status, kept
+from ..delta.shape import Shape
+from ..state.parts import write_parts
+from ..state.snapshot import Edit, Snapshot, publish, tidy
+from .opening import OpenStep
+from .planning import Planned
+from .spool import Spool
+
+
+class Settlement:
+    def __init__(self, opened: OpenStep, planned: Planned, rejects: Spool, delivered: Spool | None) -> None:
+        """Refusals are added to `rejects`, and acknowledged rows to `delivered`."""
+        self._opened, self._planned, self._shape = opened, planned, opened.shape
+        self._rejects, self._delivered = rejects, delivered
+        self._done = self._refused = Counts()
+        self._base: Snapshot | None = None
+        self._edit: Edit | None = None
+        self._has_doubts = False
+
+    @property
+    def counts(self) -> Counts:
+        """A row that was to be written, and was neither acknowledged nor refused, counts as skipped."""
+        planned, done = self._planned.plan.counts, self._done
+        unsent = planned.added + planned.changed - done.added - done.changed - self._refused.rejected
+        return replace(planned, added=0, changed=0, deleted=0) + done + self._refused + Counts(skipped=unsent)
+
+    def begin(self) -> None:
+        """Marks every key that is about to be written as in doubt, in case this process dies."""
+        if self._opened.state is None:
+            return
+        self._base = self._opened.state.take_over()
+        plan = self._planned.plan
+        if any(len(plan.rows(operation)) for operation in Operation):
+            doubts = self._base.edit(self._shape)
+            for operation in Operation:
+                for rows in plan.rows(operation):
+                    doubts.put_keys(rows, Status.IN_DOUBT)
+            doubts.commit(seal=None)
+        self._edit = self._base.edit(self._shape)
+
+    def record(self, operation: Operation, rows: pa.Table, outcomes: Outcomes) -> None:
+        def those(*kinds: Outcome) -> Mask:
+            chosen = np.zeros(len(rows), bool)
+            chosen[[row for row, (outcome, _) in outcomes.items() if outcome in kinds]] = True
+            return chosen
+
+        acknowledged = keep_where(rows, ~those(*Outcome))
+        self._done += Counts(**{operation.value: len(acknowledged)})
+        if self._delivered is not None:
+            self._delivered.add(
+                put(self._fields(acknowledged), "operation", pa.repeat(operation.value, len(acknowledged)))
+            )
+        # Under `mode: update` a row that is not there is skipped, as asked.
+        failed = those(
+            *(kind for kind in Outcome if kind != Outcome.MISSING or self._opened.step.definition.mode != "update")
+        )
+        if failed.any():
+            self._report(
+                operation,
+                keep_where(rows, failed),
+                [outcomes[row][1] for row in np.flatnonzero(failed).tolist()],
+            )
+        if self._edit is None:
+            return
+        self._store_acknowledged(self._edit, operation, acknowledged)
+        if outcomes:
+            self._store_refused(self._edit, operation, keep_where(rows, those(Outcome.REJECTED, Outcome.BLOCKED)))
+            self._edit.put_keys(keep_where(rows, those(Outcome.MISSING)), Status.GONE)
+            self.doubt(keep_where(rows, those(Outcome.UNKNOWN)))
+
+    def doubt(self, rows: pa.Table) -> None:
+        if self._edit and len(rows):
+            self._edit.put_keys(rows, Status.IN_DOUBT)
+            self._has_doubts = True
+
+    def finish(self, seal: str | None) -> None:
+        """After the last commit."""
+        if self._base is None or self._edit is None:
+            return
+        for rows in self._planned.plan.learned:
+            self._edit.put(rows)
+        tidy(
+            self._edit.commit(
+                seal=None if self._has_doubts else seal,
+                filter=self._planned.filter or self._base.manifest.filter,
+                held=write_parts(self._base.folder, self._planned.plan.held),
+            )
+        )
+
+    def stop_short(self) -> None:
+        """After a failure, when what was recorded is committed and nothing else is."""
+        if self._edit:
+            tidy(self._edit.commit(seal=None))
+
+    def roll_back(self) -> None:
+        """After a failure, when the target is known to have kept nothing."""
+        self.forget_acknowledged()
+        if self._base and self._edit:
+            self._edit.abandon()
+            tidy(publish(self._base.folder, self._base.manifest))
+
+    def forget_acknowledged(self) -> None:
+        self._done = Counts()
+
+    def _report(self, operation: Operation, rows: pa.Table, reasons: list[str]) -> None:
+        if operation == Operation.DELETE:
+            # It was not read, so it cannot count as rejected.
+            self._rejects.add(report(rows, self._shape.key, [f"not deleted: {reason}" for reason in reasons], WARNING))
+            self._refused += Counts(warnings=len(rows))
+        else:
+            self._rejects.add(report(rows, self._shape.key, reasons, REJECTED))
+            self._refused += Counts(rejected=len(rows))
+
+    def _store_acknowledged(self, edit: Edit, operation: Operation, rows: pa.Table) -> None:
+        shape, rewrites = self._shape, self._opened.target.traits.rewrites and self._planned.seal is not None
+        if operation == Operation.DELETE and not shape.deactivation:
+            return edit.put_keys(rows, Status.GONE)
+        if operation == Operation.DELETE:
+            status = np.maximum(numbers(rows[STATUS]), Status.IN_DOUBT if rewrites else Status.ABSENT)
+            return edit.put(put(deactivating(rows, shape), STATUS, status.astype(np.int8)))
+        # Where the target may hold more than was sent, the next run reads the row.
+        unsure = np.full(len(rows), rewrites or not all(child.prunes for child in shape.children.values()))
+        for name, slot in shape.slots.items():
+            if operation == Operation.ADD and slot.may_be_kept and slot.column.has_default:
+                unsure |= mask(rows[kept(name)])
+        status = np.where(unsure, Status.IN_DOUBT, Status.DELIVERED).astype(np.int8)
+        return edit.put(put(put(self._fields(rows), STORED_AT, rows[STORED_AT]), STATUS, status))
+
+    def _store_refused(self, edit: Edit, operation: Operation, rows: pa.Table) -> None:
+        if operation == Operation.ADD:
+            return edit.put_keys(rows, Status.GONE)
+        if operation == Operation.CHANGE:
+            rows = pa.Table.from_struct_array(whole(rows[BEFORE]))
+        return edit.put(keep_where(rows, mask(rows[NEWS])))
+
+    def _fields(self, rows: pa.Table) -> pa.Table:
+        rows = rows.select(self._shape.fields.names)
+        for name, child in self._shape.children.items():
+            flat, parents = flatten(rows[name])
+            rows = put(rows, name, nest(flat.select(child.shape.fields.names), parents, len(rows)))
+        return rows
+
+
+def deactivating(rows: pa.Table, shape: Shape) -> pa.Table:
+    """Rows that are to be deleted, with the values of `set` if the step has it."""
+    marks = {**shape.deactivation.constants, **shape.deactivation.stamps} if shape.deactivation else {}
+    for name, value in marks.items():
+        rows = put(rows, name, pa.repeat(value, len(rows)))
+    return rows

@@ -1,0 +1,112 @@
+"""One step from start to end, as a plan or as a run."""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from itertools import chain
+
+import pyarrow as pa
+
+from ..definitions.errors import suggestion
+from ..definitions.results import Counts, Note, StepResult
+from ..definitions.secrets import redact
+from ..delta.arrays import stack
+from ..delta.rejects import as_shown
+from .context import RunContext
+from .delivery import deliver
+from .failures import explain
+from .hooks import load_hook
+from .limits import Limits
+from .opening import OpenStep, open_step
+from .planning import Planned, build_plan
+from .resolving import ResolvedStep
+from .settling import Settlement
+from .spool import Spool, spool_limit
+
+
+@dataclass
+class StepWork:
+    """A step in progress. A failure is kept for its result, never raised."""
+
+    step: ResolvedStep
+    run: RunContext
+    opened: OpenStep | None = None
+    planned: Planned | None = None
+    error: str | None = None
+    _counts: Counts = field(default_factory=Counts)
+    _refusals: Iterable[pa.Table] = ()
+    _stack: ExitStack = field(default_factory=ExitStack)
+    _started: float = field(default_factory=time.monotonic)
+
+    def plan(self, earlier: Counts, writing: bool) -> "StepWork":
+        try:
+            self.opened = open_step(self.step, self.run, self._stack, writing)
+            self.planned = build_plan(self.opened, self._stack)
+            self._counts = self.planned.plan.counts
+            self._limits(earlier).check(self._counts)
+            _check_required_columns(self.opened, self._counts)
+        except Exception as error:
+            self.error = explain(error)
+            unsent = self._counts.added + self._counts.changed
+            self._counts = replace(self._counts, added=0, changed=0, deleted=0, held=0) + Counts(skipped=unsent)
+        return self
+
+    def deliver(self, earlier: Counts) -> None:
+        if self.error or not self.opened or not self.planned:
+            return
+        name, limit = self.step.definition.on_result, spool_limit(self.run.project.memory)
+        self._refusals, delivered = Spool(limit), Spool(limit)
+        self._stack.callback(self._refusals.close)
+        self._stack.callback(delivered.close)
+        settlement = Settlement(self.opened, self.planned, self._refusals, delivered if name else None)
+        try:
+            hook = load_hook(name, self.run.project.folder, self.step.place / "on_result") if name else None
+            deliver(self.opened, self.planned, settlement, self._limits(earlier))
+            if hook:
+                hook(_result_rows(delivered, self.opened))
+        except Exception as error:
+            self.error = explain(error)
+        self._counts = settlement.counts
+
+    def rejects(self) -> Iterator[pa.Table]:
+        """What was not delivered, as it is recorded and shown."""
+        files = self.opened.files if self.opened else []
+        tables = chain(self.planned.plan.rejects if self.planned else (), self._refusals)
+        return as_shown(tables, files)
+
+    def result(self) -> StepResult:
+        notes = self.planned.notes if self.planned else self.opened.notes if self.opened else []
+        warned = self._counts.needs_attention or any(note.level == "warning" for note in notes)
+        return StepResult(
+            self.step.name,
+            "failed" if self.error else "warning" if warned else "success",
+            self._counts,
+            tuple(Note(note.level, redact(note.text)) for note in notes),
+            self.error,
+            round(time.monotonic() - self._started, 3),
+        )
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def _limits(self, earlier: Counts) -> Limits:
+        return Limits(self.step.definition, self.run.job.definition, earlier)
+
+
+def _check_required_columns(opened: OpenStep, counts: Counts) -> None:
+    """Else the target would refuse each new row, one by one. A trigger may fill the column, though."""
+    columns = {} if opened.target.traits.rewrites or not counts.added else opened.target.columns or {}
+    for name, column in columns.items():
+        if column.writable and not column.nullable and not column.has_default and name not in opened.shape.slots:
+            raise (opened.step.place / "fields").error(
+                f"{opened.target.name}.{name} needs a value in each new row, but no field fills it. "
+                f"Add it under 'fields', or use 'mode: update'. "
+                f"{suggestion(name, opened.feed.types, 'columns of the source')}"
+            )
+
+
+def _result_rows(delivered: Spool, opened: OpenStep) -> pa.Table:
+    shape = opened.shape
+    rows = stack(list(delivered), shape.fields.append(pa.field("operation", pa.string())))
+    return rows.rename_columns([shape.children[n].name if n in shape.children else n for n in rows.schema.names])

@@ -1,0 +1,149 @@
+"""Checks a job as far as that can be done without opening a connection."""
+
+import re
+from collections.abc import Iterator, Mapping
+from graphlib import CycleError, TopologicalSorter
+from keyword import iskeyword
+
+from ..connectors.registry import connection_of
+from ..definitions.document import Place
+from ..definitions.errors import DefinitionError, SynclineError, suggestion
+from ..definitions.fields import Field
+from ..definitions.placeholders import placeholders
+from ..definitions.project import Project
+from .filters import look_back_problem
+from .resolving import ResolvedJob, ResolvedStep, resolve_job
+
+Problems = Iterator[tuple[Place, str]]
+
+RESERVED_PARAMETERS = ("full", "return_state", "wait_for")
+
+
+def load_checked(project: Project, name: str) -> ResolvedJob:
+    job = resolve_job(project, project.load_job(name))
+    problems = list(_parameter_problems(job))
+    for step in job.steps:
+        for connection, place in step.connections().items():
+            connection_of(project, connection, place)
+        problems += [*_name_problems(project, job, step), *_syntax_problems(step), *_target_problems(step)]
+        problems += _field_problems(step.definition.fields or {}, step.definition.key, step.place / "fields")
+        for number, child in enumerate(step.definition.children):
+            problems += _field_problems(child.fields or {}, child.key, step.place / "children" / number / "fields")
+        if problem := look_back_problem(step, job.definition.parameters):
+            problems.append(problem)
+    if problems:
+        raise DefinitionError(*(f"{place}: {message}" for place, message in problems))
+    return job
+
+
+def bound_texts(step: ResolvedStep) -> Iterator[tuple[Place, str]]:
+    """All of a step's SQL in which `:name` is a parameter or a setting."""
+    definition = step.definition
+    for source in (step.source, *step.child_sources.values()):
+        yield from source.sql_texts()
+    yield from ((step.source.place / "narrow" / name, text) for name, text in definition.source.narrow.items())
+    texts = [(step.source.place / "delete_when", definition.source.delete_when)]
+    texts.append((step.place / "delete" / "scope", definition.delete and definition.delete.scope))
+    texts += [(place / key, getattr(field, key)) for place, field in step.fields() for key in ("expr", "where")]
+    yield from ((place, text) for place, text in texts if text)
+
+
+def field_order(fields: Mapping[str, Field]) -> list[str]:
+    """As listed, except that a field comes after those that its lookup uses."""
+    used = {name: list(fields_used_by(field)) for name, field in fields.items()}
+    return list(TopologicalSorter(used).static_order())
+
+
+def fields_used_by(field: Field) -> Iterator[str]:
+    if field.field:
+        yield field.field
+    for part in field.match.values():
+        yield from fields_used_by(part)
+
+
+def _parameter_problems(job: ResolvedJob) -> Problems:
+    for name in job.definition.parameters:
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) or name in RESERVED_PARAMETERS or iskeyword(name):
+            message = f"a parameter cannot be called '{name}'. Choose another name of letters, digits and _."
+            yield job.place / "parameters" / name, message
+
+
+def _name_problems(project: Project, job: ResolvedJob, step: ResolvedStep) -> Problems:
+    known = [*job.definition.parameters, *project.raw_settings]
+    for place, text in bound_texts(step):
+        for name in placeholders(text):
+            if name not in known:
+                yield (
+                    place,
+                    f"':{name}' is neither a parameter nor a setting. {suggestion(name, known, 'names')}",
+                )
+    for name in step.definition.source.narrow:
+        if name not in job.definition.parameters:
+            hint = suggestion(name, job.definition.parameters, "parameters")
+            yield step.source.place / "narrow" / name, f"the job has no parameter '{name}'. {hint}"
+
+
+def _syntax_problems(step: ResolvedStep) -> Problems:
+    source = step.definition.source
+    texts = [(place / "expr", field.expr) for place, field in step.fields()]
+    texts.append((step.source.place / "delete_when", source.delete_when))
+    for one in (s for s in (step.source, *step.child_sources.values()) if not s.filters_rows):
+        texts += [
+            *one.sql_texts(),
+            *((one.place / "narrow" / name, text) for name, text in one.definition.narrow.items()),
+        ]
+    for place, text in texts:
+        if text:
+            from ..delta.sql_tree import Select  # DuckDB takes a while to import
+
+            try:
+                (Select.parse if place.keys[-1] == "query" else Select.of_expression)(text)
+            except SynclineError as error:
+                yield place, f"`{' '.join(text.split())}` is not valid: {error}."
+
+
+def _target_problems(step: ResolvedStep) -> Problems:
+    definition, place = step.definition, step.place
+    if step.target.readable:
+        if definition.children and step.target.creates:
+            yield place / "children", "'create' makes one table, not its children's. Create the tables first."
+        return
+    unusable = {
+        "delete": definition.delete,
+        "children": definition.children,
+        "compare": definition.compare == "target",
+        "mode": definition.mode == "insert",
+    }
+    for key in (key for key, used in unusable.items() if used):
+        yield place / key, f"this '{key}' needs a target that can be read, such as a table. Remove it."
+    if not definition.key and definition.mode != "append":
+        yield place / "target", "this target has no primary key. Give the step a 'key', or 'mode: append'."
+    for field_place, field in step.fields():
+        if field.overwrite != "always" or field.may_be_left_out:
+            yield field_place, "this target takes every field of every row, so none can be kept or left out."
+
+
+def _field_problems(fields: Mapping[str, Field], key: list[str] | None, place: Place) -> Problems:
+    for name, field in fields.items():
+        if field.field:
+            yield place / name / "field", "'field' belongs in a lookup's 'match'. Use 'from' or 'expr' here."
+        for used in fields_used_by(field):
+            if used not in fields:
+                yield (
+                    place / name / "match",
+                    f"there is no field '{used}'. {suggestion(used, fields, 'fields')}",
+                )
+        if name in (key or ()) and (problem := key_field_problem(field)):
+            yield place / name, problem
+    try:
+        field_order(fields)
+    except CycleError as cycle:
+        yield place, f"these lookups wait for each other: {' → '.join(cycle.args[1])}. Break the circle."
+
+
+def key_field_problem(field: Field) -> str | None:
+    if field.may_be_left_out or any(map(key_field_problem, field.match.values())):
+        return "a key field cannot be left out of a row. Use `reject` here, or `if_missing: skip` on a lookup."
+    if field.overwrite != "always" or field.check.max_change:
+        return "a key never changes, so 'overwrite' and 'max_change' have no effect on it. Remove that."
+    return None
