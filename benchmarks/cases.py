@@ -35,9 +35,7 @@ CASES = {
     "day-two": _against_dlt("day two, CSV → PostgreSQL", Work(), times_as_fast(3)),
     "unchanged": _against_dlt("day two, nothing changed", Work(feed.nothing_changed), times_as_fast(3.5)),
     "other-writer": _against_dlt("day two, after another writer's update", Work(other_writer=True)),
-    "sql-source": _against_dlt(
-        "day two, PostgreSQL → PostgreSQL", Work(source="postgresql"), times_as_fast(2.5)
-    ),
+    "sql-source": _against_dlt("day two, PostgreSQL → PostgreSQL", Work(source="postgresql"), times_as_fast(2.5)),
     "first-load": Case(
         "first load, with a primary key", (Syncline(FIRST_LOAD), PsqlCopy(FIRST_LOAD)), times_as_long(1.3)
     ),

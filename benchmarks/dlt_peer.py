@@ -27,9 +27,7 @@ def csv_batches(path: str, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     yield from pyarrow.csv.open_csv(
         path,
         pyarrow.csv.ReadOptions(block_size=16 << 20),
-        convert_options=pyarrow.csv.ConvertOptions(
-            column_types=schema, null_values=[""], strings_can_be_null=True
-        ),
+        convert_options=pyarrow.csv.ConvertOptions(column_types=schema, null_values=[""], strings_can_be_null=True),
     )
 
 
@@ -67,9 +65,7 @@ def main(source: str, url: str, schema_file: str, *key: str) -> None:
     schema = pa.ipc.read_schema(pa.py_buffer(Path(schema_file).read_bytes()))
     target, dataset, disposition = destination(url)
     pipeline = dlt.pipeline("products", destination=target, dataset_name=dataset)
-    pipeline.run(
-        rows(source, schema), primary_key=key, write_disposition=disposition, loader_file_format="parquet"
-    )
+    pipeline.run(rows(source, schema), primary_key=key, write_disposition=disposition, loader_file_format="parquet")
 
 
 if __name__ == "__main__":

@@ -30,6 +30,5 @@ def write_project(site: Site) -> None:
 def _fields(feed: Feed) -> dict[str, Any]:
     looked_up = {lookup.source for lookup in feed.lookups}
     return {name: name for name in feed.unchanged.column_names if name not in looked_up} | {
-        lookup.field: {"lookup": lookup.table, "match": {lookup.column: lookup.source}}
-        for lookup in feed.lookups
+        lookup.field: {"lookup": lookup.table, "match": {lookup.column: lookup.source}} for lookup in feed.lookups
     }

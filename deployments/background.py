@@ -72,9 +72,7 @@ def status(folder: Path) -> Status | None:
 def client_environment(folder: Path) -> dict[str, str]:
     """The variables that point Prefect's own commands, or any flow, at the server."""
     if not (running := local.find(local.home_of(folder))):
-        raise SynclineError(
-            "The project's Prefect server is not running. Start it with `syncline server start`."
-        )
+        raise SynclineError("The project's Prefect server is not running. Start it with `syncline server start`.")
     return {"PREFECT_API_URL": running.api_url, "PREFECT_API_AUTH_STRING": running.login, "DO_NOT_TRACK": "1"}
 
 

@@ -105,9 +105,7 @@ def _connect(home: Path, meanwhile: Callable[[], object], cleanup: ExitStack) ->
 
     if configured.api_url():
         configured.check()
-        connection = _Connection(
-            Server("configured", configured.dashboard()), client.configured_settings(home)
-        )
+        connection = _Connection(Server("configured", configured.dashboard()), client.configured_settings(home))
     elif running := running or (None if starting else local.find(home)):
         connection = _Connection(Server("project", running.url), client.local_settings(home, running))
     else:

@@ -103,9 +103,7 @@ def serve(
     stopping: Callable[[], None],
 ) -> None:
     # FastAPI compiles each router when a request first passes it, so those that a run needs go first.
-    prefect_api.API_ROUTERS = tuple(
-        sorted(prefect_api.API_ROUTERS, key=lambda r: r.prefix not in _RUN_ROUTES)
-    )
+    prefect_api.API_ROUTERS = tuple(sorted(prefect_api.API_ROUTERS, key=lambda r: r.prefix not in _RUN_ROUTES))
     app = prefect_api.create_app(ephemeral=embedded)
     front = _Front(app, home, server)
     config = uvicorn.Config(

@@ -13,9 +13,7 @@ if TYPE_CHECKING:
     import httpx
 
 _SECONDS = 5
-_WAY_OUT = (
-    "or remove PREFECT_API_URL from the environment or the Prefect profile to use the project's own server"
-)
+_WAY_OUT = "or remove PREFECT_API_URL from the environment or the Prefect profile to use the project's own server"
 
 
 def is_likely() -> bool:

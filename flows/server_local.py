@@ -85,9 +85,7 @@ def is_alive(home: Path) -> bool:
 def proof(home: Path, server: Running, challenge: str) -> str:
     import hmac
 
-    return hmac.digest(
-        server.login.encode(), f"{home} {server.port} {server.pid} {challenge}".encode(), "sha256"
-    ).hex()
+    return hmac.digest(server.login.encode(), f"{home} {server.port} {server.pid} {challenge}".encode(), "sha256").hex()
 
 
 def find(home: Path) -> Running | None:
@@ -145,9 +143,7 @@ def future_dashboard(home: Path) -> str | None:
 def launch(home: Path, role: Literal["embedded", "background"], *ports: int) -> "subprocess.Popen[bytes]":
     """Start a server on the first of `ports` that is free; 0 is any port."""
     # None of the user's Prefect settings may point this server at another database or open it up.
-    environment = {
-        name: value for name, value in os.environ.items() if not name.upper().startswith("PREFECT_")
-    }
+    environment = {name: value for name, value in os.environ.items() if not name.upper().startswith("PREFECT_")}
     command = [sys.executable, "-P", "-m", f"{__package__}.server_process", role, str(home), str(os.getpid())]
     try:
         log = os.open(home / LOG_FILE, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)

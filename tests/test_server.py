@@ -327,9 +327,7 @@ assert snapshot() == before
 def test_a_damaged_database_is_named(launch, tmp_path):
     (tmp_path / ".syncline/prefect").mkdir(parents=True)
     (tmp_path / ".syncline/prefect/prefect.db").write_text("not a database" * 100)
-    assert "prefect.db cannot be read: file is not a database. Move it away" in failure(
-        launch("run('.syncline')")
-    )
+    assert "prefect.db cannot be read: file is not a database. Move it away" in failure(launch("run('.syncline')"))
 
 
 def test_a_port_that_cannot_be_had_is_refused(tmp_path):

@@ -1,0 +1,64 @@
+"""The commands that read a project's definitions."""
+
+from ..definitions.errors import DefinitionError, UsageError, plural
+from ..definitions.project import load_project
+from ..tasks.checkup import Checkup, check_project
+from .commands import Common
+from .terminal import paint, plain, print_json, print_table, remark, say, status_word
+
+
+def validate(connect: bool, common: Common) -> int:
+    try:
+        project = load_project(common.project, common.env)
+        if connect:
+            from ..flows.blocks import allow_secret_blocks
+
+            allow_secret_blocks(project)
+        checkup = check_project(project, connect)
+    except DefinitionError as error:
+        checkup = Checkup(problems=list(error.problems))
+    for problem in checkup.problems:
+        remark(paint(plain(problem), "red"))
+    if common.json:
+        print_json({"valid": not checkup.problems, "jobs": checkup.jobs, "problems": checkup.problems})
+    elif not checkup.problems:
+        say(f"No problems in {plural(len(checkup.jobs), 'job')}.")
+    return UsageError.exit_code if checkup.problems else 0
+
+
+def list_jobs(text: str, common: Common) -> int:
+    from ..state.ledger import Ledger
+    from .reports import local_time
+
+    project = load_project(common.project, common.env)
+    latest, jobs = Ledger(project).latest(), []
+    for name in project.job_paths:
+        try:
+            description, valid = project.load_job(name).job.description, True
+        except DefinitionError:
+            description, valid = None, False
+        if text.casefold() in f"{name}\n{description or ''}".casefold():
+            last = latest.get(name)
+            run = {
+                "last_run": last and last.run,
+                "last_status": last and last.status,
+                "last_started": last and last.started,
+            }
+            jobs.append({"job": name, "description": description, "valid": valid, **run})
+    if common.json:
+        print_json(jobs)
+    elif not jobs:
+        say(f"No job matches '{plain(text)}'." if text else "No jobs yet. Add one as jobs/NAME.yaml.")
+    else:
+        invalid = paint("not valid: see `syncline validate`", "red")
+        rows = (
+            [
+                plain(job["job"]),
+                status_word(job["last_status"] or "never run"),
+                local_time(job["last_started"]),
+                plain(" ".join((job["description"] or "").split())) if job["valid"] else invalid,
+            ]
+            for job in jobs
+        )
+        print_table(["job", "last status", "last run", "description"], rows)
+    return 0

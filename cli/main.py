@@ -1,0 +1,44 @@
+"""The `syncline` command."""
+
+import gc
+import os
+import sys
+from collections.abc import Sequence
+
+
+def main() -> None:
+    # Imports make a great many objects and no garbage. `run` turns collection on again after its last one.
+    gc.disable()
+    code = invoke(sys.argv[1:])
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    except BrokenPipeError:
+        pass
+    # Everything is committed and sent by now, and taking Prefect's modules apart would take a third of a second.
+    os._exit(code)
+
+
+def invoke(arguments: Sequence[str]) -> int:
+    """Runs one command and returns its exit code."""
+    from cyclopts import CycloptsError
+
+    from ..definitions.errors import UsageError
+    from ..tasks.failures import explain
+    from .commands import app
+    from .terminal import print_error
+
+    as_json = "--json" in arguments
+    try:
+        return app(arguments, exit_on_error=False, print_error=False, result_action="return_value") or 0
+    except CycloptsError as error:
+        print_error(f"{error} See `syncline --help`.", as_json)
+        return UsageError.exit_code
+    except BrokenPipeError:
+        return 0
+    except KeyboardInterrupt:
+        print_error("Interrupted. Nothing is lost: the next run finishes the work.", as_json)
+        return 1
+    except Exception as error:
+        print_error(explain(error), as_json)
+        return getattr(error, "exit_code", 1)

@@ -1,0 +1,156 @@
+"""The commands that plan or run a job."""
+
+import gc
+import sys
+from collections.abc import Sequence
+from contextlib import closing, nullcontext, redirect_stdout
+from dataclasses import asdict, replace
+from itertools import islice
+
+from ..definitions.errors import UsageError
+from ..definitions.project import load_project
+from ..definitions.results import EXIT_CODES, RunResult
+from ..flows.blocks import allow_secret_blocks
+from ..flows.launch import Launched, launch
+from ..flows.server import prefect_server
+from ..state.folders import make_home
+from ..state.ledger import Ledger
+from ..tasks.job import Request
+from ..tasks.ordering import in_lookup_order
+from ..tasks.validation import load_checked
+from .commands import Common
+from .progress import ProgressBar
+from .reports import command, print_plan, print_run
+from .startup import import_arrow_alone
+from .terminal import paint, print_json, remark, say
+
+_SHOWN_REJECTS = 5
+
+
+def plan(job: str, parameters: list[str], full: bool, steps: list[str], limit: int, common: Common) -> int:
+    project = load_project(common.project, common.env)
+    request = Request(project, load_checked(project, job), _pairs(parameters), full, steps)
+    import_arrow_alone()
+    from ..tasks.preview import preview
+
+    gc.enable()
+    allow_secret_blocks(project)
+    with closing(ProgressBar()) as bar, redirect_stdout(sys.stderr):
+        result, samples = preview(replace(request, progress=bar), limit)
+    if common.json:
+        document = result.to_json()
+        print_json(
+            document
+            | {
+                "steps": [
+                    step | asdict(samples[step["name"]]) if step["name"] in samples else step
+                    for step in document["steps"]
+                ]
+            }
+        )
+    else:
+        print_plan(result, samples)
+    return EXIT_CODES[result.status]
+
+
+def run(names: Sequence[str], every: bool, parameters: list[str], full: bool, steps: list[str], common: Common) -> int:
+    project = load_project(common.project, common.env)
+    if bool(names) == every:
+        raise UsageError("Name the jobs to run, or pass --all. `syncline list` shows them.")
+    jobs = in_lookup_order([load_checked(project, name) for name in dict.fromkeys(names or project.job_paths)])
+    if every:
+        jobs = [job for job in jobs if not any(step.definition.source.given for step in job.steps)]
+    given = _pairs(parameters)
+    taken = {name for job in jobs for name in job.definition.parameters}
+    requests = [
+        Request(
+            project,
+            job,
+            {n: v for n, v in given.items() if n in job.definition.parameters or n not in taken},
+            full,
+            steps,
+        )
+        for job in jobs
+    ]
+    results = run_requests(requests, common)
+    if common.json:
+        print_json(results[0].to_json() if len(names) == 1 else [result.to_json() for result in results])
+    codes = {EXIT_CODES[result.status] for result in results}
+    return 1 if 1 in codes else max(codes, default=0)
+
+
+def approve(run: str, common: Common) -> int:
+    project = load_project(common.project, common.env)
+    earlier = Ledger(project).find(run)
+    job = load_checked(project, earlier.job)
+    holding = {step.name for step in earlier.steps if step.counts.held}
+    if not holding:
+        raise UsageError(f"Run {run} held nothing. `syncline history {job.name}` shows which runs did.")
+    if not holding <= {step.name for step in job.steps}:
+        raise UsageError(f"The steps of '{job.name}' were renamed since. Run it again, and approve that run.")
+    parameters = {name: value for name, value in earlier.parameters.items() if name in job.definition.parameters}
+    (result,) = run_requests([Request(project, job, parameters, only_steps=holding, approves=earlier.run)], common)
+    if common.json:
+        print_json(result.to_json())
+    return EXIT_CODES[result.status]
+
+
+def resolve(job: str, key: str, sent: bool, resend: bool, common: Common) -> int:
+    if sent == resend:
+        raise UsageError("Say what became of the record: --sent if the target has it, or --resend if not.")
+    project = load_project(common.project, common.env)
+    from ..tasks.doubts import resolve_doubt
+
+    allow_secret_blocks(project)
+    steps = resolve_doubt(Request(project, load_checked(project, job)), key, sent)
+    if common.json:
+        print_json({"job": job, "key": key, "steps": steps, "sent": sent})
+    else:
+        say("It counts as sent, and will not be sent again." if sent else "The next run will send it.")
+    return 0
+
+
+def run_requests(requests: Sequence[Request], common: Common, tip: bool = True) -> list[RunResult]:
+    """Runs each in turn, and unless JSON is wanted prints it."""
+    launched: list[Launched] = []
+    import_arrow_alone()
+    if requests[1:]:
+        for request in (request for request in requests if not request.reads_blocks):
+            request.context()  # a wrong call stops them all before any is run
+    with prefect_server(make_home(requests[0].project)) if requests[1:] else nullcontext():
+        for request in requests:
+            with closing(ProgressBar()) as bar, redirect_stdout(sys.stderr):
+                launched.append(launch(replace(request, progress=bar), remark, _imports_done))
+            _report(request, launched[-1], common)
+    if tip and launched and launched[-1].server.kind == "embedded":
+        remark(
+            paint("Tip: ", "dim")
+            + command("server start", common)
+            + paint(" shows the dashboard and makes runs start sooner.", "dim")
+        )
+    return [one.result for one in launched]
+
+
+def _report(request: Request, launched: Launched, common: Common) -> None:
+    from ..state.run_rows import rejects_of
+
+    result = launched.result
+    if common.json:
+        if result.error:
+            remark(result.error)
+        return
+    print_run(result, common, islice(rejects_of(Ledger(request.project), result.run or ""), _SHOWN_REJECTS))
+    if launched.server.kind != "embedded" and result.url:
+        say(paint(f"  {result.url}", "dim"))
+
+
+def _imports_done() -> None:
+    gc.freeze()
+    gc.enable()
+
+
+def _pairs(parameters: list[str]) -> dict[str, str]:
+    for text in parameters:
+        if "=" not in text:
+            raise UsageError(f"Write a parameter as -p NAME=VALUE, not -p {text}.")
+    return {name: value for name, _, value in (text.partition("=") for text in parameters)}

@@ -1,0 +1,139 @@
+"""A small ERP, a warehouse's files and a shop, all made up, with the jobs that keep them in step."""
+
+import csv
+import shutil
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from itertools import product
+from pathlib import Path
+from random import Random
+
+from ...definitions.errors import UsageError
+
+JOBS = ("catalogue", "customers", "stock")
+
+_ERP = """
+CREATE TABLE vendors (vendor_no TEXT PRIMARY KEY, name TEXT NOT NULL);
+CREATE TABLE item_groups (group_code TEXT PRIMARY KEY, descr TEXT NOT NULL, parent_code TEXT);
+CREATE TABLE items (
+    company INTEGER, item_no TEXT, descr TEXT, descr_de TEXT, list_price DECIMAL(9, 2), cost DECIMAL(9, 2),
+    vendor_no TEXT, groups TEXT, launched INTEGER, status TEXT, PRIMARY KEY (company, item_no));
+"""
+_SHOP = """
+CREATE TABLE vendor (id INTEGER PRIMARY KEY, number VARCHAR(10) NOT NULL UNIQUE, name VARCHAR(80) NOT NULL);
+CREATE TABLE category (
+    id INTEGER PRIMARY KEY, code VARCHAR(10) NOT NULL UNIQUE, name VARCHAR(80) NOT NULL,
+    parent_id INTEGER REFERENCES category);
+CREATE TABLE product (
+    id INTEGER PRIMARY KEY, sku VARCHAR(20) NOT NULL UNIQUE, title VARCHAR(80) NOT NULL,
+    price DECIMAL(9, 2) NOT NULL, margin DECIMAL(9, 2), launched_on DATE, vendor_id INTEGER REFERENCES vendor,
+    active BOOLEAN NOT NULL DEFAULT 1);
+CREATE TABLE product_category (
+    product_id INTEGER REFERENCES product, category_id INTEGER REFERENCES category,
+    PRIMARY KEY (product_id, category_id));
+CREATE TABLE product_text (
+    product_id INTEGER REFERENCES product, language VARCHAR(5), title VARCHAR(80),
+    PRIMARY KEY (product_id, language));
+CREATE TABLE stock (
+    product_id INTEGER REFERENCES product, warehouse VARCHAR(10), quantity INTEGER NOT NULL,
+    PRIMARY KEY (product_id, warehouse));
+CREATE TABLE customer (customer_no VARCHAR(10) PRIMARY KEY, country CHAR(2), credit_limit DECIMAL(9, 2));
+"""
+_GROUPS = [
+    ("SCR", "Screws", "FIX"),
+    ("BLT", "Bolts", "FIX"),
+    ("HNG", "Hinges", "FIT"),
+    ("BRK", "Brackets", "FIT"),
+    ("FIX", "Fixings", "ALL"),
+    ("FIT", "Fittings", "ALL"),
+    ("OUT", "For outdoor use", "ALL"),
+    ("ALL", "Hardware", None),
+]
+_KINDS = [
+    ("screw", "Schraube", "SCR"),
+    ("bolt", "Bolzen", "BLT"),
+    ("hinge", "Scharnier", "HNG"),
+    ("bracket", "Winkel", "BRK"),
+]
+_METALS = [
+    ("Steel", "Stahl"),
+    ("Brass", "Messing"),
+    ("Stainless", "Edelstahl"),
+    ("Zinc", "Zink"),
+    ("Copper", "Kupfer"),
+]
+
+
+def create(folder: Path) -> None:
+    """Makes the project as it stands on day one, with an empty shop."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UsageError(f"{folder} exists and is not empty. Name a new folder: syncline demo FOLDER")
+    for path in Path(__file__).parent.rglob("*.yaml"):
+        copy = folder / path.relative_to(Path(__file__).parent)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, copy)
+    (folder / "inbox").mkdir()
+    random = Random(1)
+    items = list(_items(random))
+    with _database(folder / "shop.db") as shop:
+        shop.executescript(_SHOP)
+    with _database(folder / "erp.db") as erp:
+        erp.executescript(_ERP)
+        erp.executemany("INSERT INTO vendors VALUES (?, ?)", [(f"{n:04}", f"Supplier {n}") for n in range(1, 13)])
+        erp.executemany("INSERT INTO item_groups VALUES (?, ?, ?)", _GROUPS)
+        erp.executemany("INSERT INTO items VALUES (1, ?, ?, ?, ?, ?, ?, ?, ?, 'A')", items)
+    stock = [(item[0], place, random.randrange(900)) for item in items for place in ("NORTH", "SOUTH")]
+    _write(folder / "inbox" / "stock.csv", [("Item", "Warehouse", "On hand"), *stock])
+    customers = [
+        (f"{n:06}", random.choice(["DE", "NO", "NA", "GB"]), f"{random.randrange(1, 40) * 250}.00")
+        for n in range(1, 61)
+    ]
+    _write(folder / "inbox" / "customers.csv", [("Customer No", "Country", "Credit Limit"), *customers])
+
+
+def next_day(folder: Path) -> None:
+    """New prices, a new item, a withdrawn one, moved stock, and two bad lines."""
+    with _database(folder / "erp.db") as erp:
+        erp.executescript("""
+            UPDATE items SET list_price = round(list_price * 1.04, 2) WHERE item_no IN ('000017', '000120');
+            UPDATE items SET groups = groups || ',OUT' WHERE item_no = '000003';
+            UPDATE items SET status = 'X' WHERE item_no = '000042';
+            INSERT INTO items
+            VALUES (1, '000201', 'Oak dowel 8 mm', 'Dübel, Eiche, 8 mm', 0.12, 0.05, '0003', 'FIX', 126300, 'A');
+        """)
+    path = folder / "inbox" / "stock.csv"
+    rows = list(csv.reader(path.read_text("utf-8").splitlines()))
+    for row in rows[5::40]:
+        row[2] = str(int(row[2]) + 25)
+    rows[8][2] = "12.5"
+    _write(path, [*rows[:-1], ("000201", "NORTH", 5000), ("000999", "NORTH", 10)])
+
+
+def _items(random: Random) -> Iterator[tuple[object, ...]]:
+    combinations = product(_KINDS, _METALS, range(10, 110, 10))
+    for number, ((kind, kind_de, group), (metal, metal_de), size) in enumerate(combinations, 1):
+        cents = random.randrange(40, 2000)
+        names = f"{metal} {kind} {size} mm", f"{kind_de}, {metal_de}, {size} mm"
+        groups = f"{group},OUT" if metal == "Stainless" else group
+        launched = random.randrange(118, 126) * 1000 + random.randrange(1, 366)
+        yield (
+            f"{number:06}",
+            *names,
+            cents / 100,
+            cents * 6 // 10 / 100,
+            f"{random.randrange(1, 13):04}",
+            groups,
+            launched,
+        )
+
+
+@contextmanager
+def _database(path: Path) -> Iterator[sqlite3.Connection]:
+    with closing(sqlite3.connect(path)) as database, database:
+        yield database
+
+
+def _write(path: Path, rows: Iterable[Sequence[object]]) -> None:
+    with path.open("w", newline="", encoding="utf-8") as stream:
+        csv.writer(stream).writerows(rows)

@@ -1,0 +1,3 @@
+steps:
+  - source: {connection: inbox, files: customers.csv}
+    target: {connection: shop, table: customer}

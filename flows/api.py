@@ -1,0 +1,39 @@
+"""Running jobs from Python."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..definitions.project import load_project
+from ..definitions.results import RunResult
+from ..tasks.job import Request
+from ..tasks.validation import load_checked
+from .launch import launch
+
+if TYPE_CHECKING:
+    from prefect import Flow
+
+
+def load_flow(job: str, *, project: Path | str | None = None, env: str | None = None) -> "Flow[..., Any]":
+    """The job as an ordinary Prefect flow. Its keyword arguments are the job's parameters, and `full`."""
+    from .compile import compile_flow
+
+    loaded = load_project(project, env)
+    return compile_flow(loaded, load_checked(loaded, job))
+
+
+def run_job(
+    job: str,
+    *,
+    data: Any = None,
+    parameters: Mapping[str, Any] | None = None,
+    full: bool = False,
+    project: Path | str | None = None,
+    env: str | None = None,
+) -> RunResult:
+    """Runs the job as `syncline run` does. `data`, an Arrow table or a pandas frame, feeds its `given` steps.
+
+    A wrong call or an invalid definition raises SynclineError. A run that fails is returned, with its status.
+    """
+    loaded = load_project(project, env)
+    return launch(Request(loaded, load_checked(loaded, job), parameters or {}, full, data=data)).result
