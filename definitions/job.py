@@ -1,5 +1,6 @@
 """A job and its steps."""
 
+import re
 from collections.abc import Collection
 from decimal import Decimal
 from typing import Any, Literal, Self
@@ -113,12 +114,19 @@ class Step(Model):
     chunking: Chunking = Option(default_factory=Chunking)
     transaction: bool = True
     on_failure: Literal["stop", "continue", "ignore"] = "stop"
-    on_rows: str | None = Option(default=None, pattern=r"^[\w.]+:\w+$")
-    on_result: str | None = Option(default=None, pattern=r"^[\w.]+:\w+$")
+    on_rows: str | None = None
+    on_result: str | None = None
 
     @property
     def commits_chunks(self) -> bool:
         return self.chunking.commit == "chunk" or not self.transaction
+
+    @field_validator("on_rows", "on_result")
+    @classmethod
+    def _hook_name(cls, name: str) -> str:
+        if not re.fullmatch(r"\w+(\.\w+)*:\w+", name):
+            raise ValueError("must be module:function, such as hooks:tidy for a function in hooks.py")
+        return name
 
     @field_validator("delete", mode="before")
     @classmethod

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from .arrays import Mask, Positions, Values, mask, pc, take, whole
+from .arrays import Mask, Positions, Values, gatherer, mask, pc, take, whole
 from .hashing import Hashes, hash_rows
 
 
@@ -76,7 +76,8 @@ class Index:
         pairs = zip(self._keys.columns, keys.columns, strict=True)
         if len(rows) * 2 < len(keys):
             return np.all([same(take(ours, found[rows]), take(theirs, rows)) for ours, theirs in pairs], axis=0)
-        return np.all([same(take(ours, found), theirs) for ours, theirs in pairs], axis=0)[rows]
+        gather = gatherer(found)
+        return np.all([same(gather(ours), theirs) for ours, theirs in pairs], axis=0)[rows]
 
 
 def _sort(hashes: Hashes) -> tuple[Hashes, np.uint64]:
