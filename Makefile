@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo test lint bench constraints
+
+demo: $(READY)
+	@if [ -f demo/syncline.yaml ]; then $(BIN)/syncline server stop --project demo >/dev/null; rm -rf demo; fi
+	$(BIN)/syncline demo demo
+
+test: $(READY)
+	$(BIN)/pytest $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/pyright
+	$(BIN)/lint-imports
+
+bench: $(READY) .venv-dlt/.ready
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# Records the newest versions that the ranges in pyproject.toml allow. Run the tests afterwards.
+constraints:
+	rm -rf .venv
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip list --format=freeze --exclude syncline --exclude pip --exclude setuptools > constraints.txt
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+.venv-dlt/.ready: benchmarks/requirements.txt
+	$(PYTHON) -m venv .venv-dlt
+	.venv-dlt/bin/pip install --quiet --requirement $<
+	touch $@
