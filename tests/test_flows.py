@@ -99,7 +99,8 @@ def test_run_job_takes_arrow_and_pandas(workspace, sqlite, prefect_api):
         """
         import pandas, pyarrow
         from syncline.flows import run_job
-        for data in (pyarrow.table({"sku": ["a"], "qty": [1]}), pandas.DataFrame({"sku": ["a", "b"], "qty": [2, None]})):
+        frame = pandas.DataFrame({"sku": ["a", "b"], "qty": [2, None]})
+        for data in (pyarrow.table({"sku": ["a"], "qty": [1]}), frame):
             result = run_job("job", data=data)
             print(result.status, result.counts)
     """,
