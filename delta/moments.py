@@ -14,6 +14,7 @@ from .spelling import Spelling, Unfit, arrow_type, only, where
 _DAY = r"[1-9][0-9]{3}-((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
 _CLOCK = r"([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9](\.[0-9]{1,6})?)?"
 _OFFSET = r"(Z|[+-](0[0-9]|1[0-4])(:?[0-5][0-9])?)"
+_ISO_FORMATS = {"Ydm": "Y-m-d", "HMYdm": "Y-m-d H:M", "HMSYdm": "Y-m-d H:M:S"}  # by their sorted letters
 _NAIVE, _ZONED = pa.timestamp("us"), pa.timestamp("us", "UTC")
 
 _TIME = re.compile(r"([0-9]{1,2}):([0-9]{2})(?::([0-9]{2})(?:[.,]([0-9]+))?)?")
@@ -24,9 +25,11 @@ _MOMENT = re.compile(
 
 
 def read_plain_moments(text: pa.Array, type: ColumnType, spelling: Spelling) -> pa.Array:
-    """The values in ISO spelling that surely fit; null for the rest."""
-    if spelling.date_format or spelling.round is not None:
+    """The values that are plainly spelled and surely fit; null for the rest."""
+    if spelling.round is not None or (spelling.date_format and type.kind == "time"):
         return pa.nulls(len(text), arrow_type(type))
+    if spelling.date_format:
+        text = _in_iso_order(text, spelling.date_format)
     if type.kind == "date":
         return _cast(text, pa.date32(), _DAY)
     if type.kind == "time":
@@ -46,6 +49,19 @@ def read_plain_moments(text: pa.Array, type: ColumnType, spelling: Spelling) -> 
     return fitting_moments(values, type).cast(arrow_type(type))
 
 
+def _in_iso_order(text: pa.Array, date_format: str) -> pa.Array:
+    """The values that fill an all-numeric format to its full width, respelled; null for the rest."""
+    pieces = re.split("%(.)", date_format)
+    letters = pieces[1::2]
+    iso = _ISO_FORMATS.get("".join(sorted(letters)))
+    if iso is None or date_format.endswith("%"):
+        return pa.nulls(len(text), pa.string())
+    pieces[0::2] = map(re.escape, pieces[0::2])
+    pieces[1::2] = ("([0-9]{4})" if letter == "Y" else "([0-9]{2})" for letter in letters)
+    groups = "".join(f"\\{letters.index(part) + 1}" if part in letters else part for part in iso)
+    return pc.replace_substring_regex(only(text, "".join(pieces)), f"^{''.join(pieces)}$", groups)
+
+
 def fitting_moments(values: pa.Array, type: ColumnType) -> pa.Array:
     """Null where a timestamp is finer than the column, or a value lies outside the years 1 to 9999."""
     is_day = values.type == pa.date32()
@@ -59,7 +75,9 @@ def fitting_moments(values: pa.Array, type: ColumnType) -> pa.Array:
 
 def _cast(text: pa.Array, to: pa.DataType, pattern: str) -> pa.Array:
     try:
-        values = text.cast(to)
+        # Arrow would also take an hour without minutes.
+        has_minutes = pc.or_(pc.equal(pc.binary_length(text), 10), pc.equal(pc.find_substring(text, ":"), 13))
+        values = where(has_minutes, text).cast(to)
     except pa.ArrowInvalid:
         values = only(text, pattern).cast(to)
     return fitting_moments(values, ColumnType("datetime"))
@@ -86,10 +104,7 @@ def _parse(text: str, type: ColumnType, date_format: str | None) -> tuple[dateti
     if date_format in ("jde_julian", "cyymmdd"):
         return _erp_date(text, date_format), ""
     if date_format:
-        try:
-            return datetime.strptime(text, date_format), ""
-        except ValueError:
-            raise Unfit(f"not a real date or time in the `date_format` {date_format}") from None
+        return _formatted(text, date_format), ""
     found = _MOMENT.fullmatch(f"1970-01-01 {text}" if type.kind == "time" else text)
     clock = found and _TIME.fullmatch(found["time"] or "0:00")
     if not found or not clock:
@@ -100,6 +115,18 @@ def _parse(text: str, type: ColumnType, date_format: str | None) -> tuple[dateti
     fraction, offset = clock[4] or "", (found["offset"] or "").replace("UTC", "Z")
     iso = f"{year}-{month:0>2}-{day:0>2}T{clock[1]:0>2}:{clock[2]}:{clock[3] or '00'}.{fraction[:6]:0<6}{offset}"
     return datetime.fromisoformat(iso), fraction[6:].rstrip("0")
+
+
+def _formatted(text: str, date_format: str) -> datetime:
+    try:
+        moment = datetime.strptime(text, date_format)
+    except (ValueError, re.error):
+        raise Unfit(f"not a real date or time in the `date_format` {date_format}") from None
+    # strptime would guess whether 1122026 is in February or December.
+    for run in re.findall("(?:%[YymdHMSj]){2,}", date_format):
+        if moment.strftime(run) not in text:
+            raise Unfit(f"has too few digits for the `date_format` {date_format}; `expr: lpad(…)` can add zeros")
+    return moment
 
 
 def _erp_date(text: str, date_format: str) -> datetime | None:

@@ -66,6 +66,7 @@ def read_number(text: str, type: ColumnType, spelling: Spelling) -> int | float 
 
 
 def _parse(text: str, mark: str | None) -> Decimal:
+    text = text.replace("\N{MINUS SIGN}", "-")
     if text.endswith("-"):
         text = "-" + text[:-1].rstrip()
     if mark:
@@ -78,6 +79,8 @@ def _parse(text: str, mark: str | None) -> Decimal:
     if not _NUMBER.fullmatch(text):
         if not mark and re.fullmatch(r"[+-]?[0-9. ']*,[0-9.,]*", text):
             raise Unfit('not a plain number; say what the comma means with `decimal_mark: ","` or "."')
+        if not mark and re.fullmatch(r"[+-]?[0-9]{1,3}([.\s'][0-9]{3})+([.,][0-9]*)?", text):
+            raise Unfit('its digits are grouped; `decimal_mark: ","` or "." would accept it')
         raise Unfit("not a number; correct it, or translate it with `map`")
     number = Decimal(text)
     if len(text) > _MAX_DIGITS or (number and abs(number.adjusted()) > _MAX_DIGITS):

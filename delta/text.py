@@ -20,17 +20,31 @@ def as_text(values: Values) -> pa.Array:
         text = values.cast(pa.string())
         return text if kind.unit == "s" else pc.ascii_rtrim(pc.ascii_rtrim(text, "0"), ".")
     if pa.types.is_decimal(kind):
-        text = values.cast(pa.string())
-        if pc.any(pc.match_substring(text, "E")).as_py():
-            return pa.array([t and f"{Decimal(t):f}" for t in text.to_pylist()], pa.string())
-        return text
-    if pa.types.is_duration(kind) or not (pa.types.is_primitive(kind) or is_text(kind)):
+        return _without_exponents(values.cast(pa.string()), "E")
+    if pa.types.is_floating(kind):
+        return _without_exponents(values.cast(pa.string()), "e[+-]1?[0-9]$")
+    if pa.types.is_duration(kind) or pa.types.is_interval(kind) or not (pa.types.is_primitive(kind) or is_text(kind)):
         return pa.array([python_text(value) for value in values.to_pylist()], pa.string())
     return values.cast(pa.string())
 
 
+def _without_exponents(text: pa.Array, pattern: str) -> pa.Array:
+    """Arrow writes zero as 0E-9, and an id that pandas made a float as 1.2345678901e+10."""
+    found = pc.match_substring_regex(text, pattern)
+    if not pc.any(found).as_py():
+        return text
+    distinct = pc.if_else(found, text, None).dictionary_encode()
+    plain = pa.array([f"{Decimal(one):f}" for one in distinct.dictionary.to_pylist()], pa.string())
+    return pc.coalesce(plain.take(distinct.indices), text)
+
+
+def plain_type(kind: pa.DataType) -> pa.DataType:
+    """The type of the values themselves, also where they are categories."""
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
 def is_text(kind: pa.DataType) -> bool:
-    return kind in (pa.string(), pa.large_string(), pa.string_view(), pa.null())
+    return plain_type(kind) in (pa.string(), pa.large_string(), pa.string_view(), pa.null())
 
 
 def is_bytes(kind: pa.DataType) -> bool:

@@ -18,7 +18,7 @@ from .arrays import Values, pc, whole
 from .moments import fitting_moments, read_moment, read_plain_moments
 from .numerals import read_number, read_plain_numbers
 from .spelling import PLAIN, Spelling, Unfit, arrow_type, only, where
-from .text import as_text, is_bytes, is_text
+from .text import as_text, is_bytes, is_text, plain_type
 
 _TRUE, _FALSE = ("true", "t", "yes", "y", "on", "1"), ("false", "f", "no", "n", "off", "0")
 _LOOKS_NUMERIC = r"\s*[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?\s*"
@@ -32,6 +32,10 @@ class Typed:
 
 def convert(values: Values, type: ColumnType, spelling: Spelling = PLAIN) -> Typed:
     values = whole(values)
+    if pa.types.is_dictionary(values.type):
+        values = values.dictionary_decode()
+    if pa.types.is_boolean(values.type) and type.is_number:
+        values = values.cast(pa.int8())
     if not is_text(values.type):
         if (direct := _without_text(values, type, spelling)) is not None:
             return Typed(direct)
@@ -59,6 +63,7 @@ def convert_one(text: str | None, type: ColumnType, spelling: Spelling = PLAIN) 
 
 def type_of(kind: pa.DataType) -> ColumnType:
     """The column type that holds any value of this Arrow type."""
+    kind = plain_type(kind)
     if pa.types.is_integer(kind):
         return ColumnType("integer", unsigned=kind == pa.uint64())
     if pa.types.is_decimal(kind):
@@ -90,8 +95,6 @@ def _read(text: str, read_one: Callable[..., Any], type: ColumnType, spelling: S
 def _without_text(values: pa.Array, type: ColumnType, spelling: Spelling) -> pa.Array | None:
     """The values in the column's form, when they are of its kind already and all fit."""
     given, to = type_of(values.type), arrow_type(type)
-    if given.kind == "boolean" and type.is_number:
-        return convert(values.cast(pa.int8()), type).values
     if given.kind != type.kind or given.zoned != type.zoned or spelling.round is not None:
         return None
     try:
