@@ -1,6 +1,7 @@
 """Works out `expr`, `where` and `query` with DuckDB, over Arrow rows in place."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from functools import cached_property
 from threading import Lock
@@ -16,12 +17,11 @@ from ..definitions.errors import suggestion
 from ..definitions.names import find_name
 from ..definitions.parameters import Numeral
 from ..definitions.placeholders import placeholders
-from .arrays import Mask, indices, keep_where, mask, pc, whole
-from .sql_tree import MACROS, SANDBOX, ExpressionError, Select, first_line, variable
+from .arrays import Mask, keep_where, mask, pc, present, take, whole
+from .bisect import isolate
+from .sql_tree import MACROS, SANDBOX, ExpressionError, Select, SourceTypes, first_line, variable
 from .text import as_text, without_trailing_zeros
 from .values import Typed, type_of
-
-SourceTypes = Mapping[str, ColumnType | None]  # None: text that nobody gave a type
 
 _ROW_ERRORS = (duckdb.DataError, duckdb.InvalidInputException)
 _KEYWORDS = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
@@ -32,11 +32,12 @@ class Calculator:
     """A DuckDB with no access to files or the network, that knows the run's `:name` values."""
 
     def __init__(self, values: Mapping[str, Any], memory: int) -> None:
-        self._values, self._memory, self._lock = values, memory, Lock()
+        self.values, self._memory, self._lock = values, memory, Lock()
 
     @cached_property
     def _database(self) -> duckdb.DuckDBPyConnection:
         database = duckdb.connect(config={**SANDBOX, "memory_limit": f"{self._memory // 2}B"})
+        database.execute("SET GLOBAL ieee_floating_point_ops = false")  # else 1/0 is infinity
         return database.execute(MACROS).execute("SET lock_configuration = true")
 
     def run(self, sql: str, names: list[str], rows: pa.Table) -> pa.Table:
@@ -44,7 +45,7 @@ class Calculator:
             cursor = self._database.cursor()
         with cursor:
             for name in names:
-                cursor.execute(f"SET VARIABLE {variable(name)} = ?", [_bound(self._values[name])])
+                cursor.execute(f"SET VARIABLE {variable(name)} = ?", [_bound(self.values[name])])
             return cursor.register("source", rows).sql(sql).to_arrow_table()
 
 
@@ -57,18 +58,21 @@ def _bound(value: Any) -> Any:
 class Statement:
     """SQL from a job file, checked against the source's columns."""
 
-    def __init__(self, text: str, select: Select, types: SourceTypes, calculator: Calculator, place: Place) -> None:
+    def __init__(
+        self, text: str, parse: Callable[[str], Select], types: SourceTypes, calculator: Calculator, place: Place
+    ) -> None:
         self._text, self._calculator, self._place = " ".join(text.split()), calculator, place
         self._names, self._all_columns = placeholders(text), list(types)
-        found = {name.lower(): find_name(name, types) for name in select.column_names()}
-        self.inputs = {name: column for name, column in found.items() if column}
-        self._unknown = [name for name, column in found.items() if not column and name not in _KEYWORDS]
-        kinds = {name: types[column] for name, column in self.inputs.items()}
-        self._numbers = {name for name, type in kinds.items() if type and type.is_loose_number}
         try:
-            self._sql = select.strict_sql({name for name, type in kinds.items() if type is None}, self._numbers)
+            select = parse(text)
+            found = {name.lower(): find_name(name, types) for name in select.column_names()}
+            self.inputs = {name: column for name, column in found.items() if column}
+            kinds = {name: types[column] for name, column in self.inputs.items()}
+            self._sql = select.strict_sql(kinds, calculator.values)
         except ExpressionError as error:
             raise self._failure(error) from None
+        self._unknown = [name for name, column in found.items() if not column and name not in _KEYWORDS]
+        self._numbers = {name for name, type in kinds.items() if type and type.is_loose_number}
 
     def _operands(self, rows: pa.Table) -> pa.Table:
         columns = {name: rows[column] for name, column in self.inputs.items()}
@@ -80,10 +84,13 @@ class Statement:
     def _failure(self, error: Exception) -> Exception:
         problem = first_line(error).rstrip(".")
         if "eferenced column" in problem and self._unknown:
-            name = self._unknown[0]
+            name = next((name for name in self._unknown if f'"{name}"' in problem.lower()), self._unknown[0])
             problem = f"the source has no column '{name}'. {suggestion(name, self._all_columns, 'columns')}"
-        elif "VARCHAR" in problem or "syncline_" in problem:
+        elif value := re.search(r"""["']\?(.*)["']""", problem):
+            problem = f"'{value[1]}' is not a plain number or date. Declare its column in `types` to reject such rows."
+        elif re.search(r"VARCHAR|syncline_|DECIMAL\(38,9\)", problem):
             problem = f"{problem.partition(' - ')[0].partition('. You')[0]}. Declare the columns in `types`."
+        problem += "" if problem.endswith((".", "?", "!")) else "."
         return self._place.error(f"cannot work out `{self._text}`: {problem}")
 
 
@@ -91,17 +98,21 @@ class Query(Statement):
     """A query over all of a source's rows."""
 
     def __init__(self, text: str, types: SourceTypes, calculator: Calculator, place: Place) -> None:
-        super().__init__(text, Select.parse(text), types, calculator, place)
+        super().__init__(text, Select.parse, types, calculator, place)
 
     def run(self, rows: pa.Table) -> pa.Table:
         held = {name.lower() for name in rows.schema.names}
-        for name, column in self.inputs.items():
-            if name not in held:
-                rows = rows.append_column(name, rows[column])
+        respelled = {name: column for name, column in self.inputs.items() if name not in held}
+        for name, column in respelled.items():
+            rows = rows.append_column(name, rows[column])
         try:
             result = self._calculator.run(self._sql, self._names, rows)
         except duckdb.Error as error:
             raise self._failure(error) from None
+        for name, column in respelled.items():  # SELECT * gives both spellings
+            positions = [result.schema.get_field_index(one) for one in (name, column)]
+            if min(positions) >= 0 and result[name].equals(result[column]):
+                result = result.drop_columns([name])
         return pa.table([_tidy(whole(column)) for column in result.columns], result.schema.names)
 
 
@@ -109,33 +120,46 @@ class Expression(Statement):
     """A value for each row, from that row alone."""
 
     def __init__(self, text: str, types: SourceTypes, calculator: Calculator, place: Place) -> None:
-        super().__init__(text, Select.of_expression(text), types, calculator, place)
+        super().__init__(text, Select.of_expression, types, calculator, place)
 
     def values(self, rows: pa.Table) -> Typed:
         operands = self._operands(rows)
         try:
             try:
-                result = self._calculator.run(self._sql, self._names, operands)
-                failed = np.zeros(len(rows), bool)
+                values, failed = self._column(self._sql, operands), np.zeros(len(rows), bool)
             except _ROW_ERRORS:
-                body = self._sql.removeprefix("SELECT ").rpartition(" AS ")[0]
-                sql = f"SELECT TRY({body}) AS result, TRY(({body}) IS NULL) IS NULL AS failed FROM source"
-                result = self._calculator.run(sql, self._names, operands)
-                failed = mask(result["failed"])
+                values, failed = self._row_by_row(operands)
         except duckdb.Error as error:
             raise self._failure(error) from None
-        if len(result) != len(rows):
+        return Typed(_tidy(values), self._faults(operands, failed) if failed.any() else None)
+
+    def _column(self, sql: str, operands: pa.Table) -> pa.Array:
+        result = self._calculator.run(sql, self._names, operands)
+        if len(result) != len(operands):
             raise self._failure(ExpressionError("it must give one value for each row; `query` can combine rows"))
-        values = _tidy(whole(result[0]))
-        if pa.types.is_floating(values.type):
-            failed = failed | ~mask(pc.is_finite(values).fill_null(True))  # DuckDB's 1/0 is infinity
-            values = pc.if_else(pa.array(failed), None, values)
-        return Typed(values, self._faults(operands, failed) if failed.any() else None)
+        return whole(result[0])
+
+    def _row_by_row(self, operands: pa.Table) -> tuple[pa.Array, Mask]:
+        """The values, and the rows that have none because they fail."""
+        pieces = [self._column(self._sql, operands.slice(0, 0))]  # what fails without rows is no row's fault
+        body = self._sql.removeprefix("SELECT ").rpartition(" AS ")[0]
+        try:
+            # In a list, a NULL result can be told from a failure.
+            lists = self._column(f"SELECT TRY([{body}]) FROM source", operands)
+            values, failed = lists.flatten(), ~present(lists)
+        except duckdb.BinderException:  # TRY refuses error(), uuid() and random()
+
+            def attempt(start: int, stop: int) -> None:
+                pieces.append(self._column(self._sql, operands.slice(start, stop - start)))
+
+            failed = np.isin(np.arange(len(operands)), list(isolate(len(operands), attempt, duckdb.Error)))
+            values = pa.concat_arrays(pieces)
+        return _spread(values, ~failed), failed
 
     def result_type(self, no_rows: pa.Table) -> ColumnType:
         """Also shows at once whether the expression can be worked out at all."""
         try:
-            kind = self._calculator.run(self._sql, self._names, self._operands(no_rows)).schema.types[0]
+            kind = self._column(self._sql, self._operands(no_rows)).type
         except duckdb.Error as error:
             raise self._failure(error) from None
         return ColumnType("decimal") if _was_text(kind) else type_of(kind)
@@ -143,9 +167,9 @@ class Expression(Statement):
     def condition(self, rows: pa.Table) -> tuple[Mask, pa.Array | None]:
         """Where it holds, and the faults of the rows for which that cannot be told."""
         typed = self.values(rows)
-        if not pa.types.is_boolean(typed.values.type):
+        if typed.values.type not in (pa.bool_(), pa.null()):
             raise self._failure(ExpressionError("it must be a condition, such as status = 'A'"))
-        return mask(typed.values), typed.faults
+        return mask(typed.values.cast(pa.bool_())), typed.faults
 
     def _faults(self, operands: pa.Table, failed: Mask) -> pa.Array:
         pieces: list[Any] = [f"`{self._text}` cannot be worked out"]
@@ -153,7 +177,12 @@ class Expression(Statement):
             shown = pc.utf8_slice_codeunits(as_text(keep_where(operands[name], failed)), 0, 50).fill_null("")
             pieces += [f"{',' if number else ' with'} {self.inputs[name]} = '", shown, "'"]
         pieces.append(pa.repeat("; correct the value, or allow for it with `types` or TRY(…)", int(failed.sum())))
-        return pc.binary_join_element_wise(*pieces, "").take(indices(np.where(failed, np.cumsum(failed) - 1, -1)))
+        return _spread(pc.binary_join_element_wise(*pieces, ""), failed)
+
+
+def _spread(values: pa.Array, rows: Mask) -> pa.Array:
+    """The values at these rows, and null at the others."""
+    return take(values, np.where(rows, np.cumsum(rows) - 1, -1))
 
 
 def _was_text(kind: pa.DataType) -> bool:

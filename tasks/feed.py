@@ -71,7 +71,8 @@ class Feed:
             self.types[column] = self._conversions[column] = type
         filters_here = not self._resolved.filters_rows
         if filters_here and (conditions := definition.conditions(self._run.values.supplied)):
-            self._where = self.expression(all_of(conditions) if conditions[1:] else conditions[0], place / "where")
+            condition = all_of(conditions) if conditions[1:] else conditions[0]
+            self._where = self.expression(condition, place / ("where" if definition.where else "narrow"))
         if hook or (filters_here and definition.query):
             self._transform(definition.query if filters_here else None, hook)
 
