@@ -1,6 +1,7 @@
 """Reads a CSV file as text. Typing comes later, from the target."""
 
 import codecs
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
@@ -11,11 +12,11 @@ import pyarrow.csv
 from ...definitions.column_types import ColumnType
 from ...definitions.errors import SynclineError
 from ..protocols import BrokenRecord, Chunk
-from .header import Layout, find_layout, layout_of, split_lines
+from .header import Layout, find_layout, layout_of, split_lines, stated_delimiter
 from .options import FileSourceOptions
 from .records import Block, blocks
 
-_HEAD_BYTES = 1 << 18
+_HEAD_BYTES, _MAX_HEAD_BYTES = 1 << 18, 1 << 20
 
 
 class DelimitedReader:
@@ -25,17 +26,32 @@ class DelimitedReader:
         self._stream, self._name, self._options = stream, name, options
         self._decoder = codecs.getincrementaldecoder(options.encoding)()
         self.cut = False
-        head = self._read(_HEAD_BYTES).decode()
-        if "\0" in head[:4]:
-            raise self._undecodable(1)
-        lines = split_lines(head.removeprefix("\ufeff"))
-        if options.columns:
-            layout = layout_of(options.columns, lines, options.delimiter, options.has_header)
-        else:
-            layout = find_layout(lines, options.delimiter, wanted)
-        self._layout = layout or Layout(",", [], 0)
+        self._layout, lines = self._find_header(wanted)
         self._head = "".join(lines[self._layout.lines_above :]).encode()
         self.columns: dict[str, ColumnType | None] = dict.fromkeys(filter(None, self._layout.columns))
+
+    def _find_header(self, wanted: Sequence[str]) -> tuple[Layout, list[str]]:
+        """Reads on until a line follows the header, which shows that it is whole."""
+        options, head = self._options, ""
+        while True:
+            more = self._read(max(_HEAD_BYTES, len(head))).decode()
+            head += more
+            if "\0" in head[:4]:
+                raise self._undecodable(1)
+            lines = split_lines(head.removeprefix("\ufeff"))
+            if options.columns:
+                layout = layout_of(options.columns, lines, options.delimiter, options.has_header)
+            else:
+                layout = find_layout(lines, options.delimiter, wanted)
+            if layout and (not more or layout.lines_above < len(lines)):
+                return layout, lines
+            if not more and not re.search(r'[^\s,;|"]', "".join(lines[stated_delimiter(lines)[1] :])):
+                return Layout(",", [], 0), lines
+            if not more or len(head) > _MAX_HEAD_BYTES:
+                raise SynclineError(
+                    f"{self._name}:1: no row of cells is found at the start of the file. "
+                    "Look there for a quote that is never closed, or set `format`."
+                )
 
     def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
         layout = self._layout

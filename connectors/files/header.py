@@ -21,7 +21,7 @@ class Layout:
 
 def find_layout(lines: list[str], delimiter: str | None, wanted: Sequence[str]) -> Layout | None:
     """None for a file with nothing in it."""
-    stated, skipped = _stated_delimiter(lines)
+    stated, skipped = stated_delimiter(lines)
     known = set(map(loosely, wanted))
     candidates = [
         Layout(candidate, [" ".join(cell.split()) for cell in cells], end)
@@ -38,7 +38,7 @@ def find_layout(lines: list[str], delimiter: str | None, wanted: Sequence[str]) 
 
 def layout_of(columns: list[str], lines: list[str], delimiter: str | None, has_header: bool) -> Layout | None:
     """For columns that the job names itself: the separator that gives the first record that many."""
-    stated, skipped = _stated_delimiter(lines)
+    stated, skipped = stated_delimiter(lines)
     firsts = [
         (candidate, *first)
         for candidate in delimiter or stated or _DELIMITERS
@@ -54,7 +54,7 @@ def split_lines(text: str) -> list[str]:
     return list(io.StringIO(text, newline=""))
 
 
-def _stated_delimiter(lines: list[str]) -> tuple[str | None, int]:
+def stated_delimiter(lines: list[str]) -> tuple[str | None, int]:
     """Excel's `sep=;` line."""
     found = re.fullmatch(r'"?sep=([\t -~])"?[\r\n]*', lines[0], re.IGNORECASE) if lines else None
     return (found[1], 1) if found else (None, 0)

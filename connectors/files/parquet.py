@@ -23,7 +23,7 @@ class ParquetReader:
         self._name = name
         with self._explained():
             self._file = pyarrow.parquet.ParquetFile(stream, page_checksum_verification=True, buffer_size=1 << 20)
-        self.columns = types_of(self._file.schema_arrow)
+            self.columns = types_of(self._file.schema_arrow)
 
     def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
         metadata, done = self._file.metadata, 0
@@ -31,6 +31,7 @@ class ParquetReader:
         rows = max(1, min(_CHUNK_ROWS, _CHUNK_BYTES * metadata.num_rows // max(size, 1)))
         with self._explained():
             for batch in self._file.iter_batches(rows, columns=list(columns)):
+                batch.validate(full=True)  # few writers add checksums
                 yield Chunk(pa.table(batch).select(columns), self._name, np.arange(1, len(batch) + 1) + done)
                 done += len(batch)
 
@@ -38,7 +39,7 @@ class ParquetReader:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (pa.ArrowException, OSError) as error:
+        except (pa.ArrowException, OSError, UnicodeError) as error:
             raise SynclineError(
                 f"{self._name} is damaged, cut short or not Parquet ({str(error).strip().rstrip('.')}). "
                 "Have it sent again, or set `format`."

@@ -37,9 +37,10 @@ def blocks(read: Callable[[int], bytes], head: bytes, line: int, delimiter: str,
     while not last:
         more = read(max(BLOCK_BYTES, len(rest)))
         last = not more
-        text = bytearray().join([rest, more or b"\n"])
-        block, used, lines = _cut(text, delimiter.encode(), line, last)
-        rest, line = bytes(memoryview(text)[used:]), line + lines
+        # A blank line goes first, since Arrow would drop a byte-order mark at the start of any block.
+        text = bytearray().join([b"\n", rest, more or b"\n"])
+        block, used, lines = _cut(text, delimiter.encode(), line - 1, last)
+        rest, line = bytes(memoryview(text)[used:]), line + lines - 1
         if len(rest) > MAX_RECORD_BYTES:
             raise SynclineError(
                 f"{name}:{line}: a record is longer than {MAX_RECORD_BYTES >> 20} MB. "
@@ -58,8 +59,6 @@ def _cut(text: bytearray, delimiter: bytes, line: int, last: bool) -> tuple[Bloc
         quotes, bad = _scan_quotes(text, delimiter, breaks, last)
     is_end = np.searchsorted(quotes, breaks) % 2 == 0
     ends = breaks[is_end]
-    if not len(ends):
-        return Block(memoryview(b""), ends, ends, [], False), 0, 0
     end_lines = np.flatnonzero(is_end)
     starts, lines = np.append(0, ends[:-1] + 1), np.append(0, end_lines[:-1] + 1) + line
     broken, dropped = [], _blank(text, data, starts, ends, delimiter)
@@ -91,7 +90,7 @@ def _well_quoted(data: NDArray[np.uint8], quotes: Offsets, delimiter: int) -> bo
     """Whether every quote opens a cell, closes one, or is one of a doubled pair."""
     allowed = np.zeros(256, bool)
     allowed[[delimiter, _QUOTE, _LF, _CR]] = True
-    before = data[np.maximum(quotes[0::2] - 1, 0)]
+    before = data[quotes[0::2] - 1]
     after = data[np.minimum(quotes[1::2] + 1, len(data) - 1)]
     return bool(allowed[before].all() and allowed[after].all())
 
@@ -127,14 +126,15 @@ def _blank(
     text: bytearray, data: NDArray[np.uint8], starts: Offsets, ends: Offsets, delimiter: bytes
 ) -> NDArray[np.bool_]:
     """Records with nothing in any cell, as spreadsheets leave between and below their rows."""
-    filler = b' \t\r\n"' + delimiter
+    filler = b' \t\r\n"\x1a' + delimiter
     is_filler = np.zeros(256, bool)
     is_filler[list(filler)] = True
     blank = np.zeros(len(starts), bool)
     suspects = np.arange(len(starts))
     for offset in range(4):
         suspects = suspects[is_filler[data[np.minimum(starts[suspects] + offset, ends[suspects])]]]
-    nothing = re.compile(rb'(?:(?:"[ \t]*"|[ \t]*+)(?:%b|\r?\Z))*+' % re.escape(delimiter))
+    spaces = b" \t\x1a".replace(delimiter, b"")  # older systems end a file with Ctrl-Z
+    nothing = re.compile(rb'(?:(?:"[ \t]*"|[%b]*+)(?:%b|\r?\Z))*+' % (spaces, re.escape(delimiter)))
     for record in suspects.tolist():
         blank[record] = bool(nothing.fullmatch(text, starts[record], ends[record]))
     return blank

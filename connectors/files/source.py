@@ -1,6 +1,7 @@
 """Finds the files that a step's masks name, and reads them one after another."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -44,6 +45,8 @@ class FileSource:
             if reader.columns:
                 self._reading.columns, self._reading.empty_is_null = reader.columns, reader.empty_is_null
                 break
+        else:
+            self._reading.notes += [Note("info", f"{self._name(path)} is empty.") for path in self._paths]
         return self._reading
 
     def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
@@ -70,9 +73,8 @@ class FileSource:
 
     def _matching(self, mask: str) -> list[Path]:
         exact = self._folder / mask
-        found = [exact] if exact.is_file() else sorted(self._folder.glob(mask))
-        # Editors and uploads in progress leave hidden files and lock files.
-        found = [path for path in found if path.is_file() and (path == exact or path.name[0] not in ".~")]
+        found = [exact] if exact.is_file() else sorted(self._folder.glob(mask), key=_name_order)
+        found = [path for path in found if path.is_file() and not _is_temporary(path, exact)]
         if found:
             return found[-1:] if self._options.multiple == "latest" else found
         problem = f"no file in {self._shown_folder} matches '{mask}'"
@@ -129,6 +131,16 @@ class FileSource:
                     text = pc.if_else(pc.is_in(text, pa.array(["", *self._options.nulls])), None, text)
                 rows = rows.set_column(number, rows.schema.names[number], text)
         return rows
+
+
+def _is_temporary(path: Path, mask: Path) -> bool:
+    """Editors and uploads in progress leave hidden files and lock files, which only their own name matches."""
+    return any(part[0] in ".~" and part not in mask.parts for part in path.parts)
+
+
+def _name_order(path: Path) -> list[tuple[str, int]]:
+    """Numbers count by value, so that feed_10 comes after feed_9."""
+    return [(text, int(digits or -1)) for text, digits in re.findall("([^0-9]*)([0-9]*)", path.as_posix())]
 
 
 def _version(status: os.stat_result) -> tuple[int, ...]:
