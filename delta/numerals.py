@@ -58,7 +58,9 @@ def read_number(text: str, type: ColumnType, spelling: Spelling) -> int | float 
     if type.kind == "integer":
         low, high = _bounds(type)
         if number != _rounded(number, 0):
-            raise Unfit("not a whole number; `round: 0` would accept it")
+            may_be_grouped = re.fullmatch(r"-?[1-9][0-9]{0,2}\.[0-9]{3}", text)
+            other = ', or `decimal_mark: ","` if the point marks thousands' if may_be_grouped else ""
+            raise Unfit(f"not a whole number; `round: 0` would accept it{other}")
         if not low <= number <= high:
             raise Unfit(f"outside this column's range of {low} to {high}; widen the column")
         return int(number)

@@ -139,6 +139,7 @@ def test_spellings_that_are_read(text, type, spelling, expected):
     ("text", "type", "spelling", "reason"),
     [
         ("9223372036854775808", "integer", PLAIN, "range"),
+        ("1.200", "integer", PLAIN, "if the point marks thousands"),
         ("1_000", "integer", PLAIN, "not a number"),
         ("-5-", "integer", PLAIN, "not a number"),
         ("1e999999", "decimal", PLAIN, "1000 digits"),

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from ...definitions.column_types import ColumnType
-from ...definitions.errors import SynclineError
+from ...definitions.errors import SynclineError, plural
 from ..protocols import BrokenRecord, Chunk
 from .header import Layout, find_layout, layout_of, split_lines, stated_delimiter
 from .options import FileSourceOptions
@@ -128,5 +128,5 @@ class DelimitedReader:
             if self._is_short(row)
             else f"put quotes around cells that hold {self._layout.delimiter!r}"
         )
-        reason = f"has {row.actual_columns} cells where {row.expected_columns} are expected; {hint}"
+        reason = f"has {plural(row.actual_columns, 'cell')} where {row.expected_columns} are expected; {hint}"
         return BrokenRecord(int(block.lines[row.number - 1]), row.text, reason)
