@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +12,6 @@ from .terminal import paint, plain, print_table, say, status_word
 if TYPE_CHECKING:
     from ..tasks.preview import Difference, Sample
 
-_ALWAYS_SHOWN = ("read", "added", "changed", "unchanged", "rejected", "deleted")
 _MARKS = {"added": ("+", "green"), "changed": ("~", "yellow"), "deleted": ("-", "red"), "held": ("?", "cyan")}
 _LONGEST_VALUE = 60
 
@@ -46,7 +44,7 @@ def print_run(run: RunResult, common: Common, rejects: Iterable[Mapping[str, Any
     for name, value in run.parameters.items():
         say(f"  {name} = {plain(value)}")
     if run.steps:
-        names = [n for n in asdict(Counts()) if n in _ALWAYS_SHOWN or getattr(run.counts, n)]
+        names = run.counts.worth_showing
         rows = (
             [plain(s.name), status_word(s.status), *(f"{getattr(s.counts, n):,}" for n in names)] for s in run.steps
         )

@@ -31,6 +31,12 @@ class Counts:
     def needs_attention(self) -> bool:
         return bool(self.rejected or self.deferred or self.held or self.warnings)
 
+    @property
+    def worth_showing(self) -> list[str]:
+        """The names of the main counts, and of any other that is not zero."""
+        rare = ("deferred", "skipped", "held", "warnings")
+        return [name for name, count in asdict(self).items() if count or name not in rare]
+
     def __str__(self) -> str:
         return ", ".join(f"{count:,} {name}" for name, count in asdict(self).items() if count or name == "read")
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict
 from itertools import islice
 from typing import Any
 from uuid import UUID
@@ -12,7 +11,7 @@ from prefect.exceptions import ObjectNotFound
 from prefect.states import Crashed
 
 from ..definitions.project import DEFAULT_ENVIRONMENT, Project
-from ..definitions.results import Counts, RunResult
+from ..definitions.results import RunResult
 from ..state.ledger import INTERRUPTED, Ledger
 from ..state.run_rows import rejects_of
 from . import server_configured
@@ -49,10 +48,8 @@ def publish_summary(project: Project, result: RunResult) -> None:
 
 def _summary(project: Project, result: RunResult) -> Iterator[str]:
     yield f"## {_text(result.job)}: {result.status}\n"
-    names = list(asdict(Counts()))
-    rows = (
-        [step.name, step.status, *(f"{count:,}" for count in asdict(step.counts).values())] for step in result.steps
-    )
+    names = result.counts.worth_showing
+    rows = ([step.name, step.status, *(f"{getattr(step.counts, name):,}" for name in names)] for step in result.steps)
     yield from _table(["step", "status", *names], rows)
     for step in result.steps:
         for text in filter(None, [step.error, *(note.text for note in step.notes)]):

@@ -84,8 +84,8 @@ def test_the_summary_has_the_counts_and_shows_a_value_as_text(workspace, sqlite,
     (artifact,) = of_run(prefect_api, "artifacts", run)
     page = MarkdownIt("commonmark").enable("table").render(artifact["data"])
     cells = [unescape(cell) for cell in re.findall("<td>(.*?)</td>", page)]
-    assert cells[:12] == ["item", "warning", "2", "1", "0", "0", "1", "0", "0", "0", "0", "0"]
-    assert cells[12:19] == ["item", "rejected", "feed.csv", "3", "b", "qty", "<b>|![x](http://localhost/)"]
+    assert cells[:8] == ["item", "warning", "2", "1", "0", "0", "1", "0"]
+    assert cells[8:15] == ["item", "rejected", "feed.csv", "3", "b", "qty", "<b>|![x](http://localhost/)"]
     assert not re.search("<(b|img|a)[ >]", page)
     eventually(lambda: any(log["message"] == "2 read, 1 added, 1 rejected" for log in of_run(prefect_api, "logs", run)))
 
