@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import suppress
 from decimal import ROUND_HALF_UP, Context, Decimal
 
 import numpy as np
@@ -27,7 +28,7 @@ def read_plain_numbers(text: pa.Array, type: ColumnType, spelling: Spelling) -> 
         text = without_trailing_zeros(as_text(pc.round(exact, spelling.round, "half_towards_infinity")))
     if type.kind == "integer":
         low, high = _bounds(type)
-        values = only(text, "-?[0-9]{1,18}").cast(pa.int64())
+        values = _cast(text, pa.int64(), "-?[0-9]{1,18}")
         fits = pc.and_(pc.greater_equal(values, low), pc.less_equal(values, min(high, 2**63 - 1)))
         return where(fits, values).cast(arrow_type(type))
     if type.kind == "float":
@@ -42,7 +43,17 @@ def read_plain_numbers(text: pa.Array, type: ColumnType, spelling: Spelling) -> 
         units = f"[1-9][0-9]{{0,{min(digits, 30) - 1}}}|0" if digits else "0"
         return without_trailing_zeros(only(only(text, f"-?({units}){fraction}"), r"[^-].*|-.*[1-9].*"))
     units = f"[0-9]{{1,{min(digits, 18)}}}" if digits else "0"
-    return only(text, f"-?{units}{fraction}").cast(arrow_type(type))
+    return _cast(text, arrow_type(type), f"-?{units}{fraction}")
+
+
+def _cast(text: pa.Array, to: pa.DataType, pattern: str) -> pa.Array:
+    """Arrow's cast is exact on short runs of digits, signs and points, so a column of those skips the pattern."""
+    characters = np.frombuffer(text.buffers()[2] or b"0", np.uint8)
+    is_short = (pc.max(pc.binary_length(text)).as_py() or 0) + getattr(to, "scale", 0) <= 36
+    if is_short and characters.max(initial=0) <= ord("9"):
+        with suppress(pa.ArrowInvalid):
+            return text.cast(to)
+    return only(text, pattern).cast(to)
 
 
 def read_number(text: str, type: ColumnType, spelling: Spelling) -> int | float | Decimal | str:

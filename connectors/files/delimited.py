@@ -75,7 +75,7 @@ class DelimitedReader:
     def _read(self, size: int) -> bytes:
         """The next part of the file as UTF-8; nothing only at its end."""
         start, data = self._stream.tell(), self._stream.read(size)
-        if data.isascii() and self._options.encoding == "utf-8" and not self._decoder.getstate()[0]:
+        if self._options.encoding == "utf-8" and not self._decoder.getstate()[0] and _is_utf8(data):
             return data
         try:
             return self._decoder.decode(data, final=not data).encode() or (self._read(size) if data else b"")
@@ -130,3 +130,13 @@ class DelimitedReader:
         )
         reason = f"has {plural(row.actual_columns, 'cell')} where {row.expected_columns} are expected; {hint}"
         return BrokenRecord(int(block.lines[row.number - 1]), row.text, reason)
+
+
+def _is_utf8(data: bytes) -> bool:
+    """Arrow checks many times faster than Python decodes."""
+    offsets = pa.py_buffer(np.array([0, len(data)], np.int64))
+    try:
+        pa.Array.from_buffers(pa.large_string(), 1, [None, offsets, pa.py_buffer(data)]).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
