@@ -16,15 +16,29 @@ from .protocols import Chunk, Reading
 
 def as_table(data: Any, what: str) -> pa.Table:
     pandas = sys.modules.get("pandas")
+    is_frame = pandas is not None and isinstance(data, pandas.DataFrame)
+    if not is_frame and not hasattr(data, "__arrow_c_stream__"):
+        raise UsageError(f"{what} must be an Arrow table or a pandas frame, not {type(data).__name__}.")
     try:
-        if pandas and isinstance(data, pandas.DataFrame):
-            named_index = any(name is not None for name in data.index.names)
-            return pa.Table.from_pandas(data, preserve_index=named_index).replace_schema_metadata()
-        if hasattr(data, "__arrow_c_stream__"):
-            return pa.table(data)
-    except (pa.ArrowException, ValueError) as error:
+        rows = _from_frame(data) if is_frame else pa.table(data)
+    except (pa.ArrowException, ValueError, TypeError, OverflowError) as error:
         raise UsageError(f"{what} cannot be read: {error}. Give each column one type and one name.") from None
-    raise UsageError(f"{what} must be an Arrow table or a pandas frame, not {type(data).__name__}.")
+    names = rows.schema.names
+    for name in (name for name in names if names.count(name) > 1):
+        raise UsageError(f"{what} has two columns called '{name}'. Rename one.")
+    return pa.table([_plain(column) for column in rows.columns], names)
+
+
+def _from_frame(frame: Any) -> pa.Table:
+    """An index with a name counts as a column."""
+    return pa.Table.from_pandas(frame, preserve_index=any(name is not None for name in frame.index.names))
+
+
+def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Categories as their values, and text in the one form that the other sources give."""
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    return column.cast(pa.string()) if is_text(column.type) else column
 
 
 def types_of(schema: pa.Schema) -> dict[str, ColumnType | None]:

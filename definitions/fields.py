@@ -1,5 +1,6 @@
 """A field: where its value comes from, and what is done to it on the way."""
 
+import re
 from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo
 
@@ -56,6 +57,13 @@ class Field(Model):
         return any(map(self.has, _ORIGINS))
 
     @property
+    def is_constant(self) -> bool:
+        """The same in every row: a value, a bare parameter, or a lookup of nothing but those."""
+        if self.lookup:
+            return all(part.is_constant for part in self.match.values())
+        return self.has("value") or bool(re.fullmatch(r"\s*:\w+\s*", self.expr or ""))
+
+    @property
     def may_be_left_out(self) -> bool:
         return self.if_empty == "keep" or self.if_invalid == "warn" or self.if_missing in ("warn", "ignore")
 
@@ -90,6 +98,17 @@ class Field(Model):
         for name, key in _LOOKUP_ONLY.items():
             if self.has(name) and not self.lookup:
                 raise invalid(key, f"'{key}' has no effect without 'lookup'. Remove it.")
+        return self
+
+    @model_validator(mode="after")
+    def _every_option_counts(self) -> Self:
         if self.default is not None and self.if_empty != "clear":
             raise invalid("if_empty", "'if_empty' has no effect beside 'default'. Remove one of them.")
+        for key in ("default", "if_empty", "if_invalid"):
+            if self.has(key) and self.has("value"):
+                raise invalid(key, f"'{key}' has no effect on a constant 'value'. Remove it.")
+        if self.check.max_change and self.overwrite != "always":
+            raise invalid("check", f"'max_change' has no effect beside 'overwrite: {self.overwrite}'. Remove one.")
+        if any(part.overwrite != "always" or part.check.max_change for part in self.match.values()):
+            raise invalid("match", "'overwrite' and 'max_change' have no effect inside 'match'. Put them on the field.")
         return self

@@ -86,6 +86,10 @@ class FieldRule:
             faults = either(faults, test(cells.values))
         return self._judge_empty(self._judge_invalid(cells, faults))
 
+    def constant_cell(self) -> Cells:
+        """The one cell of a field that is the same in every row."""
+        return self.cells(pa.table({"row": [0]}), {})
+
     def _tidied(self, values: pa.Array) -> pa.Array:
         if self.options.trim and is_text(values.type):
             values = pc.utf8_trim_whitespace(as_text(values))
@@ -118,7 +122,9 @@ class FieldRule:
             cells = replace(cells, faults=choose(missed, cells.faults, None))
         if faults is None:
             return cells
-        return replace(cells, warnings=either(cells.warnings, faults)).flagged("kept", present(faults))
+        invalid = present(faults)
+        cells = replace(cells, values=choose(invalid, None, cells.values), warnings=either(cells.warnings, faults))
+        return cells.flagged("kept", invalid)
 
     def _judge_empty(self, cells: Cells) -> Cells:
         if self.options.if_empty == "keep":

@@ -1,6 +1,8 @@
 """A field's `check`: tests on its typed values."""
 
 from collections.abc import Callable, Iterator
+from decimal import Decimal
+from functools import partial
 
 import pyarrow as pa
 
@@ -10,11 +12,21 @@ from .arrays import mask, pc
 from .cells import Test, reason_where
 from .spelling import Unfit, arrow_type
 from .text import as_text
-from .values import convert_one
+from .values import convert, convert_one
 
 
-def tests_of(check: Check, type: ColumnType) -> Iterator[Test]:
-    """Raises Unfit where a check makes no sense for the type."""
+def tests_of(check: Check, column: ColumnType, declared: ColumnType | None) -> Iterator[Test]:
+    """Raises Unfit where a check makes no sense for the type. A column of text is judged as its `declared` type."""
+    if check.max_change is not None and not column.is_number:
+        raise Unfit("`max_change` needs a column of numbers")
+    if declared is None or column.kind != TEXT.kind:
+        yield from _tests(check, column)
+        return
+    for test in _tests(check, declared):
+        yield lambda values, test=test: test(convert(values, declared).values)
+
+
+def _tests(check: Check, type: ColumnType) -> Iterator[Test]:
     for name, bound, beyond in (("min", check.min, pc.less), ("max", check.max, pc.greater)):
         if bound is not None:
             yield _failing(
@@ -37,8 +49,6 @@ def tests_of(check: Check, type: ColumnType) -> Iterator[Test]:
             lambda values: pc.and_(values.is_valid(), pc.invert(pc.is_in(values, allowed))),
             f"not in the `check` one_of: {', '.join(check.one_of)}",
         )
-    if check.max_change is not None and not type.is_number:
-        raise Unfit("`max_change` needs a column of numbers")
 
 
 def _failing(fails: Callable[[pa.Array], pa.Array], reason: str) -> Test:
@@ -47,11 +57,20 @@ def _failing(fails: Callable[[pa.Array], pa.Array], reason: str) -> Test:
 
 def _beyond(beyond: Callable[..., pa.Array], bound: str, type: ColumnType) -> Callable[[pa.Array], pa.Array]:
     if type.kind in ("integer", "decimal"):
-        # The bound may be finer than the column, and a column of any number is held as text.
-        wide = pa.decimal256(76, 38)
-        limit = pa.array([convert_one(bound, ColumnType("decimal")).as_py()], pa.string()).cast(wide)[0]
-        return lambda values: beyond(values.cast(wide, safe=False), limit)
+        # The bound may be finer than the column.
+        return partial(_number_beyond, beyond, Decimal(convert_one(bound, ColumnType("decimal")).as_py()))
     if type.kind == TEXT.kind:
         raise Unfit("`min` and `max` would compare text; declare the field's `type`, or use `pattern`")
     limit = convert_one(bound, type)
+    if type.kind == "float":
+        return lambda values: pc.or_(pc.is_nan(values), beyond(values, limit))
     return lambda values: beyond(values, limit)
+
+
+def _number_beyond(beyond: Callable[..., pa.Array], limit: Decimal, values: pa.Array) -> pa.Array:
+    """No Arrow type holds every number. Floats decide, but for the few distinct values that round to the limit."""
+    text = as_text(values)
+    rough = text.cast(pa.float64())
+    close = pc.unique(text.filter(pc.equal(rough, float(limit))))
+    sides = pa.array([int(Decimal(one).compare(limit)) for one in close.to_pylist()], pa.int8())
+    return pc.or_(beyond(rough, float(limit)), pc.is_in(text, close.filter(beyond(sides, 0))))

@@ -1,29 +1,38 @@
 """Finds each source row's children, maps them, and judges the parent by them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 
 from .arrays import Positions, blank, keep_where, numbers, pc, put, take
+from .cells import Cells
 from .compare import child_keys
 from .duplicates import settle_repeats
 from .index import Index
 from .mapping import Judged, Mapper
 from .nesting import nest
 from .rejects import report
+from .rows import VERDICT, Verdict
 from .shape import ChildShape
 from .text import as_text
 
-# Gives the source rows of the children, and the position of each one's parent.
-ChildSource = Callable[[pa.Table], tuple[pa.Table, Positions]]
+
+@dataclass(frozen=True)
+class ChildRows:
+    rows: pa.Table  # as their source has them
+    parents: Positions
+    flaws: Mapping[str | None, Cells] = field(default_factory=dict)
+
+
+ChildSource = Callable[[pa.Table], ChildRows]
 
 
 def pieces_of(column: str, separator: str | None) -> ChildSource:
     """Each piece of a parent's column is a child, which sees the parent's other columns too."""
 
-    def rows(parents: pa.Table) -> tuple[pa.Table, Positions]:
+    def rows(parents: pa.Table) -> ChildRows:
         values, owners = parents[column].combine_chunks(), np.arange(len(parents))
         if separator:
             values = pc.split_pattern(as_text(values), separator)
@@ -32,7 +41,7 @@ def pieces_of(column: str, separator: str | None) -> ChildSource:
         if separator:
             values = pc.utf8_trim_whitespace(values)
         filled = ~blank(values)
-        return put(take(parents, owners[filled]), column, keep_where(values, filled)), owners[filled]
+        return ChildRows(put(take(parents, owners[filled]), column, keep_where(values, filled)), owners[filled])
 
     return rows
 
@@ -45,12 +54,14 @@ class Children:
     duplicates: str
 
     def __call__(self, parents: pa.Table) -> Judged:
-        source, owners = self.source(parents)
-        judged = self.mapper.judge(source, {})
-        assert judged.skipped is not None
-        sound = ~judged.skipped
+        found = self.source(parents)
+        judged, owners = self.mapper.judge(found.rows, found.flaws), found.parents
+        assert judged.skipped is not None and judged.keyless is not None
+        sound = ~judged.keyless
         sound[judged.rejected] = False
-        rows, sound_owners = keep_where(judged.rows, sound), owners[sound]
+        # A skipped child stays in the list, so that its row in the target is not taken for surplus.
+        verdict = np.where(judged.skipped, Verdict.SKIPPED, Verdict.DELIVER).astype(np.int8)
+        rows, sound_owners = keep_where(put(judged.rows, VERDICT, verdict), sound), owners[sound]
         shape = self.child.shape
         repeats = settle_repeats(rows, Index(child_keys(rows, sound_owners, shape)).firsts(), shape, self.duplicates)
         conflicts = report(

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from .arrays import Mask, Positions, blank, choose, indices, inverse, keep_where, mask, numbers, pc, put, take
+from .arrays import Mask, Positions, at, blank, choose, indices, inverse, keep_where, mask, numbers, pc, put, take
 from .index import Index, Keys, same
 from .nesting import flatten
-from .rows import FILE, LINE, kept
+from .rows import FILE, LINE, VERDICT, Verdict, kept
 from .shape import ChildShape, Shape
 
 _WORTH_THREADS = 100_000  # rows
@@ -92,12 +92,17 @@ def compare_children(wanted_lists: pa.ChunkedArray, held_lists: pa.ChunkedArray,
     (wanted, wanted_parents), (held, held_parents) = flatten(wanted_lists), flatten(held_lists)
     held_keys = child_keys(held, held_parents, child.shape)
     in_wanted = Index(child_keys(wanted, wanted_parents, child.shape)).find(held_keys)
+    delivered = numbers(wanted[VERDICT]) != Verdict.SKIPPED
+    if child.prunes:
+        # Rows that share a key cannot be removed singly, so they all go and the child is added anew.
+        repeated = (np.bincount(in_wanted[in_wanted >= 0], minlength=len(wanted)) > 1) & delivered
+        in_wanted[at(repeated, in_wanted, False)] = -1
     partners = inverse(in_wanted, len(wanted))
     comparison = compare(wanted, held, partners, child.shape)
     if comparison.kept:
         wanted = as_written(wanted, take(held, partners), comparison.kept)
-    new, surplus = partners < 0, (in_wanted < 0) & child.prunes
-    changed = comparison.fields_differ & ~new
+    new, surplus = (partners < 0) & delivered, (in_wanted < 0) & child.prunes
+    changed = comparison.fields_differ & (partners >= 0) & delivered
     return ChildChanges(
         (keep_where(wanted, new), wanted_parents[new]),
         (keep_where(wanted, changed), wanted_parents[changed]),
@@ -122,11 +127,21 @@ def deactivated(rows: pa.Table, shape: Shape) -> Mask:
 
 def restored(rows: pa.Table, returning: Mask, shape: Shape) -> tuple[pa.Table, dict[str, Mask]]:
     """Gives returning rows their `restore` values where no mapped value would be written."""
+    if not (rule := shape.deactivation):
+        return rows, {}
     forced: dict[str, Mask] = {}
-    for name, value in shape.deactivation.restore.items() if shape.deactivation else ():
-        forced[name] = returning
-        if shape.slots[name].may_be_kept:
-            rows = put(rows, name, choose(returning & mask(rows[kept(name)]), value, rows[name]))
+
+    def left_out(name: str) -> Mask:
+        return mask(rows[kept(name)]) if shape.slots[name].may_be_kept else np.zeros(len(rows), bool)
+
+    for name in (*rule.constants, *rule.stamps):
+        forced[name] = returning & ~left_out(name)
+    for name, value in rule.restore.items():
+        rows, forced[name] = put(rows, name, choose(returning & left_out(name), value, rows[name])), returning
+    # A row that the source itself keeps inactive would get a new date on every run.
+    revived = returning & ~deactivated(rows, shape)
+    for name, now in rule.restore_stamps.items():
+        rows, forced[name] = put(rows, name, choose(revived & left_out(name), now, rows[name])), revived
     return rows, forced
 
 

@@ -1,6 +1,6 @@
 """Resolves a lookup for a whole chunk against a table that was read once."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,7 +21,8 @@ class Lookup:
     rows: Groups  # whose only column is the value to return
     if_missing: str
     own: OwnLookup | None = None
-    coming: Groups | None = None  # rows that this step is about to write into the same table
+    # Tells which of these values this step is about to write into the same table.
+    coming: Callable[[list[pa.Array]], Mask] | None = None
 
     def __call__(self, source: pa.Table, earlier: Mapping[str, Cells]) -> Cells:
         inputs = [rule.cells(source, earlier) for rule in self.inputs]
@@ -37,12 +38,18 @@ class Lookup:
         cells = cells.faulted(
             reason_where(matches > 1, f"several rows of {self.table} have this {names}; narrow the lookup with `where`")
         )
-        missed = (matches == 0) & ~np.any([blank(one) for one in values], axis=0)
+        missed = (matches == 0) & ~self._is_empty(values)
         if self.coming is not None:
-            waits = missed & (self.coming.first(values)[0] >= 0)
+            waits = missed & self.coming(values)
             wanted = pa.StructArray.from_arrays(values, [rule.name for rule in self.inputs], mask=pa.array(~waits))
             cells, missed = replace(cells, awaited=wanted), missed & ~waits
         return self._judge(cells.flagged("missed", missed), missed, f"no row of {self.table} has this {names}")
+
+    def _is_empty(self, values: Sequence[pa.Array]) -> Mask:
+        """Beside other values '' is one too, as is the ship-to code of a customer's main address."""
+        varying = [one for one, rule in zip(values, self.inputs, strict=True) if not rule.options.is_constant]
+        has_null = ~np.all([present(one) for one in values], axis=0)
+        return has_null | np.all([blank(one) for one in varying or values], axis=0)
 
     def _judge(self, cells: Cells, missed: Mask, reason: str) -> Cells:
         match self.if_missing:

@@ -66,6 +66,7 @@ class Deactivation:
     constants: Mapping[str, pa.Scalar]
     stamps: Mapping[str, pa.Scalar]
     restore: Mapping[str, pa.Scalar]
+    restore_stamps: Mapping[str, pa.Scalar]
 
 
 @dataclass(frozen=True)

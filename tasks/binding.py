@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
+from ..connectors.protocols import Target
 from ..definitions.column_types import TEXT, ColumnType
 from ..definitions.document import Place
 from ..definitions.errors import suggestion
@@ -30,6 +31,10 @@ class Side:
 
     name: str
     columns: Mapping[str, Column] | None  # None: it takes any field
+
+    @classmethod
+    def of(cls, target: Target) -> "Side":
+        return cls(target.name, target.columns)
 
     def column_name(self, name: str, place: Place) -> str:
         if self.columns is None:
@@ -112,19 +117,16 @@ class Binder:
     ) -> FieldRule:
         origin, natural = self._origin(name, field, names, place)
         column = column or Column(name, field.type or _as_target_type(natural, field))
-        _refuse_idle_options(field, column, place)
+        _refuse_idle_options(field, column, natural, place)
         try:
-            tests = tuple(tests_of(field.check, column.type))
+            tests = tuple(tests_of(field.check, column.type, field.type))
         except Unfit as reason:
             raise (place / "check").error(f"this check does not suit the field: {reason}.") from None
         default = None if field.default is None else constant(field.default, column, place / "default", field)
         rule = FieldRule(name, origin, field, column, in_key, self.feed.reading.empty_is_null, default, tests)
-        if (
-            field.has("value")
-            and (faults := rule.cells(pa.table({"row": [0]}), {}).faults) is not None
-            and faults[0].is_valid
-        ):
-            raise (place / "value").error(f"this value does not suit '{name}': {faults[0]}.")
+        for option in ("value", "default"):
+            if field.has(option) and (fault := _fault_of(rule, option)):
+                raise (place / option).error(f"this {option} does not suit '{name}': {fault}.")
         return rule
 
     def _origin(
@@ -144,7 +146,7 @@ class Binder:
             ]
             return Lookup(table.name, inputs, table.rows, field.if_missing, table.own), table.returned.type
         if field.expr:
-            if self.feed.is_void:
+            if self.feed.is_void and not field.is_constant:
                 return lambda rows, _: Cells(pa.nulls(len(rows))), None
             expression = self.feed.expression(field.expr, place / "expr")
 
@@ -171,6 +173,14 @@ def constant(text: str | None, column: Column, place: Place, field: Field | None
     return column.respell(pa.array([value.as_py()], value.type)).values[0] if column.respell else value
 
 
+def _fault_of(rule: FieldRule, option: str) -> str | None:
+    """Why every row that takes the field's `value`, or its `default`, would be refused."""
+    if option == "default":
+        rule = replace(rule, origin=lambda rows, _: Cells(pa.nulls(len(rows))))
+    faults = rule.constant_cell().faults
+    return None if faults is None else faults[0].as_py()
+
+
 def _as_target_type(natural: ColumnType | None, field: Field) -> ColumnType:
     """For a target without types of its own. What limited the source does not limit it."""
     if field.date_format and not (natural and natural.has_date):
@@ -190,7 +200,11 @@ def _as_target_type(natural: ColumnType | None, field: Field) -> ColumnType:
     )
 
 
-def _refuse_idle_options(field: Field, column: Column, place: Place) -> None:
+def _refuse_idle_options(field: Field, column: Column, natural: ColumnType | None, place: Place) -> None:
+    if field.lookup and field.trim and natural and natural.kind != "text":
+        raise (place / "trim").error(
+            "'trim' has no effect on what this lookup returns. Put it on the column under 'match'."
+        )
     kinds = {(field.type or column.type).kind, column.type.kind}
     for option, needs in (
         ("date_format", {"date", "datetime", "time"}),

@@ -1,27 +1,24 @@
 """Ties a step's `children` to their tables and their sources."""
 
-from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 
 from ..connectors.protocols import ReadableTarget
-from ..definitions.column_types import TEXT, ColumnType
 from ..definitions.document import Place
-from ..definitions.errors import plural
 from ..definitions.fields import Field
 from ..definitions.job import Child
 from ..definitions.names import find_name
 from ..definitions.results import Note
-from ..delta.arrays import Positions, put
 from ..delta.children import Children, ChildSource, pieces_of
 from ..delta.mapping import Mapper
-from ..delta.nesting import Groups
-from ..delta.rejects import WARNING
+from ..delta.rows import children as children_column
 from ..delta.shape import ChildShape, Column, Shape
-from ..delta.values import convert
-from .binding import Binder, Bound, Side, constant, fields_by_name, wanted_columns
+from ..state.parts import read_part
+from ..state.snapshot import Snapshot
+from .binding import Binder, Bound, Side, fields_by_name, wanted_columns
+from .child_sources import matched_rows
 from .context import RunContext
 from .feed import Feed
 from .lookups import Lookups
@@ -36,24 +33,41 @@ class ChildBinder:
     feed: Feed  # the parents'
     lookups: Lookups
     files: list[str]
-    notes: list[Note]
-    warnings: list[pa.Table]
+    snapshot: Snapshot | None
+    notes: list[Note] = field(default_factory=list)
+    warnings: list[pa.Table] = field(default_factory=list)
 
-    def bind(self, number: int) -> Children:
+    def bind_all(self) -> dict[str, Children]:
+        """By the column that holds each entry's rows."""
+        entries: list[Children] = []
+        for number in range(len(self.step.definition.children)):
+            entry = self._bind(number)
+            if any(_overlap(entry.child, earlier.child) for earlier in entries):
+                raise (self.step.place / "children" / number).error(
+                    f"an earlier entry also writes {entry.child.name}, and each would remove the other's rows. "
+                    "Tell them apart with a key field that has a constant 'value', such as a language."
+                )
+            entries.append(entry)
+        return {children_column(number): entry for number, entry in enumerate(entries)}
+
+    def _bind(self, number: int) -> Children:
         child, place = self.step.definition.children[number], self.step.place / "children" / number
         table = self.target.beside(child.table, place)
-        side = Side(table.name, table.columns)
-        parent = self._parent(child, table, side, place)
+        parent = self._parent(child, table, Side.of(table), place)
         if number not in self.step.child_sources:
             column = self.feed.column(child.rows.column or "", place / "rows" / "from")
-            bound = self._bound(child, self.feed, table, parent, place)
+            bound = self._bound(number, self.feed, table, parent, place)
             return self._children(child, table, parent, bound, pieces_of(column, child.rows.split), True, place)
         with closing(Feed(self.step.child_sources[number], self.run, self.files, self.feed.reads)) as feed:
             wanted = [*child.rows.match, *(wanted_columns(child.fields) if child.fields else table.wanted)]
             feed.open(wanted, assumed=wanted)
-            bound = self._bound(child, feed, table, parent, place)
-            source, complete = self._matched(child, feed, place / "rows")
-        return self._children(child, table, parent, bound, source, complete, place)
+            bound = self._bound(number, feed, table, parent, place)
+            matched = matched_rows(child, feed, self.feed, place / "rows")
+        self.warnings += matched.warnings
+        self.notes += feed.reading.notes
+        if matched.doubt and child.delete == "remove" and feed.reads:
+            self.notes.append(Note("warning", f"No rows of {child.table} are removed: {matched.doubt}."))
+        return self._children(child, table, parent, bound, matched.source, feed.reads and not matched.doubt, place)
 
     def _children(
         self,
@@ -72,9 +86,9 @@ class ChildBinder:
                     "Give it a step of its own."
                 )
         fixed = {
-            rule.name: constant(rule.options.value, rule.column, place / "fields" / rule.name, rule.options)
+            rule.name: rule.constant_cell().values[0]
             for rule in bound.rules
-            if rule.in_key and rule.options.has("value")
+            if rule.in_key and rule.options.is_constant
         }
         shape = ChildShape(
             table.name, Shape(bound.slots, bound.key), parent, child.delete == "remove" and complete, fixed
@@ -97,13 +111,9 @@ class ChildBinder:
         parents = self.target.columns or {}
         return {name: parents[find_name(to, parents) or to] for name, to in zip(columns, referenced, strict=True)}
 
-    def _bound(self, child: Child, feed: Feed, table: ReadableTarget, parent: dict[str, Column], place: Place) -> Bound:
-        columns = table.columns or {}
-        side = Side(table.name, columns)
-        fields: dict[str, Field] | None = child.fields
-        if not fields:
-            names = [name for name, column in columns.items() if column.writable and name not in parent]
-            fields, _ = fields_by_name(feed, names, side, place)
+    def _bound(self, number: int, feed: Feed, table: ReadableTarget, parent: dict[str, Column], place: Place) -> Bound:
+        child, side = self.step.definition.children[number], Side.of(table)
+        fields = child.fields or self._fields_by_name(number, feed, table, parent, place)
         mapped = [side.column_name(name, place / "fields" / name) for name in fields]
         for name, column in zip(fields, mapped, strict=True):
             if column in parent:
@@ -111,54 +121,52 @@ class ChildBinder:
         if child.key:
             key = [side.column_name(name, place / "key") for name in child.key]
         else:
-            key = _default_key(table, parent, mapped, place)
+            key = _declared_key(table, parent, mapped) or (mapped if len(mapped) == 1 else None)
+        if key is None:
+            raise place.error(
+                f"nothing tells one parent's rows in {table.name} apart. Name the fields that do with 'key'."
+            )
         return Binder(feed, side, self.lookups).bind(
             fields, [name for name in key if name not in parent], place / "fields"
         )
 
-    def _matched(self, child: Child, feed: Feed, place: Place) -> tuple[ChildSource, bool]:
-        """Children from a source of their own, and whether all of it could be read."""
-        pairs = [
-            (feed.column(own, place / "match" / own), self.feed.column(parents, place / "match" / own))
-            for own, parents in child.rows.match.items()
-        ]
-        types = [_common_type(feed.types[own], self.feed.types[parents]) for own, parents in pairs]
+    def _fields_by_name(
+        self, number: int, feed: Feed, table: ReadableTarget, parent: dict[str, Column], place: Place
+    ) -> dict[str, Field]:
+        child, columns = self.step.definition.children[number], table.columns or {}
+        names = [name for name, column in columns.items() if column.writable and name not in parent]
+        if feed.is_void and (remembered := [name for name in self._remembered(number) if name in names]):
+            return dict.fromkeys(remembered, Field())
+        fields, _ = fields_by_name(feed, names, Side.of(table), place)
+        # The source's `id` is not the table's generated one, unless nothing else tells the rows apart.
+        generated = [name for name in table.primary_key if columns[name].has_default and len(table.primary_key) == 1]
+        others = {name: one for name, one in fields.items() if name not in generated}
+        if child.key:
+            needs_id = any(find_name(name, generated) for name in child.key)
+        else:
+            needs_id = bool(child.rows.match) and _declared_key(table, parent, list(others)) is None
+        return fields if needs_id else others
 
-        def values(rows: pa.Table, names: Sequence[str]) -> list[pa.Array]:
-            return [convert(rows[name], type).values for name, type in zip(names, types, strict=True)]
-
-        rows = feed.all_rows()
-        links = values(rows, [own for own, _ in pairs])
-        groups = Groups(rows, links, [Column(str(number), type) for number, type in enumerate(types)])
-        self.warnings += [put(entries, "kind", pa.repeat(WARNING, len(entries))) for entries in feed.unusable]
-        self.notes += feed.reading.notes
-        doubts = list(feed.reading.gaps)
-        unplaced = sum(map(len, feed.unusable)) + len(rows) - groups.size
-        if unplaced:
-            doubts.append(f"the parent of {plural(unplaced, 'row')} cannot be told")
-        if not len(rows) and not doubts and not child.rows.allow_empty:
-            doubts.append("their source has no rows, and `allow_empty` is not set")
-        if doubts and child.delete == "remove" and feed.reads:
-            self.notes.append(Note("warning", f"No rows of {child.table} are removed: {doubts[0]}."))
-
-        def source(parents: pa.Table) -> tuple[pa.Table, Positions]:
-            return groups.all(values(parents, [name for _, name in pairs]))
-
-        return source, not doubts
+    def _remembered(self, number: int) -> list[str]:
+        """The fields that an entry last had. They stand in for the columns of a source that is not read."""
+        snapshot, column = self.snapshot, children_column(number)
+        for part in reversed((*snapshot.manifest.parts, *snapshot.manifest.held)) if snapshot else ():
+            if snapshot and column in part.columns:
+                return [one.name for one in read_part(snapshot.folder, part)[column].type.value_type]
+        return []
 
 
-def _default_key(table: ReadableTarget, parent: dict[str, Column], mapped: list[str], place: Place) -> list[str]:
-    """What tells one parent's children apart."""
+def _declared_key(table: ReadableTarget, parent: dict[str, Column], mapped: list[str]) -> list[str] | None:
+    """A primary or unique key that these fields fill, together with the parent."""
     for key in (table.primary_key, *table.unique_keys):
         if key and set(key) <= {*parent, *mapped}:
             return list(key)
-    if len(mapped) == 1:
-        return mapped
-    raise place.error(f"nothing tells one parent's rows in {table.name} apart. Name the fields that do with 'key'.")
+    return None
 
 
-def _common_type(one: ColumnType | None, other: ColumnType | None) -> ColumnType:
-    typed = [type for type in (one, other) if type and type.kind != "text"]
-    if any(type.is_number for type in typed):
-        return ColumnType("integer" if all(type.kind == "integer" for type in typed) else "decimal")
-    return ColumnType(typed[0].kind, zoned=typed[0].zoned) if typed else TEXT
+def _overlap(one: ChildShape, other: ChildShape) -> bool:
+    """A constant that is empty, as after a lookup's miss, claims no rows."""
+    apart = any(
+        name in other.fixed and (other.fixed[name] != value or not value.is_valid) for name, value in one.fixed.items()
+    )
+    return (one.name, list(one.parent)) == (other.name, list(other.parent)) and not apart

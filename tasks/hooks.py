@@ -4,7 +4,7 @@ import inspect
 import sys
 import traceback
 from collections.abc import Callable
-from importlib import import_module
+from importlib import import_module, invalidate_caches
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +18,10 @@ def load_hook(name: str, folder: Path, place: Place) -> Callable[[pa.Table], Any
     module_name, _, function_name = name.partition(":")
     try:
         module = _imported(module_name, folder)
-    except Exception as error:
-        raise place.error(f"cannot import {module_name} from the project's folder: {_described(error)}") from None
+    except (Exception, SystemExit) as error:
+        raise place.error(
+            f"cannot import {module_name} from the project's folder: {_described(error, folder)}"
+        ) from None
     if not callable(function := getattr(module, function_name, None)):
         public = [n for n, value in vars(module).items() if inspect.isfunction(value)]
         raise place.error(
@@ -48,6 +50,7 @@ def _imported(name: str, folder: Path) -> Any:
     if str(folder) in sys.path:
         sys.path.remove(str(folder))
     sys.path.insert(0, str(folder))
+    invalidate_caches()
     return import_module(name)
 
 
@@ -58,11 +61,7 @@ def _as_frame(rows: pa.Table) -> Any:
     return rows.to_pandas(types_mapper=pandas.ArrowDtype)
 
 
-def _described(error: BaseException, folder: Path | None = None) -> str:
-    own = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if folder and Path(frame.filename).is_relative_to(folder)
-    ]
+def _described(error: BaseException, folder: Path) -> str:
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename).is_relative_to(folder)]
     where = f" ({Path(own[-1].filename).name}:{own[-1].lineno})" if own else ""
     return f"{type(error).__name__}: {error}{where}"

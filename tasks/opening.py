@@ -1,7 +1,7 @@
 """Opens a step: its target, its state and its source, and the mapping between them."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -15,12 +15,11 @@ from ..definitions.results import Note
 from ..delta.cells import FieldRule
 from ..delta.lookups import Lookup
 from ..delta.mapping import Mapper
-from ..delta.rows import children as children_column
 from ..delta.shape import Shape
 from ..state.locks import target_lock
 from ..state.manifest import Owner
 from ..state.owners import Found, find_snapshot, target_folder
-from .binding import Binder, Side, fields_by_name, wanted_columns
+from .binding import Binder, Bound, Side, fields_by_name, wanted_columns
 from .children import ChildBinder
 from .context import RunContext
 from .feed import Feed
@@ -58,64 +57,60 @@ class OpenStep:
 
 def open_step(step: ResolvedStep, run: RunContext, stack: ExitStack, writing: bool) -> OpenStep:
     """Unless it is `writing`, this takes no lock and changes nothing."""
-    definition, place = step.definition, step.place
-    target = _open_target(step, run, stack)
-    if writing:
-        lock = target_lock(run.project, target.identity)
-        stack.callback(lock.release)
-        if lock.acquire(lambda: run.announce(f"Waiting for another job that is writing {target.name}.")):
-            target = _open_target(step, run, stack)
-
-    files: list[str] = []
-    feed = Feed(step.source, run, files, reads=run.reads_source)
-    stack.callback(feed.close)
-    side = Side(target.name, target.columns)
-    key = _key(step, target, side)
-    neighbours = Neighbours(run.project, step)
+    target = (_open_locked if writing else _open_target)(step, run, stack)
+    key, neighbours = _key(step, target), Neighbours(run.project, step)
     state = _find_state(step, run, target, key, neighbours)
-    wanted = [*key, *(wanted_columns(definition.fields) if definition.fields else target.wanted)]
-    hook = load_hook(definition.on_rows, run.project.folder, place / "on_rows") if definition.on_rows else None
-    feed.open(wanted, [*key, *(state.snapshot.manifest.fields if state else target.wanted)], hook)
-
-    notes: list[Note] = []
-    fields = _fields(step, run, feed, target, side, key, notes)
+    files: list[str] = []
+    feed = stack.enter_context(closing(Feed(step.source, run, files, reads=run.reads_source)))
+    _open_feed(step, run, feed, target, key, state)
+    fields, notes = _fields(step, run, feed, target, key)
     lookups = Lookups(run, step.connection, target.identity)
-    bound = Binder(feed, side, lookups).bind(fields, key, place / "fields")
-    if writing and target.traits.readable and target.columns is None and not feed.is_void:
-        cast(ReadableTarget, target).create([slot.column for slot in bound.slots.values()], key)
-        notes.append(Note("info", f"Created the table {target.name}."))
-        target = _open_target(step, run, stack)
-        stack.callback((lock := target_lock(run.project, target.identity)).release)
-        lock.acquire(lambda: None)
-        bound = Binder(feed, side := Side(target.name, target.columns), lookups).bind(fields, key, place / "fields")
-        state = _find_state(step, run, target, key, neighbours)
-    _check_own_lookups(step, fields, bound.rules)
 
-    warnings: list[pa.Table] = []
-    binder = ChildBinder(step, run, cast(ReadableTarget, target), feed, lookups, files, notes, warnings)
-    children = {children_column(number): binder.bind(number) for number in range(len(definition.children))}
+    def bind(target: Target) -> Bound:
+        return Binder(feed, Side.of(target), lookups).bind(fields, key, step.place / "fields")
+
+    if writing and target.traits.readable and target.columns is None and not feed.is_void:
+        cast(ReadableTarget, target).create([slot.column for slot in bind(target).slots.values()], key)
+        notes.append(Note("info", f"Created the table {target.name}."))
+        target = _open_locked(step, run, stack)
+        state = _find_state(step, run, target, key, neighbours)
+    children = ChildBinder(step, run, cast(ReadableTarget, target), feed, lookups, files, state and state.snapshot)
+    mapper = _mapper(step, feed, target, bind(target), children)
+    notes = [*(state.notes if state else ()), *notes, *children.notes]
+    looked_up = frozenset(lookups.identities)
+    return OpenStep(step, run, target, feed, mapper, state, neighbours, files, notes, children.warnings, looked_up)
+
+
+def _open_locked(step: ResolvedStep, run: RunContext, stack: ExitStack) -> Target:
+    target = _open_target(step, run, stack)
+    lock = target_lock(run.project, target.identity)
+    stack.callback(lock.release)
+    waited = lock.acquire(lambda: run.announce(f"Waiting for another job that is writing {target.name}."))
+    return _open_target(step, run, stack) if waited else target
+
+
+def _open_feed(
+    step: ResolvedStep, run: RunContext, feed: Feed, target: Target, key: Sequence[str], state: Found | None
+) -> None:
+    definition = step.definition
+    wanted = [*key, *(wanted_columns(definition.fields) if definition.fields else target.wanted)]
+    assumed = [*key, *(state.snapshot.manifest.fields if state else target.wanted)]
+    hook = load_hook(definition.on_rows, run.project.folder, step.place / "on_rows") if definition.on_rows else None
+    feed.open(wanted, assumed, hook)
+
+
+def _mapper(step: ResolvedStep, feed: Feed, target: Target, bound: Bound, binder: ChildBinder) -> Mapper:
+    definition = step.definition
+    _check_own_lookups(step, bound.rules)
+    _check_mode_uses_options(step)
+    children = binder.bind_all()
     shape = Shape(bound.slots, bound.key, {name: rule.child for name, rule in children.items()})
-    _check_children(step, shape)
     if definition.delete and definition.delete.set:
-        shape = with_deactivation(shape, definition.delete, side, place / "delete")
+        shape = with_deactivation(shape, definition.delete, Side.of(target), step.place / "delete")
     delete_when = None
     if definition.source.delete_when and not feed.is_void:
         delete_when = feed.expression(definition.source.delete_when, step.source.place / "delete_when").condition
-    mapper = Mapper(shape, bound.rules, children, delete_when)
-    notes = [*(state.notes if state else ()), *notes]
-    return OpenStep(
-        step,
-        run,
-        target,
-        feed,
-        mapper,
-        state,
-        neighbours,
-        files,
-        notes,
-        warnings,
-        frozenset(lookups.identities),
-    )
+    return Mapper(shape, bound.rules, children, delete_when)
 
 
 def _open_target(step: ResolvedStep, run: RunContext, stack: ExitStack) -> Target:
@@ -131,12 +126,12 @@ def _open_target(step: ResolvedStep, run: RunContext, stack: ExitStack) -> Targe
     return target
 
 
-def _key(step: ResolvedStep, target: Target, side: Side) -> tuple[str, ...]:
+def _key(step: ResolvedStep, target: Target) -> tuple[str, ...]:
     if step.definition.mode == "append":
         return ()
     if step.definition.key:
         names = (find_name(name, step.definition.fields or ()) or name for name in step.definition.key)
-        return tuple(dict.fromkeys(side.column_name(name, step.place / "key") for name in names))
+        return tuple(dict.fromkeys(Side.of(target).column_name(name, step.place / "key") for name in names))
     if not target.primary_key:
         raise (step.place / "target").error(
             f"{target.name} has no primary key. Name the fields that identify a row with 'key', or use 'mode: append'."
@@ -152,23 +147,16 @@ def _find_state(
 
 
 def _fields(
-    step: ResolvedStep,
-    run: RunContext,
-    feed: Feed,
-    target: Target,
-    side: Side,
-    key: tuple[str, ...],
-    notes: list[Note],
-) -> dict[str, Field]:
-    fields = step.definition.fields
+    step: ResolvedStep, run: RunContext, feed: Feed, target: Target, key: tuple[str, ...]
+) -> tuple[dict[str, Field], list[Note]]:
+    fields, side, notes = step.definition.fields, Side.of(target), []
     if not fields:
         if target.columns is not None:
             names = [name for name, column in target.columns.items() if column.writable]
         else:
             names = [name for name in target.wanted if find_name(name, feed.types)]
             names = names or [find_name(column, key) or column for column in feed.types]
-        fields, found = fields_by_name(feed, names, side, step.source.place)
-        notes += found
+        fields, notes = fields_by_name(feed, names, side, step.source.place)
     for name in step.target.field_names():
         if name not in (*fields, *key, *run.values.bound) and not feed.is_void:
             hint = suggestion(name, [*fields, *run.values.bound], "names")
@@ -186,10 +174,11 @@ def _fields(
                     else suggestion(name, feed.types, "columns")
                 )
             )
-    return fields
+    return fields, notes
 
 
-def _check_own_lookups(step: ResolvedStep, fields: dict[str, Field], rules: Sequence[FieldRule]) -> None:
+def _check_own_lookups(step: ResolvedStep, rules: Sequence[FieldRule]) -> None:
+    fields = step.definition.fields or {}
     for rule in rules:
         if isinstance(origin := rule.origin, Lookup) and origin.own:
             used = any(find_name(name, [rule.name]) for field in fields.values() for name in fields_used_by(field))
@@ -200,13 +189,15 @@ def _check_own_lookups(step: ResolvedStep, fields: dict[str, Field], rules: Sequ
                 )
 
 
-def _check_children(step: ResolvedStep, shape: Shape) -> None:
-    children = list(shape.children.values())
-    for number, child in enumerate(children):
-        for other in children[:number]:
-            apart = any(name in other.fixed and other.fixed[name] != value for name, value in child.fixed.items())
-            if (child.name, list(child.parent)) == (other.name, list(other.parent)) and not apart:
-                raise (step.place / "children" / number).error(
-                    f"an earlier entry also writes {child.name}, and each would remove the other's rows. "
-                    "Tell them apart with a key field that has a constant 'value', such as a language."
-                )
+def _check_mode_uses_options(step: ResolvedStep) -> None:
+    """Under `mode: insert`, `overwrite` still decides whether an existing row counts as different."""
+    mode = step.definition.mode
+    for name, one in (step.definition.fields or {}).items():
+        idle = {
+            "max_change": one.check.max_change and mode in ("insert", "append", "once"),
+            "overwrite": one.overwrite != "always" and mode in ("append", "once"),
+        }
+        for option in filter(idle.get, idle):
+            raise (step.place / "fields" / name).error(
+                f"'{option}' has no effect under 'mode: {mode}', which changes no row. Remove it."
+            )

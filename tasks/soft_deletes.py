@@ -1,49 +1,74 @@
 """Ties `delete: {set, restore}` to the target's columns."""
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-from ..definitions.document import Place
+import pyarrow as pa
+
+from ..definitions.document import Place, Unquoted
 from ..definitions.job import Delete
 from ..delta.shape import Column, Deactivation, Shape, Slot
 from .binding import Side, constant
 
 
+@dataclass(frozen=True)
+class _Setting:
+    column: Column
+    value: pa.Scalar
+    is_now: bool = False
+
+
 def with_deactivation(shape: Shape, delete: Delete, side: Side, place: Place) -> Shape:
-    if side.columns is None:
-        raise (place / "set").error("'create' cannot tell the types of these columns. Create the table first.")
-    slots = dict(shape.slots)
-
-    def typed(values: dict[str, str | None], place: Place) -> dict[str, tuple[Column, str | None]]:
-        found = {}
-        for written, text in values.items():
-            name = side.column_name(written, place / written)
-            if name in shape.key:
-                raise (place / written).error(f"'{name}' is part of the key, and cannot be set.")
-            column = (side.columns or {})[name]
-            slots.setdefault(name, Slot(column, may_be_kept=True))
-            found[name] = column, text
-        return found
-
-    marks, restore = typed(delete.set, place / "set"), typed(delete.restore, place / "restore")
+    marks = _settings(delete.set, shape, side, place / "set")
+    restore = _settings(delete.restore, shape, side, place / "restore")
     if not restore:
-        restore = {
-            name: (c, _opposite(c, text, place / "set")) for name, (c, text) in marks.items() if name not in shape.slots
-        }
+        restore = {name: _opposite(mark, place / "set") for name, mark in marks.items() if name not in shape.slots}
+    # Constants tell a deactivated row. Only without any do the dates.
+    telling = _values(marks, is_now=False) or _values(marks, is_now=True)
+    undone = [name for name in telling if name in restore and restore[name].value != telling[name]]
+    if not undone and not telling.keys() & shape.slots.keys():
+        raise (place / "restore").error(
+            f"a row that returns would stay deactivated. Give '{next(iter(telling))}' its live value in 'restore'."
+        )
+    unmapped = {
+        name: Slot(setting.column, may_be_kept=True)
+        for name, setting in (marks | restore).items()
+        if name not in shape.slots
+    }
+    rule = Deactivation(
+        constants=_values(marks, is_now=False),
+        stamps=_values(marks, is_now=True),
+        restore=_values(restore, is_now=False),
+        restore_stamps=_values(restore, is_now=True),
+    )
+    return replace(shape, slots={**shape.slots, **unmapped}, deactivation=rule)
 
-    def values(entries: dict[str, tuple[Column, str | None]], key: str, stamps: bool | None = None) -> dict:
-        return {
-            name: constant(_now(column) if _is_now(column, text) else text, column, place / key / name)
-            for name, (column, text) in entries.items()
-            if stamps in (None, _is_now(column, text))
-        }
 
-    rule = Deactivation(values(marks, "set", False), values(marks, "set", True), values(restore, "restore"))
-    return replace(shape, slots=slots, deactivation=rule)
+def _settings(texts: Mapping[str, str | None], shape: Shape, side: Side, place: Place) -> dict[str, _Setting]:
+    if side.columns is None:
+        raise place.error("'create' cannot tell the types of these columns. Create the table first.")
+    settings = {}
+    for written, text in texts.items():
+        name = side.column_name(written, place / written)
+        if name in shape.key:
+            raise (place / written).error(f"'{name}' is part of the key, and cannot be set.")
+        settings[name] = _setting(side.columns[name], text, place / written)
+    return settings
 
 
-def _is_now(column: Column, text: str | None) -> bool:
-    return text == "now" and column.type.has_date
+def _setting(column: Column, text: str | None, place: Place) -> _Setting:
+    if text is None and not column.nullable:
+        raise place.error(f"'{column.name}' cannot be empty. Give it a value.")
+    if text == "now" and column.type.has_date:
+        return _Setting(column, constant(_now(column), column, place), is_now=True)
+    if text == "now" and isinstance(text, Unquoted) and column.type.kind == "text":
+        raise place.error(f"`now` needs a column of dates, and '{column.name}' holds text. For the word, quote it.")
+    return _Setting(column, constant(text, column, place))
+
+
+def _values(settings: Mapping[str, _Setting], is_now: bool) -> dict[str, pa.Scalar]:
+    return {name: setting.value for name, setting in settings.items() if setting.is_now == is_now}
 
 
 def _now(column: Column) -> str:
@@ -51,9 +76,10 @@ def _now(column: Column) -> str:
     return (moment.date() if column.type.kind == "date" else moment).isoformat()
 
 
-def _opposite(column: Column, text: str | None, place: Place) -> str | None:
-    if _is_now(column, text):
-        return None
-    if column.type.kind == "boolean" and text is not None:
-        return str(not constant(text, column, place).as_py())
+def _opposite(mark: _Setting, place: Place) -> _Setting:
+    column = mark.column
+    if mark.is_now and column.nullable:
+        return _setting(column, None, place)
+    if column.type.kind == "boolean" and mark.value.is_valid:
+        return _setting(column, str(not mark.value.as_py()), place)
     raise place.error(f"what '{column.name}' becomes when a row returns cannot be told. Say it with 'restore'.")

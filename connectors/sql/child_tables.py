@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 
 from ...delta.arrays import Positions, keep_where, put, take
@@ -34,8 +33,10 @@ class ChildTable:
             rows = gathered(self.database.select(self.table, columns, None, {}), columns)
         else:
             rows = fetched(self.database, self.table, columns, self._links(parents))
-        ours = [same(rows[name], pa.repeat(value, len(rows))) for name, value in self.child.fixed.items()]
-        rows = keep_where(rows, np.all([complete(rows, shape.key), *ours], axis=0))
+        rows = keep_where(rows, complete(rows, shape.key))
+        for name, value in self.child.fixed.items():
+            comparable = self.table.columns[name].comparable
+            rows = keep_where(rows, same(comparable(rows[name]), comparable(pa.repeat(value, len(rows)))))
         groups = Groups(rows.select(shape.fields.names), [rows[name] for name in self.child.parent], link)
         return lambda parents: nest(*groups.all(self._links(parents).columns), len(parents))
 
