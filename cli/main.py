@@ -15,6 +15,8 @@ def main() -> None:
         sys.stderr.flush()
     except BrokenPipeError:
         pass
+    if (hooks := sys.modules.get("syncline.tasks.hooks")) and hooks.loaded_modules:
+        sys.exit(code)  # a user's module may have work to do at exit
     # Everything is committed and sent by now, and taking Prefect's modules apart would take a third of a second.
     os._exit(code)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from .arrays import Mask, Positions, at, blank, choose, indices, inverse, keep_where, mask, numbers, pc, put, take
+from .arrays import Mask, Positions, at, blank, choose, gatherer, inverse, keep_where, mask, numbers, pc, put, take
 from .index import Index, Keys, same
 from .nesting import flatten
 from .rows import FILE, LINE, VERDICT, Verdict, kept
@@ -34,11 +34,11 @@ def compare(
 
     `forced` names cells that are written whatever the field's options say.
     """
-    taken, exists = indices(partners), partners >= 0
+    gather, exists = gatherer(partners), partners >= 0
     keeps: dict[str, Mask] = {}
 
     def differs(name: str) -> Mask:
-        before, slot = baseline[name].take(taken), shape.slots[name]
+        before, slot = gather(baseline[name]), shape.slots[name]
         keep = mask(rows[kept(name)]) if slot.may_be_kept else None
         if slot.overwrite != "always":
             settled = exists if slot.overwrite == "never" else ~blank(before)
@@ -56,7 +56,7 @@ def compare(
         fields_differ = _any((pool.map if len(rows) > _WORTH_THREADS else map)(differs, shape.value_names), ~exists)
     children_differ = np.zeros(len(rows), bool)
     for name, child in shape.children.items():
-        changes = compare_children(rows[name], baseline[name].take(taken), child)
+        changes = compare_children(rows[name], gather(baseline[name]), child)
         for _, parents in (changes.adds, changes.changes, changes.removals):
             children_differ[parents] = True
     return Comparison(fields_differ, children_differ, keeps)
@@ -64,8 +64,8 @@ def compare(
 
 def identical(rows: pa.Table, others: pa.Table, partners: Positions, names: Iterable[str]) -> Mask:
     """Whether each row has a partner with exactly its values, nested ones included."""
-    taken = indices(partners)
-    return ~_any((~_same_nested(rows[name], others[name].take(taken)) for name in names), partners < 0)
+    gather = gatherer(partners)
+    return ~_any((~_same_nested(rows[name], gather(others[name])) for name in names), partners < 0)
 
 
 def as_written(rows: pa.Table, before: pa.Table | None, keeps: dict[str, Mask]) -> pa.Table:

@@ -127,5 +127,10 @@ class ChildShape:
     name: str  # of its table
     shape: Shape  # its key tells the children of one parent apart
     parent: Mapping[str, Column]  # each column of the foreign key, and the parent's column that it holds
-    prunes: bool
+    removes: bool  # its `delete`
+    complete: bool  # all of its source was read
     fixed: Mapping[str, pa.Scalar]  # constants in the key: rows with other values there are not this step's
+
+    @property
+    def prunes(self) -> bool:
+        return self.removes and self.complete

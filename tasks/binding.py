@@ -102,8 +102,7 @@ class Binder:
                 raise (place / name).error(problem)
             described = self.side.columns[column] if self.side.columns else None
             rules[column] = self._rule(column, field, described, names, place / name, in_key=column in key)
-        listed = [*key, *(column for column in names.values() if column not in key)]
-        slots = {column: _slot(rules[column], rules) for column in listed}
+        slots = {column: _slot(rules[column], rules) for column in names.values()}
         return Bound(list(rules.values()), slots, tuple(key))
 
     def _rule(
@@ -204,6 +203,10 @@ def _refuse_idle_options(field: Field, column: Column, natural: ColumnType | Non
     if field.lookup and field.trim and natural and natural.kind != "text":
         raise (place / "trim").error(
             "'trim' has no effect on what this lookup returns. Put it on the column under 'match'."
+        )
+    if field.decimal_mark and field.expr and natural and natural.is_number:
+        raise (place / "decimal_mark").error(
+            "'decimal_mark' has no effect on the number that this expression gives. Remove it."
         )
     kinds = {(field.type or column.type).kind, column.type.kind}
     for option, needs in (

@@ -90,9 +90,7 @@ class ChildBinder:
             for rule in bound.rules
             if rule.in_key and rule.options.is_constant
         }
-        shape = ChildShape(
-            table.name, Shape(bound.slots, bound.key), parent, child.delete == "remove" and complete, fixed
-        )
+        shape = ChildShape(table.name, Shape(bound.slots, bound.key), parent, child.delete == "remove", complete, fixed)
         return Children(shape, source, Mapper(shape.shape, bound.rules), self.step.definition.duplicates)
 
     def _parent(self, child: Child, table: ReadableTarget, side: Side, place: Place) -> dict[str, Column]:

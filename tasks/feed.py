@@ -163,10 +163,6 @@ class Feed:
         }
         self._whole, self._used, self._conversions, self._where = with_origins(rows, before), {}, {}, None
 
-    def all_rows(self) -> pa.Table:
-        """The used columns of every row without a flaw. The others are added to `unusable`."""
-        return self._sound(self.tables(), self.used)
-
     def _sound(self, tables: Iterable[pa.Table], columns: Sequence[str]) -> pa.Table:
         sound = []
         for rows, flaws in map(self.prepare, tables):

@@ -13,6 +13,8 @@ import pyarrow as pa
 from ..definitions.document import Place
 from ..definitions.errors import SynclineError, suggestion
 
+loaded_modules: set[str] = set()
+
 
 def load_hook(name: str, folder: Path, place: Place) -> Callable[[pa.Table], Any]:
     module_name, _, function_name = name.partition(":")
@@ -51,6 +53,7 @@ def _imported(name: str, folder: Path) -> Any:
         sys.path.remove(str(folder))
     sys.path.insert(0, str(folder))
     invalidate_caches()
+    loaded_modules.add(name)
     return import_module(name)
 
 

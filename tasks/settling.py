@@ -125,16 +125,18 @@ class Settlement:
             self._refused += Counts(rejected=len(rows))
 
     def _store_acknowledged(self, edit: Edit, operation: Operation, rows: pa.Table) -> None:
-        shape, rewrites = self._shape, self._opened.target.traits.rewrites and self._planned.seal is not None
+        shape, sealed = self._shape, self._planned.seal is not None
+        rewrites = sealed and self._opened.target.traits.rewrites
         if operation == Operation.DELETE and not shape.deactivation:
             return edit.put_keys(rows, Status.GONE)
         if operation == Operation.DELETE:
             status = np.maximum(numbers(rows[STATUS]), Status.IN_DOUBT if rewrites else Status.ABSENT)
             return edit.put(put(deactivating(rows, shape), STATUS, status.astype(np.int8)))
         # Where the target may hold more than was sent, the next run reads the row.
-        unsure = np.full(len(rows), rewrites or not all(child.prunes for child in shape.children.values()))
+        unpruned = any(child.removes and not child.complete for child in shape.children.values())
+        unsure = np.full(len(rows), rewrites or unpruned)
         for name, slot in shape.slots.items():
-            if operation == Operation.ADD and slot.may_be_kept and slot.column.has_default:
+            if sealed and operation == Operation.ADD and slot.may_be_kept and slot.column.has_default:
                 unsure |= mask(rows[kept(name)])
         status = np.where(unsure, Status.IN_DOUBT, Status.DELIVERED).astype(np.int8)
         return edit.put(put(put(self._fields(rows), STORED_AT, rows[STORED_AT]), STATUS, status))

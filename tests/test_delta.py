@@ -290,3 +290,23 @@ def test_fields_match_by_name_and_the_rest_of_the_source_is_named(workspace, sql
     result = workspace.run()
     assert sqlite.rows("item") == [("007", 1.5, "kept")]
     assert (result.status, "Colour" in notes(result)) == ("success", True)
+
+
+def test_an_edit_stands_beside_children_that_are_never_pruned(workspace, sqlite):
+    sqlite.run(
+        "CREATE TABLE item (sku TEXT PRIMARY KEY, name TEXT)", "CREATE TABLE tag (sku TEXT REFERENCES item, tags TEXT)"
+    )
+    workspace.step("compare: snapshot\nchildren: [{table: tag, rows: {from: tags}, delete: ignore}]")
+    workspace.feed("sku,name,tags", "a,x,t")
+    workspace.run()
+    sqlite.run("UPDATE item SET name = 'edit'")
+    assert counts(workspace.run()) == {"unchanged": 1}
+
+
+def test_an_edit_stands_after_a_cell_took_its_columns_default(workspace, sqlite):
+    sqlite.run("CREATE TABLE item (sku TEXT PRIMARY KEY, name TEXT, qty INTEGER DEFAULT 3)")
+    workspace.step("compare: snapshot\nfields: {name, qty: {if_empty: keep}}")
+    workspace.feed("sku,name,qty", "a,x,")
+    workspace.run()
+    sqlite.run("UPDATE item SET name = 'edit'")
+    assert counts(workspace.run()) == {"unchanged": 1}

@@ -173,3 +173,11 @@ def test_a_field_that_does_not_suit_its_columns_fails_the_step(workspace, sqlite
     assert error.startswith("jobs/job.yaml:5: ")
     assert message in error
     assert sqlite.rows("item") == []
+
+
+def test_decimal_mark_is_not_applied_to_a_number_that_was_worked_out(workspace, sqlite):
+    sqlite.run("CREATE TABLE item (sku TEXT PRIMARY KEY, price DECIMAL(10,3))")
+    workspace.step("""fields: {price: {expr: "replace(price, ',', '.') * 1", decimal_mark: ","}}""")
+    workspace.feed("sku;price", "a;1,234")
+    assert "'decimal_mark' has no effect" in (workspace.run().error or "")
+    assert sqlite.rows("item") == []
