@@ -13,6 +13,7 @@ from ...delta.rows import kept
 from ...delta.shape import Column
 from ..protocols import Survey
 from .session import DatabaseError, Refusal, Session
+from .sql_text import parts_of
 from .table import Table
 
 
@@ -34,6 +35,10 @@ class Database(Session):
     @abstractmethod
     def run(self, sql: str, parameters: Sequence[Any] = ()) -> int:
         """Returns the number of rows affected."""
+
+    def affects_rows(self, sql: str, parameters: Sequence[Any]) -> bool:
+        """Runs a user's statement. False only where it is known to have touched no row."""
+        return self.run(sql, parameters) != 0
 
     @abstractmethod
     def stream(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[pa.Table]:
@@ -182,7 +187,7 @@ class Database(Session):
         self.commit()
 
     def dotted(self, name: str) -> str:
-        return ".".join(map(self.quote, name.split(".")))
+        return ".".join(map(self.quote, parts_of(name)))
 
     def call(self, procedure: str, arguments: Sequence[str]) -> str:
         """A statement, in a user's spelling, that calls the procedure with these fields."""

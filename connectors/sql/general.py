@@ -10,39 +10,48 @@ import pyarrow as pa
 import sqlalchemy as sa
 from sqlalchemy import exc
 
-from ...definitions.column_types import ColumnType
+from ...definitions.column_types import TEXT, ColumnType
 from ...definitions.errors import UsageError
 from ...delta.shape import Column
 from ...delta.values import type_of
 from .cursors import tables_of
 from .database import Database
 from .reflection import declared_name, reflect, table_names
-from .session import Refusal
+from .session import Refusal, require_one_statement
+from .sqlstates import blames_data
 from .table import Table
 
 
 class General(Database):
     driver_errors = (exc.SQLAlchemyError,)
 
-    def __init__(self, name: str, address: str, password: str | None, **connect_args: Any) -> None:
+    def __init__(self, name: str, address: str, password: str | None, options: Mapping[str, Any] | None = None) -> None:
+        invalid = UsageError(
+            f"The `url` of the connection '{name}' is not valid. Write it like mssql+pyodbc://user@host:1433/database."
+        )
         try:
             url = sa.make_url(address).set(password=password)
         except (exc.ArgumentError, ValueError):
-            raise UsageError(
-                f"The `url` of the connection '{name}' is not valid. Write it like mssql+pyodbc://user@host:1433/database."
-            ) from None
+            raise invalid from None
         super().__init__(name, f"{url.get_backend_name()}://{url.host}:{url.port}/{url.database}")
         self._result: Iterator[pa.Table] = iter(())
         try:
-            engine = sa.create_engine(url, poolclass=sa.NullPool, hide_parameters=True, connect_args=connect_args)
+            engine = sa.create_engine(url, poolclass=sa.NullPool, hide_parameters=True, connect_args=options or {})
         except (ImportError, exc.NoSuchModuleError) as error:
             raise UsageError(
                 f"The connection '{name}' needs a driver for {url.drivername}, which is not installed ({error}). "
                 "Check the start of its `url`, or install the driver with pip."
             ) from None
+        except (exc.ArgumentError, ValueError):
+            raise invalid from None
+        if engine.dialect.is_async:
+            raise UsageError(f"The connection '{name}' names an asynchronous driver. Put another in its `url`.")
         try:
             self._connection = engine.connect()
-        except (exc.SQLAlchemyError, TypeError, OSError) as error:
+        except TypeError as error:
+            option = str(error).rpartition(" ")[2]
+            raise UsageError(f"The driver of the connection '{name}' refuses {option}. Check its `url`.") from None
+        except (exc.SQLAlchemyError, ValueError, OSError) as error:
             raise self.unreachable(error) from None
         self._dialect = engine.dialect
 
@@ -67,6 +76,7 @@ class General(Database):
 
     def result_types(self, sql: str, values: Mapping[str, Any]) -> list[tuple[str, ColumnType]]:
         """Drivers tell a column's type only through its values, so the query starts here."""
+        require_one_statement(sql)
         tables = self.stream(*self.bind(sql, values))
         first = next(tables)
         self._result = chain([first], tables)
@@ -94,7 +104,8 @@ class General(Database):
         detail = error.orig.args[0] if error.orig and error.orig.args else None
         state = str(detail.get("C") if isinstance(detail, dict) else detail)
         is_conflict = isinstance(error, exc.IntegrityError) or (len(state) == 5 and state.startswith("23"))
-        if is_conflict or isinstance(error, exc.DataError) or (len(state) == 5 and state.startswith(("22", "P0"))):
+        routine = detail.get("R") if isinstance(detail, dict) else None
+        if is_conflict or isinstance(error, exc.DataError) or (len(state) == 5 and blames_data(state, routine)):
             return Refusal(self.message(error), blocked=is_conflict)
         return None
 
@@ -128,8 +139,26 @@ class General(Database):
             return f"EXEC {procedure} {', '.join(f':{name}' for name in arguments)}"
         return super().call(procedure, arguments)
 
+    def selected(self, table: Table, column: Column) -> str:
+        own = super().selected(table, column)
+        # The drivers turn JSON, arrays and the like into Python objects, which print in another way.
+        return f"CAST({own} AS TEXT)" if self._is_postgres and column.type == TEXT else own
+
+    def insert_into(self, table: Table, rows: pa.Table) -> str:
+        return super().insert_into(table, rows) + (" OVERRIDING SYSTEM VALUE" if self._is_postgres else "")
+
+    @property
+    def _is_postgres(self) -> bool:
+        return self._dialect.name == "postgresql"
+
+    def reading(self) -> None:
+        if self._is_postgres:
+            self.run("SET TRANSACTION READ ONLY")
+
     def begin(self) -> None:
         """SQLAlchemy begins with the first statement."""
+        if self._is_postgres:
+            self.run("SET CONSTRAINTS ALL IMMEDIATE")
 
     def autocommit(self) -> None:
         with self.explained():

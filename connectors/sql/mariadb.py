@@ -16,15 +16,16 @@ from ...definitions.column_types import TEXT, ColumnType
 from ...delta.shape import Column
 from ...delta.text import as_text
 from .cursors import tables_of
-from .database import Database
+from .database import Database, Update
 from .general import General
 from .mariadb_collations import Collation
-from .session import Refusal
+from .mariadb_spellings import respelling
+from .session import DatabaseError, Refusal
 from .staged import StagedDatabase
 from .table import Table
 
 _BLOCKED = {1062, 1169, 1216, 1217, 1451, 1452, 1586}
-_REFUSED = {1048, 1264, 1265, 1292, 1364, 1365, 1366, 1369, 1406, 1411, 1644, 1690, 3140, 3819, 4025}
+_REFUSED = {1048, 1264, 1265, 1292, 1364, 1365, 1366, 1369, 1406, 1411, 1526, 1644, 1690, 3140, 3819, 4025}
 _BINARY_CHARSET = 63
 _RESULT_TYPES = {
     **dict.fromkeys((FIELD_TYPE.TINY, FIELD_TYPE.SHORT, FIELD_TYPE.INT24, FIELD_TYPE.LONG), ColumnType("integer")),
@@ -44,13 +45,16 @@ class MariaDb(StagedDatabase, General):
     fetch = Database.fetch
 
     def __init__(self, name: str, url: str, password: str | None) -> None:
-        General.__init__(self, name, url, password, charset="utf8mb4", connect_timeout=15)
+        # The driver would spell a password in Latin-1, where the server's own clients use UTF-8.
+        login = {"password": password.encode()} if password else {}
+        General.__init__(self, name, url, None, {"charset": "utf8mb4", "connect_timeout": 15, **login})
         self._reopen = lambda: MariaDb(name, url, password)
         self._driver: Any = self._connection.connection.driver_connection
         self._stages: dict[tuple[str, ...], str] = {}
         self._lock = Lock()
-        # Outside strict mode the server would cut a value to fit.
-        self.run("SET sql_mode = CONCAT(@@sql_mode, ',STRICT_ALL_TABLES'), net_write_timeout = 3600")
+        # Otherwise the server would cut a value to fit, and take a key of 0 as a wish for the next number.
+        modes = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO"
+        self.run(f"SET sql_mode = CONCAT(@@sql_mode, ',{modes}'), net_write_timeout = 3600")
 
     def run(self, sql: str, parameters: Sequence[Any] = ()) -> int:
         with self.explained(), self._driver.cursor() as cursor:
@@ -63,7 +67,7 @@ class MariaDb(StagedDatabase, General):
     def _start(self, sql: str, parameters: Sequence[Any]) -> Any:
         """Values stay text: typing them in Arrow is far quicker than in the driver."""
         cursor, decoders = self._driver.cursor(pymysql.cursors.SSCursor), self._driver.decoders
-        self._driver.decoders = {}
+        self._driver.decoders = {FIELD_TYPE.BIT: lambda bits: str(int.from_bytes(bits))}
         try:
             with self.explained():
                 cursor.execute(sql, tuple(parameters))
@@ -92,9 +96,9 @@ class MariaDb(StagedDatabase, General):
     def describe(self, schema: str | None, name: str) -> Table:
         table = super().describe(schema, name)
         here = "table_schema = coalesce(%s, database()) AND table_name = %s"
-        collations = self.all_rows(
-            "SELECT column_name, character_set_name, collation_name FROM information_schema.columns "
-            f"WHERE {here} AND collation_name IS NOT NULL",
+        details = self.all_rows(
+            "SELECT column_name, column_type, character_set_name, collation_name "
+            f"FROM information_schema.columns WHERE {here}",
             [schema, name],
         )
         engine, estimate, transactions = self.one_row(
@@ -102,10 +106,14 @@ class MariaDb(StagedDatabase, General):
             f"LEFT JOIN information_schema.engines USING (engine) WHERE {here}",
             [schema, name],
         )
-        folds = {column: Collation(charset, collation, self._ask).fold for column, charset, collation in collations}
+        columns = dict(table.columns)
+        for column, declared, charset, collation in details:
+            if column in columns:
+                fold = Collation(charset, collation, self._ask).fold if collation else None
+                columns[column] = replace(columns[column], fold=fold, respell=respelling(declared, charset, self._ask))
         return replace(
             table,
-            columns={name: replace(column, fold=folds.get(name)) for name, column in table.columns.items()},
+            columns=columns,
             estimated_rows=int(estimate or 0) or None,
             transactional=engine is None or transactions == "YES",
         )
@@ -126,7 +134,9 @@ class MariaDb(StagedDatabase, General):
 
     def refusal(self, error: Exception) -> Refusal | None:
         number = error.args[0] if isinstance(error, pymysql.Error) and error.args else None
-        return Refusal(self.message(error), blocked=number in _BLOCKED) if number in _BLOCKED | _REFUSED else None
+        is_signalled = str(getattr(error, "sqlstate", None)).startswith("45")  # by a trigger, with any number
+        is_refusal = is_signalled or number in _BLOCKED | _REFUSED
+        return Refusal(self.message(error), blocked=number in _BLOCKED) if is_refusal else None
 
     def marker(self, number: int) -> str:
         return "%s"
@@ -156,7 +166,9 @@ class MariaDb(StagedDatabase, General):
         return as_text(values).to_pylist() if is_plain else super().encoded(values, column)
 
     def reading(self) -> None:
-        self.run("START TRANSACTION READ ONLY")
+        # For the session, since a statement such as DROP would end the transaction and then run.
+        self.run("SET SESSION TRANSACTION READ ONLY")
+        self.run("START TRANSACTION")
 
     def autocommit(self) -> None:
         self._driver.autocommit(True)
@@ -171,6 +183,21 @@ class MariaDb(StagedDatabase, General):
     def savepoint(self) -> Iterator[None]:
         with Database.savepoint(self):
             yield
+
+    @cached_property
+    def _may_stage(self) -> bool:
+        """Temporary tables take a right of their own. Without it, rows go one at a time."""
+        try:
+            self.run("CREATE TEMPORARY TABLE syncline_probe (n INT)")
+        except DatabaseError:
+            return False
+        return True
+
+    def update(self, table: Table, update: Update) -> int:
+        return super().update(table, update) if self._may_stage else Database.update(self, table, update)
+
+    def delete(self, table: Table, keys: pa.Table) -> int:
+        return super().delete(table, keys) if self._may_stage else Database.delete(self, table, keys)
 
     def stage(self, table: Table, rows: pa.Table) -> tuple[str, list[Any]]:
         names = rows.schema.names
@@ -200,6 +227,8 @@ class MariaDb(StagedDatabase, General):
 def _result_type(field: Any) -> ColumnType:
     if field.type_code == FIELD_TYPE.LONGLONG:
         return ColumnType("integer", unsigned=bool(field.flags & FLAG.UNSIGNED))
+    if field.type_code == FIELD_TYPE.BIT:
+        return ColumnType("boolean") if field.length == 1 else ColumnType("integer", unsigned=True)
     if field.type_code == FIELD_TYPE.NEWDECIMAL:
         digits = field.length - bool(field.scale) - (not field.flags & FLAG.UNSIGNED)
         return ColumnType("decimal", precision=max(digits, field.scale, 1), scale=field.scale)

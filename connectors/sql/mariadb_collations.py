@@ -1,17 +1,16 @@
 """Which texts a MariaDB collation takes for equal. The server is asked; nothing is assumed from its name."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import pyarrow as pa
 
 from ...delta.arrays import pc
 from ...delta.spelling import where
+from .mariadb_spellings import Ask, for_each
 
 _PRINTABLE = [chr(code) for code in range(32, 127)]
-_AT_ONCE = 1000
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class _Rules:
 class Collation:
     charset: str
     name: str
-    ask: Callable[[str, Sequence[Any]], list[Any]]
+    ask: Ask
 
     def fold(self, text: pa.Array) -> pa.Array:
         rules = self._rules
@@ -46,6 +45,9 @@ class Collation:
         if letters:
             width = len(next(iter(letters)))
             units = [weight[start : start + width] for start in range(0, len(weight), width)]
+            while self._rules.pads and units and letters.get(units[-1]) == " ":  # a no-break space, say
+                units.pop()
+            weight = "".join(units)
             if all(unit in letters for unit in units):
                 return "".join(map(letters.__getitem__, units))
         return "\0" + weight
@@ -55,11 +57,7 @@ class Collation:
         return f"CONVERT(%s USING {self.charset}) COLLATE {self.name}"
 
     def _weights(self, texts: list[str]) -> list[str]:
-        weights: list[str] = []
-        for start in range(0, len(texts), _AT_ONCE):
-            some = texts[start : start + _AT_ONCE]
-            weights += self.ask("SELECT " + ", ".join([f"HEX(WEIGHT_STRING({self._value})) w"] * len(some)), some)
-        return weights
+        return for_each(self.ask, f"HEX(WEIGHT_STRING({self._value}))", texts)
 
     @cached_property
     def _rules(self) -> _Rules:

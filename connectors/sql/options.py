@@ -17,7 +17,14 @@ from ..connection import Connection, Context, Options, TargetOptions
 if TYPE_CHECKING:
     from ..protocols import ReadableTarget, Source, Target
 
-LOGIN = re.compile(r"(?P<user>[^:/?]*):(?P<password>.*)@(?=[^@]*$)")
+# A password may hold any character, and the options after `?` may hold an @ too.
+LOGIN = re.compile(
+    r"""
+    (?![^@]*:[0-9]+/\w*\?\w+=)  # a host and its port
+    (?P<user>[^:/?]*):(?P<password>.*?)@(?=[^@?]*(?:\?\w+=.*|[^@]*)$)
+    """,
+    re.VERBOSE,
+)
 
 
 class SqlSourceOptions(Options):
@@ -94,7 +101,9 @@ class SqlConnection(Connection):
     def address(self) -> str:
         if self.odbc:
             return re.sub(r"(?i)\b(pwd|password|uid)\s*=\s*(\{[^}]*\}|[^;]*)", "", self.odbc)
-        return (self.url or "").partition("://")[2].rpartition("@")[2].partition("?")[0]
+        address = (self.url or "").partition("://")[2]
+        login = LOGIN.match(address)
+        return address[login.end() if login else 0 :].partition("?")[0].rpartition("@")[2]
 
     def register_secrets(self) -> None:
         address = self.url or self.odbc or ""

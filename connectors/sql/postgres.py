@@ -19,6 +19,7 @@ from ..protocols import Survey
 from .postgres_catalog import declared_name, describe, result_type
 from .postgres_copy import array_literal, copy_in, copy_out
 from .session import Refusal
+from .sqlstates import blames_data
 from .staged import StagedDatabase
 from .table import Table
 
@@ -27,7 +28,6 @@ _SETTINGS = """
 """
 # Every write gives a row a new xmin, so a sum over all of them changes with any insert, update or delete.
 _WEIGHT = "count(*), coalesce(sum(hash_array_extended(ARRAY[t.xmin], t.tableoid::bigint)), 0)"
-_DATA_CLASSES = ("22", "23", "27", "44", "P0", "54000")
 _WORTH_COPY = 100  # rows
 
 
@@ -134,7 +134,8 @@ class Postgres(StagedDatabase):
 
     def refusal(self, error: Exception) -> Refusal | None:
         state = getattr(error, "sqlstate", None)
-        if isinstance(error, psycopg.DataError) or (state and state.startswith(_DATA_CLASSES)):
+        routine = error.diag.source_function if isinstance(error, psycopg.Error) else None
+        if isinstance(error, psycopg.DataError) or (state and blames_data(state, routine)):
             return Refusal(self.message(error), blocked=state in ("23503", "23505", "23P01"))
         return None
 

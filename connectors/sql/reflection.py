@@ -30,6 +30,8 @@ def reflect(database: Database, connection: sa.Connection, schema: str | None, n
         described = inspector.get_columns(name, schema)
         primary_key = tuple(inspector.get_pk_constraint(name, schema)["constrained_columns"])
         indexes, foreign = inspector.get_indexes(name, schema), inspector.get_foreign_keys(name, schema)
+    for column in described if dialect.name in ("mysql", "mariadb") else ():
+        column["name"] = column["name"].replace("``", "`")  # SQLAlchemy leaves it escaped
     columns = {
         column["name"]: Column(
             column["name"],
@@ -61,6 +63,8 @@ def reflect(database: Database, connection: sa.Connection, schema: str | None, n
 
 def column_type(native: Any, dialect: sa.Dialect) -> ColumnType:
     name, is_mysql = type(native).__name__, dialect.name in ("mysql", "mariadb")
+    if name == "DOMAIN":
+        return column_type(native.data_type, dialect)
     if isinstance(native, sa.Boolean) or (name == "TINYINT" and getattr(native, "display_width", None) == 1):
         return ColumnType("boolean")
     if isinstance(native, sa.Integer):

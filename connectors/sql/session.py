@@ -11,6 +11,7 @@ from ...definitions.column_types import ColumnType
 from ...definitions.errors import SynclineError
 from ...definitions.placeholders import substitute
 from ...definitions.secrets import redact
+from .sql_text import has_several_statements
 
 
 class DatabaseError(SynclineError):
@@ -23,6 +24,12 @@ class Refusal(DatabaseError):
     def __init__(self, reason: str, blocked: bool = False) -> None:
         super().__init__(reason)
         self.blocked = blocked  # by another row, through a unique or a foreign key
+
+
+def require_one_statement(sql: str) -> None:
+    """For drivers that would run them all, a COMMIT too."""
+    if has_several_statements(sql):
+        raise DatabaseError("It has several statements. Keep the one that reads, and move the rest to a `sql` step.")
 
 
 class Session(ABC):
@@ -77,6 +84,8 @@ class Session(ABC):
         parameters: list[Any] = []
 
         def marker(name: str) -> str:
+            if values[name] is None:
+                return "NULL"  # as a parameter it would need a type
             parameters.append(self.bindable(values[name]))
             return self.marker(len(parameters) - 1)
 

@@ -10,7 +10,10 @@ from ..protocols import Chunk, Reading
 from .database import Database
 from .options import SqlSourceOptions
 from .session import DatabaseError, Session
+from .sql_text import verb_of, without_terminator
 from .table_names import find_table
+
+_WRITES = ("INSERT", "UPDATE", "DELETE", "MERGE", "REPLACE", "TRUNCATE", "CREATE", "ALTER", "RENAME", "DROP")
 
 
 class SqlSource:
@@ -40,7 +43,10 @@ class SqlSource:
 
     def _statement(self) -> str:
         options, conditions = self._options, self._source.conditions(self._context.values.supplied)
-        if query := (self._source.query or "").strip().rstrip(";"):
+        if query := without_terminator(self._source.query or ""):
+            # Some databases commit these by themselves, so that no rollback would undo them.
+            if (verb := verb_of(query)) in _WRITES:
+                raise DatabaseError(f"A source only reads. Move this {verb} to a `sql` step.")
             if not conditions:
                 return query
             rows = f"({query}\n) source"

@@ -19,8 +19,10 @@ from ...delta.arrays import pc
 from ...delta.shape import Column
 from ...delta.text import as_text
 from ...delta.values import type_of
+from . import sqlite_spellings
 from .cursors import tables_of
 from .session import DatabaseError, Refusal
+from .sql_text import unquoted
 from .sqlite_catalog import column_type, declared_name, describe
 from .staged import StagedDatabase
 from .table import Table
@@ -39,6 +41,7 @@ class Sqlite(StagedDatabase):
             f"sqlite:{path.relative_to(project_folder) if path.is_relative_to(project_folder) else path}",
         )
         self._path, self._orphans = path, 0
+        self._offsets: dict[tuple[str, str], list[str]] = {}
         if not path.is_file() and not (may_create and path.parent.is_dir()):
             raise DatabaseError(
                 f"Cannot open the connection '{name}': there is no file {path}. Correct its `url` in syncline.yaml."
@@ -62,6 +65,12 @@ class Sqlite(StagedDatabase):
     def run_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> int:
         with self.explained():
             return self._connection.executemany(sql, rows).rowcount
+
+    def affects_rows(self, sql: str, parameters: Sequence[Any]) -> bool:
+        # The driver's own count misses a statement that starts with WITH, and what a view's triggers do.
+        before = self._connection.total_changes
+        self.all_rows(sql, parameters)
+        return self._connection.total_changes != before
 
     def stream(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[pa.Table]:
         with self.explained():
@@ -108,7 +117,7 @@ class Sqlite(StagedDatabase):
         super().create(name, columns, key)
 
     def dotted(self, name: str) -> str:
-        return self.quote(name)
+        return self.quote(unquoted(name))
 
     def call(self, procedure: str, arguments: Sequence[str]) -> str:
         raise DatabaseError("SQLite has no procedures. Use `sql` instead.")
@@ -172,26 +181,26 @@ class Sqlite(StagedDatabase):
 
     def equal(self, table: Table, name: str, staged: str) -> str:
         """Other programs may have stored the same value in another spelling."""
-        type, spellings = table.columns[name].type, [staged]
-        if type.has_date:
-            day, clock = f"substr({staged}, 1, 10)", f"substr({staged} || ' 00:00:00', 12, 8)"
-            fraction = f"substr(replace({staged}, '+00:00', '') || '000000', 21, 6)"
-            for separator in " T":
-                whole = f"{day} || '{separator}' || {clock}"
-                precise = f"{whole} || '.' || CASE WHEN substr({staged}, 20, 1) = '.' THEN {fraction} ELSE '000000' END"
-                forms = [f"replace(replace({staged}, ' ', '{separator}'), '+00:00', '')", precise]
-                forms += [f"CASE WHEN {precise} LIKE '%000' THEN substr({precise}, 1, 23) END"]
-                forms += [f"CASE WHEN {precise} LIKE '%.000000' THEN {whole} END"]
-                forms += [f"CASE WHEN {precise} LIKE '%:00.000000' THEN substr({whole}, 1, 16) END"]
-                spellings += [
-                    f"{form} || '{zone}'" for form in forms for zone in (("Z", "+00:00") if type.zoned else ("",))
-                ]
-            spellings.append(f"CASE WHEN {staged} LIKE '% 00:00:00' THEN {day} END")
+        type, own = table.columns[name].type, f"t.{self.quote(name)}"
+        own += f" COLLATE {table.collations[name]}" if name in table.collations else ""
+        if type.zoned:
+            spellings = sqlite_spellings.of_instant(staged, self._offsets_in(table, name))
+        elif type.has_date:
+            spellings = sqlite_spellings.of_moment(staged)
+        elif type.kind == "time":
+            spellings = sqlite_spellings.of_time(staged)
         elif not table.native_types[name]:
-            spellings.append(
-                f"CASE WHEN CAST(CAST({staged} AS INTEGER) AS TEXT) = {staged} THEN CAST({staged} AS INTEGER) END"
-            )
-        return f"t.{self.quote(name)} " + (f"IN ({', '.join(spellings)})" if spellings[1:] else f"= {staged}")
+            spellings = sqlite_spellings.of_untyped(staged)
+        else:
+            return f"{own} = {staged}"
+        return f"{own} IN ({', '.join(spellings)})"
+
+    def _offsets_in(self, table: Table, name: str) -> list[str]:
+        if (table.sql, name) not in self._offsets:
+            ends = f"SELECT DISTINCT substr({self.quote(name)}, -6) AS zone FROM {table.sql}"
+            sql = f"SELECT zone FROM ({ends}) WHERE zone GLOB '[+-][0-9][0-9]:[0-9][0-9]' AND zone <> '+00:00'"
+            self._offsets[table.sql, name] = [offset for (offset,) in self.all_rows(sql)]
+        return self._offsets[table.sql, name]
 
     def update_from(self, table: Table, stage: str, parameters: list[Any], match: str, assignments: str) -> int:
         return self.run(f"{_verb('UPDATE', table)} {table.sql} AS t SET {assignments} FROM {stage} WHERE {match}")

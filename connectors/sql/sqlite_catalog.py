@@ -61,11 +61,11 @@ def describe(database: Database, name: str) -> Table:
         'SELECT name, type, "notnull", dflt_value, pk, hidden FROM pragma_table_xinfo(?)', [name]
     )
     primary_key = tuple(column[0] for column in sorted(described, key=lambda column: column[4]) if column[4])
-    columns = {}
+    columns, collations = {}, _key_collations(database, name)
     for column, declared, required, default, position, hidden in described:
         is_row_id = bool(position) and len(primary_key) == 1 and declared.upper() == "INTEGER"
         type = column_type(declared)
-        fold = _fold(database, sql, column) if type.kind == "text" else None
+        fold = _FOLDS.get(collations.get(column) or _collation(database, sql, column)) if type.kind == "text" else None
         columns[column] = Column(
             column, type, not required and not is_row_id, default is not None or is_row_id, not hidden, fold
         )
@@ -83,6 +83,7 @@ def describe(database: Database, name: str) -> Table:
         tuple(tuple(column for (column,) in index) for index in unique),
         _foreign_keys(database, name),
         {column[0]: column[1] for column in described},
+        collations,
         rewrites=any(kind == "trigger" for kind, _ in entries),
         settles_conflicts=any(kind == "table" and re.search(r"(?i)\bON\s+CONFLICT\b", text) for kind, text in entries),
     )
@@ -92,13 +93,23 @@ def _identity(database: Database, name: str) -> str:
     return f"{database.identity}/{name.lower()}"
 
 
-def _fold(database: Database, table: str, column: str) -> Any:
+def _key_collations(database: Database, name: str) -> dict[str, str]:
+    """A primary key or a unique index may compare a column otherwise than the column itself does."""
+    sql = """
+        SELECT part.name, upper(coll) FROM pragma_index_list(?) list, pragma_index_xinfo(list.name) part
+        WHERE "unique" AND NOT partial AND key AND upper(coll) IN ('NOCASE', 'RTRIM')
+        AND (origin = 'pk' OR (SELECT count(*) FROM pragma_index_info(list.name)) = 1)
+    """
+    return {column: collation for column, collation in database.all_rows(sql, [name]) if column}
+
+
+def _collation(database: Database, table: str, column: str) -> str:
     """No pragma tells a column's collation, but a UNION under it shows which values it takes for one."""
     none = f"SELECT {database.quote(column)} FROM {table} WHERE 0"
     for collation, twin in (("NOCASE", "A"), ("RTRIM", "a ")):
         if database.one_row(f"SELECT count(*) FROM ({none} UNION SELECT 'a' UNION SELECT ?)", [twin])[0] == 1:
-            return _FOLDS[collation]
-    return None
+            return collation
+    return "BINARY"
 
 
 def _foreign_keys(database: Database, name: str) -> tuple[ForeignKey, ...]:

@@ -1,5 +1,6 @@
 """A statement or a procedure as a target, run once for each row with its fields bound."""
 
+import re
 from collections.abc import Mapping
 from contextlib import nullcontext
 
@@ -14,9 +15,12 @@ from ..protocols import Outcome, Outcomes, Traits, Writer
 from .connect import Connect
 from .database import Database
 from .options import SqlTargetOptions
-from .session import Refusal
+from .session import DatabaseError, Refusal
+from .sql_text import verb_of, without_terminator
 from .table import Table
 from .table_writer import outcome_of
+
+_ENDS_TRANSACTION = re.compile("savepoint|transaction termination", re.IGNORECASE)
 
 
 class StatementTarget:
@@ -66,8 +70,8 @@ class _StatementWriter:
             return database.marker(len(self._names) - 1)
 
         sql = options.sql or database.call(options.procedure or "", list(self._aliases))
-        self._sql = substitute(sql.strip().rstrip(";"), marker, database.escape)
-        self._must_match = sql.lstrip().upper().startswith("UPDATE")
+        self._sql = substitute(without_terminator(sql), marker, database.escape)
+        self._must_match = verb_of(sql) == "UPDATE"
         if not context.transaction:
             database.autocommit()
 
@@ -86,10 +90,14 @@ class _StatementWriter:
             values = [record[n] if n in record else self._database.bindable(bound[n]) for n in self._names]
             try:
                 with self._database.savepoint() if self._begun else nullcontext():
-                    if self._database.run(self._sql, values) == 0 and self._must_match:
+                    if not self._database.affects_rows(self._sql, values) and self._must_match:
                         outcomes[row] = (Outcome.MISSING, "the UPDATE matched no row")
             except Refusal as refusal:
                 outcomes[row] = outcome_of(refusal)
+            except DatabaseError as error:
+                if not _ENDS_TRANSACTION.search(str(error)):
+                    raise
+                raise DatabaseError(f"{error} A target that commits by itself needs `transaction: false`.") from None
         return outcomes
 
     def commit(self) -> None:

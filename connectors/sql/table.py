@@ -17,6 +17,7 @@ class Table:
     unique_keys: tuple[tuple[str, ...], ...] = ()
     foreign_keys: tuple[ForeignKey, ...] = ()
     native_types: Mapping[str, str] = field(default_factory=dict)
+    collations: Mapping[str, str] = field(default_factory=dict)  # by column, where its key has one of its own
     estimated_rows: int | None = None
     rewrites: bool = False  # it has triggers or rules
     transactional: bool = True

@@ -3,6 +3,7 @@
 from ...definitions.document import Place
 from ...definitions.errors import DefinitionError, suggestion
 from .database import Database
+from .sql_text import unquoted
 
 
 class NoSuchTable(DefinitionError):
@@ -12,17 +13,13 @@ class NoSuchTable(DefinitionError):
 def find_table(database: Database, name: str, place: Place) -> tuple[str | None, str]:
     schema, dot, rest = name.partition(".")
     known: list[str] = []
-    for wanted_schema, wanted in [(None, name), *([(_bare(schema), rest)] if dot else [])]:
+    for wanted_schema, wanted in [(None, name), *([(unquoted(schema), rest)] if dot else [])]:
         tables = database.table_names(wanted_schema)
         for fold in (str, str.casefold):
-            found = [table for table in tables if fold(table[1]) in (fold(wanted), fold(_bare(wanted)))]
+            found = [table for table in tables if fold(table[1]) in (fold(wanted), fold(unquoted(wanted)))]
             if found:
                 return min(found, key=lambda table: table[0] != wanted_schema)
         known += [f"{schema}.{table}" if wanted_schema else table for _, table in tables]
     raise NoSuchTable(
         f"{place}: the connection '{database.name}' has no table '{name}'. {suggestion(name, known, 'tables')}"
     )
-
-
-def _bare(name: str) -> str:
-    return name[1:-1] if name[:1] + name[-1:] in ('""', "[]", "``") else name
