@@ -1,5 +1,6 @@
 """An ODBC data source, read straight into Arrow."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -9,7 +10,7 @@ from ...definitions.column_types import ColumnType
 from ...definitions.errors import UsageError
 from ...delta.text import python_text
 from ...delta.values import type_of
-from .session import Session
+from .session import Session, require_one_statement
 
 try:
     import arrow_odbc
@@ -26,6 +27,9 @@ class Odbc(Session):
 
     def __init__(self, name: str, settings: str, password: str | None) -> None:
         super().__init__(name, "odbc")
+        settings = settings.rstrip("; ") + ";"  # the password is appended as it stands
+        if re.search(r"(?i)\bdriver\s*=[^;]*(postgres|psql)", settings) and "unknownsizes" not in settings.lower():
+            settings += "UnknownSizes=2;"  # or this driver gives any text a size of 255 or 8,190
         try:
             self._connection = arrow_odbc.connect(settings, password=password, login_timeout_sec=15, autocommit=False)
         except arrow_odbc.Error as error:
@@ -33,13 +37,13 @@ class Odbc(Session):
         self._reader: Any = None
 
     def result_types(self, sql: str, values: Mapping[str, Any]) -> list[tuple[str, ColumnType]]:
+        require_one_statement(sql)
         text, parameters = self.bind(sql, values)
         types: list[tuple[str, ColumnType]] = []
 
         def as_fetched(schema: pa.Schema) -> pa.Schema:
             types.extend((field.name, _column_type(field.type)) for field in schema)
-            # As text, a number keeps every digit whatever the driver says of its size.
-            return pa.schema([(f.name, pa.string() if pa.types.is_decimal(f.type) else f.type) for f in schema])
+            return pa.schema([(field.name, _fetched_type(field.type)) for field in schema])
 
         with self.explained():
             self._reader = self._connection.read_arrow_batches(
@@ -63,7 +67,10 @@ class Odbc(Session):
     def message(self, error: Exception) -> str:
         text = super().message(error)
         if "too large" in text or "runcat" in text:
-            return f"a value is longer than its column's size or {MAX_VALUE_BYTES:,} bytes; cut it in `select`. {text}"
+            return (
+                f"a value is longer than {MAX_VALUE_BYTES:,} bytes, or than the size that the driver gives for its "
+                "column. Cut it, or CAST it to a wider type, in `select`; a PostgreSQL DSN needs UnknownSizes=2"
+            )
         return text.partition("Message: ")[2] or text
 
     def close(self) -> None:
@@ -71,5 +78,10 @@ class Odbc(Session):
         self._connection.rollback()
 
 
+def _fetched_type(kind: pa.DataType) -> pa.DataType:
+    """A driver's word on a number's size is not to be trusted: PostgreSQL's makes a double look like a single."""
+    return pa.string() if pa.types.is_decimal(kind) else pa.float64() if pa.types.is_floating(kind) else kind
+
+
 def _column_type(kind: pa.DataType) -> ColumnType:
-    return ColumnType("decimal") if pa.types.is_decimal(kind) else type_of(kind)
+    return ColumnType("decimal") if pa.types.is_decimal(kind) else type_of(_fetched_type(kind))
