@@ -3,14 +3,14 @@
 import re
 from collections.abc import Callable
 
-_TOKEN = re.compile(
+INERT = re.compile(
     r"""
-      \b[eE]'(?:[^'\\]|\\.|'')*' | '[^']*' | "[^"]*" | `[^`]*`
-    | --[^\n]* | /\*.*?\*/ | \$(?P<tag>\w*)\$.*?\$(?P=tag)\$
-    | ::+ | (?<![\w\]]):(?P<name>[^\W\d]\w*)
+      (?P<comment> --[^\n]* | /\*.*?\*/ )
+    | \b[eE]'(?:[^'\\]|\\.|'')*' | '[^']*' | "[^"]*" | `[^`]*` | \$(?P<tag>\w*)\$.*?\$(?P=tag)\$
     """,
     re.VERBOSE | re.DOTALL,
 )
+_TOKEN = re.compile(INERT.pattern + r"| ::+ | (?<![\w\]]):(?P<name>[^\W\d]\w*)", INERT.flags)
 
 
 def placeholders(sql: str | None) -> list[str]:

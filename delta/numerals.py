@@ -34,6 +34,8 @@ def read_plain_numbers(text: pa.Array, type: ColumnType, spelling: Spelling) -> 
     if type.kind == "float":
         digits = 15 if type.bits == 64 else 7
         return only(text, rf"-?[0-9]{{1,{digits}}}(\.[0-9]{{1,30}})?").cast(arrow_type(type))
+    if type.precision is None and type.scale is not None:
+        return pa.nulls(len(text), arrow_type(type))
     if type.significant:
         text = where(pc.less_equal(pc.binary_length(text), type.significant), text)
     digits, places = (type.precision - (type.scale or 0), type.scale) if type.precision else (30, 30)
@@ -120,12 +122,12 @@ def _as_float(number: Decimal, type: ColumnType, whole: bool) -> float:
 
 
 def _as_decimal(number: Decimal, type: ColumnType) -> Decimal | str:
-    if type.precision is not None:
-        places = type.scale or 0
-        if number != _rounded(number, places):
-            raise Unfit(f"has more than {places} decimal places; `round: {places}` would accept it")
-        if number and number.adjusted() >= type.precision - places:
-            raise Unfit(f"has more than {type.precision - places} digits before the point; widen the column")
+    if type.scale is not None and number != _rounded(number, places := type.scale):
+        if places < 0:
+            raise Unfit(f"not a multiple of {10**-places}; `expr: round(…, {places})` would accept it")
+        raise Unfit(f"has more than {places} decimal places; `round: {places}` would accept it")
+    if type.precision is not None and number and number.adjusted() >= (digits := type.precision - (type.scale or 0)):
+        raise Unfit(f"has more than {digits} digits before the point; widen the column")
     number = number.normalize(_EXACT)
     stored_whole = number == _rounded(number, 0) and -(2**63) <= number < 2**63
     if type.significant and not stored_whole and Decimal(repr(float(number))) != number:

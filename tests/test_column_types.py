@@ -357,3 +357,11 @@ def test_a_value_that_the_database_would_bend_or_refuse_rejects_its_row(workspac
     workspace.feed("id,v", f"1,{good}", f"2,{bad}")
     assert counts(workspace.run()) == {"added": 1, "rejected": 1}
     assert shop.rows("item", "id") == [(1,)]
+
+
+def test_a_number_that_a_negative_scale_would_round_is_rejected(workspace, postgres):
+    postgres.run("CREATE TABLE item (sku text PRIMARY KEY, qty numeric(4, -2))")
+    workspace.step()
+    workspace.feed("sku,qty", "a,1200", "b,1234")
+    assert workspace.rejects(workspace.run(), "key") == [("b",)]
+    assert (postgres.rows("item"), counts(workspace.run())) == ([("a", 1200)], {"unchanged": 1, "rejected": 1})

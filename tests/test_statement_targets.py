@@ -88,3 +88,11 @@ def test_a_procedure_that_commits_inside_a_transaction_names_the_option(workspac
     workspace.step("key: [sku]", target="procedure: put")
     workspace.feed("sku,qty", "a,1")
     assert "transaction: false" in workspace.run().error
+
+
+def test_a_procedure_whose_key_is_not_its_first_argument_takes_the_fields_as_listed(workspace, postgres):
+    postgres.run(ITEM, f"CREATE PROCEDURE put(b int, a text) LANGUAGE sql AS '{BODY}'")
+    workspace.step("key: [sku]\nfields: {qty: qty, sku: sku}", target="procedure: put")
+    workspace.feed("sku,qty", "7,1")
+    workspace.run()
+    assert postgres.rows("item") == [("7", 1)]

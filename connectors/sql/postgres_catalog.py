@@ -84,7 +84,8 @@ def result_type(oid: int, modifier: int) -> ColumnType:
         return type
     if type.kind == "decimal":
         precision, scale = divmod(modifier - 4, 1 << 16)
-        return replace(type, precision=precision, scale=scale) if scale <= precision else type
+        scale = (scale ^ 1024) - 1024  # eleven bits with a sign
+        return replace(type, precision=precision if 0 <= scale <= precision else None, scale=scale)
     return replace(type, length=modifier - 4) if type.kind == "text" else replace(type, scale=modifier)
 
 

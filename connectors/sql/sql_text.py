@@ -2,19 +2,14 @@
 
 import re
 
-_INERT = re.compile(
-    r"""
-      (?P<comment> --[^\n]* | /\*.*?\*/ )
-    | \b[eE]'(?:[^'\\]|\\.|'')*' | '[^']*' | "[^"]*" | `[^`]*` | \$(?P<tag>\w*)\$.*?\$(?P=tag)\$
-    """,
-    re.VERBOSE | re.DOTALL,
-)
+from ...definitions.placeholders import INERT
+
 _AFTER_WITH = ("SELECT", "INSERT", "UPDATE", "DELETE", "MERGE", "REPLACE")
 
 
 def _code(sql: str) -> str:
     """The text with comments and quoted parts blanked, so that every position stays."""
-    return _INERT.sub(lambda found: (" " if found["comment"] else "'") * len(found[0]), sql)
+    return INERT.sub(lambda found: (" " if found["comment"] else "'") * len(found[0]), sql)
 
 
 def without_terminator(sql: str) -> str:
