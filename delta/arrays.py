@@ -16,6 +16,7 @@ Positions = NDArray[np.int64]  # -1: no such row
 Values: TypeAlias = pa.Array | pa.ChunkedArray
 
 _WORTH_TWO_PASSES = 200_000  # rows
+_STRETCH_BITS = 16  # a stretch of so many rows fits the processor's cache
 
 
 def whole(values: Values) -> pa.Array:
@@ -53,17 +54,17 @@ def take(values: Any, positions: Positions) -> Any:
 
 
 def gatherer(positions: Positions) -> Callable[[Values], Any]:
-    """`take` for several columns. Text from all over a large column comes thrice as fast in two passes.
+    """`take` for several columns. Values from all over a large column come twice as fast in two passes.
 
     The first reads one stretch of the column after another; the second reads from a few places in turn.
     """
     direct = indices(positions)
     if len(positions) < _WORTH_TWO_PASSES:
         return lambda values: values.take(direct)
-    stretches = (positions >> max(int(positions.max()).bit_length() - 6, 0)).astype(np.uint8)
+    stretches = (positions >> _STRETCH_BITS).astype(np.uint8)
     order = np.argsort(stretches, kind="stable")
     there, back = indices(positions[order]), pa.array(inverse(order, len(order)))
-    return lambda values: values.take(there).take(back) if values.type == pa.string() else values.take(direct)
+    return lambda values: values.take(direct) if values.type == pa.bool_() else values.take(there).take(back)
 
 
 def keep_where(rows: Any, wanted: Mask) -> Any:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from threading import Event
 from typing import TYPE_CHECKING, Any
 
 from ..connectors.registry import connection_of
@@ -22,6 +23,8 @@ from .validation import bound_texts
 
 if TYPE_CHECKING:
     from .step import StepWork
+
+_HEAD_START_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -103,7 +106,10 @@ class JobRun:
         """Plans the first step while Prefect is still loading. Planning changes nothing, so that is safe."""
         first = self.request.steps[0]
         if not first.definition.on_rows and not first.target.creates and self._lock.try_acquire():
-            self._head_start = in_background(lambda: self._plan(first))
+            reading = Event()
+            self._head_start = in_background(lambda: self._plan(first, reading.set))
+            # Until it reads, it is importing too, and the two would only hold each other up.
+            reading.wait(_HEAD_START_SECONDS)
 
     def begin(self, run: str, url: str | None, log: Callable[[str], None]) -> list[str]:
         """Waits for the job's turn. Returns the ids of its earlier runs that died."""
@@ -154,10 +160,10 @@ class JobRun:
         for listener in self._listeners:
             listener(text)
 
-    def _plan(self, step: ResolvedStep) -> "StepWork":
+    def _plan(self, step: ResolvedStep, opened: Callable[[], None] = lambda: None) -> "StepWork":
         from .step import StepWork
 
-        return StepWork(step, self._context).plan(self.result.counts, writing=True)
+        return StepWork(step, self._context).plan(self.result.counts, True, opened)
 
     def _record(self, step: ResolvedStep, result: StepResult, files: Mapping[str, Any]) -> StepResult:
         self._done.append((step, result))

@@ -1,7 +1,7 @@
 """One step from start to end, as a plan or as a run."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -39,9 +39,10 @@ class StepWork:
     _stack: ExitStack = field(default_factory=ExitStack)
     _started: float = field(default_factory=time.monotonic)
 
-    def plan(self, earlier: Counts, writing: bool) -> "StepWork":
+    def plan(self, earlier: Counts, writing: bool, opened: Callable[[], None] = lambda: None) -> "StepWork":
         try:
             self.opened = open_step(self.step, self.run, self._stack, writing)
+            opened()
             self.planned = build_plan(self.opened, self._stack)
             self._counts = self.planned.plan.counts
             self._limits(earlier).check(self._counts)

@@ -17,6 +17,7 @@ from .options import FileSourceOptions
 from .records import Block, blocks
 
 _HEAD_BYTES, _MAX_HEAD_BYTES = 1 << 18, 1 << 20
+_PARSED_AT_ONCE = 1 << 20  # bytes; within the processor's cache
 
 
 class DelimitedReader:
@@ -103,7 +104,7 @@ class DelimitedReader:
             pa.py_buffer(block.data),
             pyarrow.csv.ReadOptions(
                 column_names=[str(number) for number in range(len(self._layout.columns))],
-                block_size=len(block.data) + 1,
+                block_size=max(_PARSED_AT_ONCE, 2 * int(np.diff(block.starts, append=len(block.data)).max())),
                 use_threads=False,
             ),
             pyarrow.csv.ParseOptions(

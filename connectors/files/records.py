@@ -53,11 +53,11 @@ def _cut(text: bytearray, delimiter: bytes, line: int, last: bool) -> tuple[Bloc
     """The block, and how many bytes and lines it takes from the text."""
     data = np.frombuffer(text, np.uint8)
     breaks = _line_breaks(text, data)
-    quotes = np.flatnonzero(data == _QUOTE) if b'"' in text else np.zeros(0, np.int64)
     bad: list[tuple[int, bool]] = []
-    if not _well_quoted(data, quotes, delimiter[0]) or (last and len(quotes) % 2):
+    is_end = _outside_quotes(text, delimiter, breaks) if b'"' in text else np.ones(len(breaks), bool)
+    if is_end is None or (last and not is_end[-1]):
         quotes, bad = _scan_quotes(text, delimiter, breaks, last)
-    is_end = np.searchsorted(quotes, breaks) % 2 == 0
+        is_end = np.searchsorted(quotes, breaks) % 2 == 0
     ends = breaks[is_end]
     end_lines = np.flatnonzero(is_end)
     starts, lines = np.append(0, ends[:-1] + 1), np.append(0, end_lines[:-1] + 1) + line
@@ -86,13 +86,31 @@ def _line_breaks(text: bytearray, data: NDArray[np.uint8]) -> Offsets:
     return np.sort(np.append(breaks, lone)) if len(lone) else breaks
 
 
-def _well_quoted(data: NDArray[np.uint8], quotes: Offsets, delimiter: int) -> bool:
-    """Whether every quote opens a cell, closes one, or is one of a doubled pair."""
-    allowed = np.zeros(256, bool)
-    allowed[[delimiter, _QUOTE, _LF, _CR]] = True
-    before = data[quotes[0::2] - 1]
-    after = data[np.minimum(quotes[1::2] + 1, len(data) - 1)]
-    return bool(allowed[before].all() and allowed[after].all())
+def _outside_quotes(text: bytearray, delimiter: bytes, breaks: Offsets) -> NDArray[np.bool_] | None:
+    """Which breaks end a record; None unless every quote opens a cell, closes one, or is one of a pair.
+
+    It works on one bit for each byte, 64 at a time.
+    """
+    data, one, top = np.frombuffer(text, np.uint8), np.uint64(1), np.uint64(63)
+
+    def bits_of(byte: int) -> NDArray[np.uint64]:
+        packed = np.zeros((len(data) // 64 + 1) * 8, np.uint8)
+        if byte in text:
+            packed[: (len(data) + 7) // 8] = np.packbits(data == byte, bitorder="little")
+        return packed.view("<u8")
+
+    quotes = bits_of(_QUOTE)
+    edges = quotes | bits_of(delimiter[0]) | bits_of(_LF) | bits_of(_CR)
+    edges[len(data) // 64] |= one << np.uint64(len(data) % 64)  # what follows the text is not known yet
+    inside = quotes.copy()  # becomes the parity of the quotes up to each byte
+    for shift in (1, 2, 4, 8, 16, 32):
+        inside ^= inside << np.uint64(shift)
+    inside[1:] ^= -np.bitwise_xor.accumulate(inside >> top)[:-1]
+    after_edge = edges << one | np.roll(edges, 1) >> top
+    before_edge = edges >> one | np.roll(edges, -1) << top
+    if (quotes & (inside & ~after_edge | ~inside & ~before_edge)).any():
+        return None
+    return inside[breaks >> 6] >> (breaks & 63).astype(np.uint64) & one == 0
 
 
 def _scan_quotes(
