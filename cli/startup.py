@@ -1,5 +1,6 @@
 """Keeps a command's start short."""
 
+import os
 import sys
 from typing import Any
 
@@ -15,6 +16,8 @@ def import_arrow_alone() -> None:
 
     It looks only once, and looks again by itself when a hook really asks for a frame.
     """
+    # Else NumPy's linear algebra threads, which Syncline never uses, spin for a while after they start.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     import pyarrow
 
     sys.meta_path.insert(0, finder := _NoPandas())

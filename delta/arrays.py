@@ -31,7 +31,10 @@ def numbers(values: Values) -> NDArray[Any]:
 
 def mask(condition: Values) -> Mask:
     """Null counts as false."""
-    return numbers(condition.fill_null(False) if condition.null_count else condition)
+    condition = whole(condition.fill_null(False) if condition.null_count else condition)
+    bits = np.frombuffer(condition.buffers()[1] or b"", np.uint8)
+    start = condition.offset
+    return np.unpackbits(bits, count=start + len(condition), bitorder="little")[start:].view(bool)
 
 
 def present(values: Values) -> Mask:
@@ -45,7 +48,9 @@ def blank(values: Values) -> Mask:
 
 def indices(positions: Positions) -> pa.Array:
     missing = positions < 0
-    return pa.array(positions, mask=missing if missing.any() else None)
+    valid = pa.py_buffer(np.packbits(~missing, bitorder="little")) if missing.any() else None
+    data = pa.py_buffer(np.ascontiguousarray(positions, np.int64))
+    return pa.Array.from_buffers(pa.int64(), len(positions), [valid, data])
 
 
 def take(values: Any, positions: Positions) -> Any:
@@ -58,13 +63,13 @@ def gatherer(positions: Positions) -> Callable[[Values], Any]:
 
     The first reads one stretch of the column after another; the second reads from a few places in turn.
     """
-    direct = indices(positions)
     if len(positions) < _WORTH_TWO_PASSES:
+        direct = indices(positions)
         return lambda values: values.take(direct)
     stretches = (positions >> _STRETCH_BITS).astype(np.uint8)
     order = np.argsort(stretches, kind="stable")
-    there, back = indices(positions[order]), pa.array(inverse(order, len(order)))
-    return lambda values: values.take(direct) if values.type == pa.bool_() else values.take(there).take(back)
+    there, back = indices(positions.take(order)), pa.array(inverse(order, len(order)))
+    return lambda values: values.take(there).take(back)
 
 
 def keep_where(rows: Any, wanted: Mask) -> Any:
@@ -79,7 +84,7 @@ def choose(condition: Mask, chosen: Any, otherwise: Any) -> pa.Array:
 
 def at(values: NDArray[Any], positions: Positions, missing: Any) -> NDArray[Any]:
     """`values[positions]`, with `missing` at -1."""
-    return np.append(values, np.array(missing, values.dtype))[positions]
+    return np.append(values, np.array(missing, values.dtype)).take(positions)
 
 
 def inverse(positions: Positions, size: int) -> Positions:

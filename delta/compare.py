@@ -1,7 +1,6 @@
 """The one comparison: rows against a baseline, be that the target, the snapshot or other rows."""
 
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,8 +11,7 @@ from .index import Index, Keys, same
 from .nesting import flatten
 from .rows import FILE, LINE, VERDICT, Verdict, kept
 from .shape import ChildShape, Shape
-
-_WORTH_THREADS = 100_000  # rows
+from .threads import on_all_cores
 
 
 @dataclass(frozen=True)
@@ -52,8 +50,7 @@ def compare(
         own = {name: mask(rows[kept(name)]) for name, slot in shape.slots.items() if slot.may_be_kept}
         keeps = {name: keep & ~forced[name] if forced and name in forced else keep for name, keep in own.items()}
         return Comparison(~exists, ~exists, keeps)
-    with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        fields_differ = _any((pool.map if len(rows) > _WORTH_THREADS else map)(differs, shape.value_names), ~exists)
+    fields_differ = _any(on_all_cores(differs, shape.value_names, len(rows)), ~exists)
     children_differ = np.zeros(len(rows), bool)
     for name, child in shape.children.items():
         changes = compare_children(rows[name], gather(baseline[name]), child)
@@ -65,7 +62,8 @@ def compare(
 def identical(rows: pa.Table, others: pa.Table, partners: Positions, names: Iterable[str]) -> Mask:
     """Whether each row has a partner with exactly its values, nested ones included."""
     gather = gatherer(partners)
-    return ~_any((~_same_nested(rows[name], gather(others[name])) for name in names), partners < 0)
+    differs = on_all_cores(lambda name: ~_same_nested(rows[name], gather(others[name])), names, len(rows))
+    return ~_any(differs, partners < 0)
 
 
 def as_written(rows: pa.Table, before: pa.Table | None, keeps: dict[str, Mask]) -> pa.Table:

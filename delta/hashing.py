@@ -51,10 +51,13 @@ def _hash_bytes(values: pa.Array) -> Hashes:
     data[:-8] = np.frombuffer(values.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
     word_at = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
     hashes = lengths.astype(np.uint64) * _ODD
-    shortest = int(lengths.min())
-    for done in range(0, min(int(lengths.max()), _LONG), 8):
+    shortest, longest = int(lengths.min()), int(lengths.max())
+    for done in range(0, min(longest, _LONG), 8):
         rows = slice(None) if done < shortest else np.flatnonzero(lengths > done)
-        words = word_at[starts[rows] + done] & _LOW_BYTES[np.minimum(lengths[rows] - done, 8)]
+        if shortest == longest:  # as codes often are; they then lie at even steps
+            words = word_at[done::shortest][: len(values)] & _LOW_BYTES[min(shortest - done, 8)]
+        else:
+            words = word_at[starts[rows] + done] & _LOW_BYTES.take(np.minimum(lengths[rows] - done, 8))
         hashes[rows] = _mixed(hashes[rows], words)
     for row in np.flatnonzero(lengths > _LONG):
         hashes[row] = xxh3_64_intdigest(data[starts[row] : starts[row] + lengths[row]].data)

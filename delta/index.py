@@ -8,6 +8,9 @@ import pyarrow as pa
 
 from .arrays import Mask, Positions, Values, gatherer, mask, pc, take, whole
 from .hashing import Hashes, hash_rows
+from .threads import on_all_cores, usable_cores
+
+_LEAST_SHARE = 200_000  # keys for one thread
 
 
 def same(left: Values, right: Values) -> Mask:
@@ -34,6 +37,9 @@ class Keys:
     def __len__(self) -> int:
         return len(self.hashes)
 
+    def slice(self, start: int, size: int) -> "Keys":
+        return Keys([column.slice(start, size) for column in self.columns], self.hashes[start : start + size])
+
     def take(self, positions: Positions) -> "Keys":
         return Keys([take(column, positions) for column in self.columns], self.hashes[positions])
 
@@ -45,20 +51,25 @@ class Index:
 
     def find(self, keys: Keys) -> Positions:
         """For each key, the first row that has it."""
+        size = max(-(-len(keys) // usable_cores()), _LEAST_SHARE)
+        shares = [keys.slice(start, size) for start in range(0, max(len(keys), 1), size)]
+        return np.concatenate(list(on_all_cores(self._find, shares, len(keys))))
+
+    def _find(self, keys: Keys) -> Positions:
         found = np.full(len(keys), -1)
         if not len(self._keys) or not len(keys):
             return found
         # Searching in the order of the hashes keeps to the processor's cache.
         in_order, row_bits = _sort(keys.hashes)
         rows = (in_order & row_bits).view(np.int64)
-        wanted = keys.hashes[rows] & ~self._row_bits
+        # The probes' own row numbers may have taken bits that the index has kept.
+        wanted = (in_order if row_bits <= self._row_bits else keys.hashes.take(rows)) & ~self._row_bits
         slots = np.searchsorted(self._sorted, wanted)
         while len(rows):
-            entries = self._sorted[np.minimum(slots, len(self._sorted) - 1)]
+            entries = self._sorted.take(slots, mode="clip")
             alike = (slots < len(self._sorted)) & (entries & ~self._row_bits == wanted)
-            rows, wanted, slots = rows[alike], wanted[alike], slots[alike]
-            found[rows] = (entries[alike] & self._row_bits).view(np.int64)
-            wrong = ~self._confirm(keys, found, rows)
+            found[rows] = np.where(alike, (entries & self._row_bits).view(np.int64), -1)
+            wrong = np.flatnonzero(alike & ~self._confirm(keys, found, rows))
             rows, wanted, slots = rows[wrong], wanted[wrong], slots[wrong] + 1
             found[rows] = -1
         return found
@@ -77,7 +88,7 @@ class Index:
         if len(rows) * 2 < len(keys):
             return np.all([same(take(ours, found[rows]), take(theirs, rows)) for ours, theirs in pairs], axis=0)
         gather = gatherer(found)
-        return np.all([same(gather(ours), theirs) for ours, theirs in pairs], axis=0)[rows]
+        return np.all([same(gather(ours), theirs) for ours, theirs in pairs], axis=0).take(rows)
 
 
 def _sort(hashes: Hashes) -> tuple[Hashes, np.uint64]:

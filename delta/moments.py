@@ -76,8 +76,10 @@ def fitting_moments(values: pa.Array, type: ColumnType) -> pa.Array:
 def _cast(text: pa.Array, to: pa.DataType, pattern: str) -> pa.Array:
     try:
         # Arrow would also take an hour without minutes.
-        has_minutes = pc.or_(pc.equal(pc.binary_length(text), 10), pc.equal(pc.find_substring(text, ":"), 13))
-        values = where(has_minutes, text).cast(to)
+        hours_only = pa.array((13, 14, 16, 18, 19) if getattr(to, "tz", None) else (13,), pa.int32())
+        if pc.any(pc.is_in(pc.binary_length(text), hours_only)).as_py():
+            text = where(pc.equal(pc.find_substring(text, ":"), 13), text)
+        values = text.cast(to)
     except pa.ArrowInvalid:
         values = only(text, pattern).cast(to)
     return fitting_moments(values, ColumnType("datetime"))

@@ -46,7 +46,8 @@ def decide_upserts(source: pa.Table, firsts: Positions, known: Baseline, shape: 
     size = len(source)
     _refuse_one_key_in_two_files(source, firsts, shape, rules.files)
     repeats = settle_repeats(source, firsts, shape, rules.duplicates)
-    partners = inverse(at(repeats.chosen, known.source_row, -1), size)
+    chosen_row = known.source_row if repeats.chosen is firsts else at(repeats.chosen, known.source_row, -1)
+    partners = inverse(chosen_row, size)
     verdict = numbers(source[VERDICT])
     undecided = verdict != Verdict.REJECTED
     rejects: list[pa.Table] = []
@@ -109,7 +110,9 @@ def decide_upserts(source: pa.Table, firsts: Positions, known: Baseline, shape: 
         changes, changed = keep_where(changes, ~excess.rows), changed & ~held
 
     def in_baseline(rows: Mask) -> Mask:
-        return inverse(partners[rows], len(known.status)) >= 0
+        marked = np.zeros(len(known.status) + 1, bool)
+        marked[partners[rows]] = True
+        return marked[:-1]
 
     counts = Counts(
         added=added.sum(),

@@ -7,10 +7,11 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
-from prefect import Flow, State, flow, get_run_logger, tags
+from prefect import Flow, State, get_run_logger, tags
 from prefect.context import FlowRunContext
 from prefect.states import Completed, Failed
 from pydantic import Field
+from pydantic_core import to_jsonable_python
 
 from ..definitions.errors import SynclineError
 from ..definitions.parameters import Parameter
@@ -28,6 +29,12 @@ _PYTHON_TYPES = {"text": str, "boolean": bool, "decimal": Decimal, "date": date,
 
 # How a run that `launch` prepared reaches its flow. Flow arguments would be stored on the server.
 _prepared: ContextVar[tuple[JobRun, Server] | None] = ContextVar("syncline_run", default=None)
+
+
+class _JobFlow(Flow[..., Any]):
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        """They are all plain values. Prefect's own way imports FastAPI, a tenth of a second."""
+        return to_jsonable_python(parameters)
 
 
 def compile_flow(project: Project, job: ResolvedJob) -> "Flow[..., Any]":
@@ -53,7 +60,7 @@ def compile_flow(project: Project, job: ResolvedJob) -> "Flow[..., Any]":
     body.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     body.__name__ = body.__qualname__ = job.name
     body.__module__ = f"{__package__}.jobs"
-    return flow(name=job.name, description=job.definition.description, persist_result=False)(body)
+    return _JobFlow(body, name=job.name, description=job.definition.description, persist_result=False)
 
 
 def call_flow(run: JobRun, server: Server) -> RunResult:

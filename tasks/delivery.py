@@ -12,12 +12,12 @@ from ..connectors.protocols import Outcome, Outcomes, ReadingWriter, Writer
 from ..delta.arrays import keep_where, pc, put, slices
 from ..delta.plan import Operation
 from ..delta.rows import FIELDS_DIFFER
+from ..delta.threads import in_order
 from .limits import Limits
 from .opening import OpenStep
 from .own_lookups import in_circles, resolved, waits
 from .planning import Planned
 from .settling import Settlement, deactivating
-from .threads import in_order
 
 Batch = tuple[Operation, pa.Table]
 

@@ -14,11 +14,11 @@ from ..definitions.placeholders import placeholders
 from ..definitions.project import Project
 from ..definitions.results import Note, RunResult, RunStatus, StepResult
 from ..definitions.secrets import needs_block
+from ..delta.threads import in_background
 from ..state.ledger import Ledger, now
 from ..state.locks import job_lock
 from .context import Progress, RunContext, no_progress
 from .resolving import ResolvedJob, ResolvedStep
-from .threads import in_background
 from .validation import bound_texts
 
 if TYPE_CHECKING:

@@ -16,6 +16,7 @@ from ..delta.index import Index
 from ..delta.mapping import Mapped
 from ..delta.plan import Plan
 from ..delta.rows import NEWS, VERDICT, Verdict
+from ..delta.threads import in_background, in_order, usable_cores
 from ..delta.upserts import Rules, decide_upserts
 from ..state.manifest import Damaged
 from .approval import approved_rows
@@ -25,9 +26,6 @@ from .neighbours import claimed_by
 from .opening import OpenStep
 from .own_lookups import awaiting_fields, seeing_own_rows
 from .spool import Spool, partitions, spool_limit
-from .threads import in_background, in_order
-
-_MAX_MAPPING_THREADS = 4
 
 
 @dataclass(frozen=True)
@@ -122,7 +120,7 @@ class _Planner:
             spool = self._spool()
             spool.extend(tables)
             tables, mapper = spool, seeing_own_rows(mapper, map(feed.prepare, spool))
-        threads = chunking.threads or min(pa.cpu_count(), _MAX_MAPPING_THREADS)
+        threads = chunking.threads or usable_cores()
         return in_order(lambda rows: mapper.map(*feed.prepare(rows)), tables, threads)
 
     def _decide(self, tables: dict[str, list[pa.Table]], baselines: Baselines) -> None:

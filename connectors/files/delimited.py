@@ -11,13 +11,13 @@ import pyarrow.csv
 
 from ...definitions.column_types import ColumnType
 from ...definitions.errors import SynclineError, plural
+from ...delta.threads import in_order
 from ..protocols import BrokenRecord, Chunk
 from .header import Layout, find_layout, layout_of, split_lines, stated_delimiter
 from .options import FileSourceOptions
 from .records import Block, blocks
 
 _HEAD_BYTES, _MAX_HEAD_BYTES = 1 << 18, 1 << 20
-_PARSED_AT_ONCE = 1 << 20  # bytes; within the processor's cache
 
 
 class DelimitedReader:
@@ -63,8 +63,8 @@ class DelimitedReader:
                     "Rename one, or name all of them with `columns` and `header: true`."
                 )
         picked = [str(layout.columns.index(name)) for name in columns]
-        for block in blocks(self._read, self._head, layout.lines_above + 1, layout.delimiter, self._name):
-            rows, ragged = self._parse(block, picked)
+        cut = blocks(self._read, self._head, layout.lines_above + 1, layout.delimiter, self._name)
+        for block, (rows, ragged) in in_order(lambda block: (block, self._parse(block, picked)), cut, 1):
             numbers = [row.number - 1 for row in ragged]
             broken = [*block.broken, *(self._ragged(row, block) for row in ragged)]
             if len(block.starts):
@@ -104,7 +104,7 @@ class DelimitedReader:
             pa.py_buffer(block.data),
             pyarrow.csv.ReadOptions(
                 column_names=[str(number) for number in range(len(self._layout.columns))],
-                block_size=max(_PARSED_AT_ONCE, 2 * int(np.diff(block.starts, append=len(block.data)).max())),
+                block_size=len(block.data) + 1,
                 use_threads=False,
             ),
             pyarrow.csv.ParseOptions(

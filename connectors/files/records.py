@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ...definitions.errors import SynclineError
 from ..protocols import BrokenRecord
 
-BLOCK_BYTES = 1 << 23
+BLOCK_BYTES = 1 << 24
 MAX_RECORD_BYTES = 1 << 26
 _QUOTE, _LF, _CR = b'"\n\r'
 
@@ -149,7 +149,7 @@ def _blank(
     is_filler[list(filler)] = True
     blank = np.zeros(len(starts), bool)
     suspects = np.arange(len(starts))
-    for offset in range(4):
+    for offset in (1, 0, 2, 3):  # the first byte is often a quote
         suspects = suspects[is_filler[data[np.minimum(starts[suspects] + offset, ends[suspects])]]]
     spaces = b" \t\x1a".replace(delimiter, b"")  # older systems end a file with Ctrl-Z
     nothing = re.compile(rb'(?:(?:"[ \t]*"|[%b]*+)(?:%b|\r?\Z))*+' % (spaces, re.escape(delimiter)))

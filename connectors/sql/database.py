@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import pyarrow as pa
 
@@ -15,6 +15,9 @@ from ..protocols import Survey
 from .session import DatabaseError, Refusal, Session
 from .sql_text import parts_of
 from .table import Table
+
+if TYPE_CHECKING:
+    from .postgres_seals import Seal
 
 
 @dataclass(frozen=True)
@@ -193,11 +196,8 @@ class Database(Session):
         """A statement, in a user's spelling, that calls the procedure with these fields."""
         return f"CALL {procedure}({', '.join(f':{name}' for name in arguments)})"
 
-    def track(self, table: Table, seal: str) -> None:
-        """Follows this transaction's writes to a table whose survey had this seal."""
-
-    def seal(self) -> str | None:
-        """The tracked table's seal once this transaction commits, if nobody else has written."""
+    def follow_seal(self, writer: "Database", table: Table, seal: str) -> "Seal | None":
+        """Works out what becomes of the seal of this connection's survey as `writer` writes."""
         return None
 
     def _matching(self, key: Sequence[str], first: int) -> str:

@@ -1,12 +1,9 @@
 """PostgreSQL. Rows are read and added with COPY, and changed through arrays, so no table is ever staged."""
 
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from functools import cached_property
 from threading import Lock
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import psycopg
 import pyarrow as pa
@@ -16,8 +13,10 @@ from ...definitions.column_types import ColumnType
 from ...delta.shape import Column
 from ...delta.text import as_text
 from ..protocols import Survey
+from .database import Database
 from .postgres_catalog import declared_name, describe, result_type
-from .postgres_copy import array_literal, copy_in, copy_out
+from .postgres_copy import array_literals, copy_in, copy_out
+from .postgres_seals import Seal, survey
 from .session import Refusal
 from .sqlstates import blames_data
 from .staged import StagedDatabase
@@ -26,19 +25,7 @@ from .table import Table
 _SETTINGS = """
     SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex; SET LOCAL jit = off
 """
-# Every write gives a row a new xmin, so a sum over all of them changes with any insert, update or delete.
-_WEIGHT = "count(*), coalesce(sum(hash_array_extended(ARRAY[t.xmin], t.tableoid::bigint)), 0)"
 _WORTH_COPY = 100  # rows
-
-
-@dataclass(frozen=True)
-class _Tally:
-    """The rows of a sealed table that this transaction has not touched, and how many it has written."""
-
-    table: Table
-    rows: int
-    weight: int
-    written: int = 0
 
 
 class Postgres(StagedDatabase):
@@ -46,7 +33,7 @@ class Postgres(StagedDatabase):
     driver_errors = (psycopg.Error,)
 
     def __init__(self, name: str, url: str, password: str | None) -> None:
-        self.name, self._tally = name, None
+        self.name = name
         self._reopen = lambda: Postgres(name, url, password)
         try:
             options: dict[str, Any] = {
@@ -125,7 +112,9 @@ class Postgres(StagedDatabase):
         """An expression over `v`, for each value. Mapping threads ask while this connection is reading."""
         sql = f"SELECT {expression} FROM unnest(%s::text[]) WITH ORDINALITY u(v, n) ORDER BY n"
         with self._lock, self._second.savepoint():
-            return pa.concat_tables(self._second.stream(sql, [array_literal(values)]))[0].combine_chunks()
+            return pa.concat_tables(self._second.stream(sql, array_literals(pa.table([values], ["v"]))))[
+                0
+            ].combine_chunks()
 
     def close(self) -> None:
         if "_second" in vars(self):
@@ -169,16 +158,6 @@ class Postgres(StagedDatabase):
         # A deferred constraint would only speak up at the commit, when no row can be singled out.
         self.run(f"BEGIN; SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL random_page_cost = 1.1; {_SETTINGS}")
 
-    @contextmanager
-    def savepoint(self) -> Iterator[None]:
-        tally = self._tally
-        try:
-            with super().savepoint():
-                yield
-        except Refusal:
-            self._tally = tally
-            raise
-
     def call(self, procedure: str, arguments: Sequence[str]) -> str:
         kinds = self.all_rows("SELECT prokind FROM pg_proc WHERE oid = to_regproc(%s)", [procedure])
         return super().call(procedure, arguments).replace("CALL", "SELECT" if kinds == [("f",)] else "CALL", 1)
@@ -191,14 +170,9 @@ class Postgres(StagedDatabase):
         if table.takes_copy and len(rows) >= _WORTH_COPY:
             names = ", ".join(map(self.quote, rows.schema.names))
             with self.explained():
-                count = copy_in(self._connection, f"COPY {table.sql} ({names}) FROM STDIN (FORMAT csv)" % (), rows)
-        else:
-            stage, parameters = self.stage(table, rows)
-            count = self.run(
-                f"{self.insert_into(table, rows)} OVERRIDING SYSTEM VALUE SELECT * FROM {stage}", parameters
-            )
-        self._count(table, written=count)
-        return count
+                return copy_in(self._connection, f"COPY {table.sql} ({names}) FROM STDIN (FORMAT csv)" % (), rows)
+        stage, parameters = self.stage(table, rows)
+        return self.run(f"{self.insert_into(table, rows)} OVERRIDING SYSTEM VALUE SELECT * FROM {stage}", parameters)
 
     def stage(self, table: Table, rows: pa.Table) -> tuple[str, list[Any]]:
         names = rows.schema.names
@@ -209,47 +183,16 @@ class Postgres(StagedDatabase):
             ", ".join("%s::text[]" for _ in names),
             ", ".join(f"c{n}" for n in range(len(names))),
         )
-        return f"(SELECT {typed} FROM unnest({arrays}) u({aliases})) s", [array_literal(c) for c in rows.columns]
+        return f"(SELECT {typed} FROM unnest({arrays}) u({aliases})) s", array_literals(rows)
 
     def update_from(self, table: Table, stage: str, parameters: list[Any], match: str, assignments: str) -> int:
-        return self._change(table, f"UPDATE {table.sql} t SET {assignments} FROM", stage, parameters, match, stays=True)
+        return self.run(f"UPDATE {table.sql} t SET {assignments} FROM {stage} WHERE {match}", parameters)
 
     def delete_from(self, table: Table, stage: str, parameters: list[Any], match: str, key: Sequence[str]) -> int:
-        return self._change(table, f"DELETE FROM {table.sql} t USING", stage, parameters, match, stays=False)
-
-    def _change(self, table: Table, verb: str, stage: str, parameters: list[Any], match: str, stays: bool) -> int:
-        if not self._tally or self._tally.table.identity != table.identity:
-            return self.run(f"{verb} {stage} WHERE {match}", parameters)
-        # Both parts see the table as it was before the statement.
-        count, rows, weight = self.one_row(
-            f"""WITH s AS MATERIALIZED (SELECT * FROM {stage}), done AS ({verb} s WHERE {match} RETURNING 1)
-            SELECT (SELECT count(*) FROM done), {_WEIGHT} FROM s JOIN {table.sql} t ON {match}""",
-            parameters,
-        )
-        self._count(table, count if stays else 0, rows, int(weight))
-        return count
+        return self.run(f"DELETE FROM {table.sql} t USING {stage} WHERE {match}", parameters)
 
     def survey(self, table: Table) -> Survey:
-        if table.version is None:
-            return super().survey(table)
-        rows, weight = self.one_row(f"SELECT {_WEIGHT} FROM {table.sql} t")
-        return Survey(rows, json.dumps([table.version, rows, int(weight)]))
+        return super().survey(table) if table.version is None else survey(self, table)
 
-    def track(self, table: Table, seal: str) -> None:
-        self._tally = _Tally(table, *json.loads(seal)[1:])
-
-    def _count(self, table: Table, written: int, replaced: int = 0, weight: int = 0) -> None:
-        if (old := self._tally) and old.table.identity == table.identity:
-            self._tally = replace(
-                old, rows=old.rows - replaced, weight=old.weight - weight, written=old.written + written
-            )
-
-    def seal(self) -> str | None:
-        if not (tally := self._tally):
-            return None
-        rows, weight = 0, 0
-        if tally.written:
-            rows, weight = self.one_row(f"SELECT {_WEIGHT} FROM {tally.table.sql} t WHERE age(t.xmin) <= 0")
-        if rows != tally.written:  # a trigger, or someone else, wrote rows too
-            return None
-        return json.dumps([tally.table.version, tally.rows + rows, tally.weight + int(weight)])
+    def follow_seal(self, writer: Database, table: Table, seal: str) -> Seal:
+        return Seal(self, cast(Postgres, writer), table, seal)

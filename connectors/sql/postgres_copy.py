@@ -4,23 +4,27 @@ import select
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import psycopg
 import pyarrow as pa
 import pyarrow.csv
 from psycopg.errors import error_from_result
 from psycopg.pq import ExecStatus
 
-from ...delta.arrays import Values, pc, slices
+from ...delta.arrays import pc, slices
 from ...delta.text import as_text
 
 _CHUNK_BYTES = 1 << 23
 _SLICE_ROWS = 2_000  # small, so that the server works on one slice while the next is encoded
 
 
-def array_literal(values: Values) -> str:
-    escaped = pc.replace_substring(pc.replace_substring(as_text(values), "\\", "\\\\"), '"', '\\"')
+def array_literals(rows: pa.Table) -> list[str]:
+    """One for each column. They are escaped together, since a small batch costs only its calls."""
+    text = pa.concat_arrays([as_text(column) for column in rows.columns])
+    escaped = pc.replace_substring(pc.replace_substring(text, "\\", "\\\\"), '"', '\\"')
     items = pc.binary_join_element_wise('"', escaped, '"', "").fill_null("NULL")
-    return "{" + pc.binary_join(pa.ListArray.from_arrays([0, len(items)], items), ",")[0].as_py() + "}"
+    columns = pa.ListArray.from_arrays(np.arange(rows.num_columns + 1, dtype=np.int32) * len(rows), items)
+    return ["{" + joined + "}" for joined in pc.binary_join(columns, ",").to_pylist()]
 
 
 def copy_in(connection: psycopg.Connection[Any], statement: str, rows: pa.Table) -> int:

@@ -33,7 +33,7 @@ class StagedDatabase(Database):
     def fetch(self, table: Table, columns: Sequence[Column], keys: pa.Table) -> Iterator[pa.Table]:
         for some in slices(keys, self.batch_rows):
             stage, parameters = self.stage(table, some)
-            match = self._match(table, keys.schema.names)
+            match = self.match(table, keys.schema.names)
             yield from self.stream(
                 f"SELECT {self.select_list(table, columns)} FROM {stage} JOIN {table.sql} t ON {match}",
                 parameters,
@@ -50,11 +50,11 @@ class StagedDatabase(Database):
             "t.",
             "t." if self.assigns_through_alias else "",
         )
-        return self.update_from(table, stage, parameters, self._match(table, update.key), assignments)
+        return self.update_from(table, stage, parameters, self.match(table, update.key), assignments)
 
     def delete(self, table: Table, keys: pa.Table) -> int:
         names = keys.schema.names
-        return self.delete_from(table, *self.stage(table, keys), self._match(table, names), names)
+        return self.delete_from(table, *self.stage(table, keys), self.match(table, names), names)
 
-    def _match(self, table: Table, key: Sequence[str]) -> str:
+    def match(self, table: Table, key: Sequence[str]) -> str:
         return " AND ".join(self.equal(table, name, f"s.c{number}") for number, name in enumerate(key))

@@ -86,7 +86,7 @@ class TableTarget:
             self._children(shape, database),
             self._context.values.bound,
             upsert,
-            seal,
+            self._database.follow_seal(database, self._table, seal) if seal else None,
         )
 
     def create(self, columns: Sequence[Column], key: Sequence[str]) -> None:

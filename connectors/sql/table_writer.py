@@ -1,7 +1,7 @@
 """Writes batches into a table and its children, and finds the rows that the database refuses."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +21,9 @@ from .statements import insert, update
 from .table import Table
 from .table_rows import fetched, keys_of, selected
 
+if TYPE_CHECKING:
+    from .postgres_seals import Seal
+
 
 def outcome_of(refusal: Refusal) -> tuple[Outcome, str]:
     return Outcome.BLOCKED if refusal.blocked else Outcome.REJECTED, f"the target refused it: {refusal}"
@@ -35,12 +38,11 @@ class TableWriter:
         children: Mapping[str, ChildTable],
         values: Mapping[str, Any],
         upsert: bool,
-        seal: str | None,
+        seal: "Seal | None",
     ) -> None:
         self._database, self._table, self._shape = database, table, shape
         self._children, self._values, self._upsert, self._begun = children, values, upsert, False
-        if seal:
-            database.track(table, seal)
+        self._seal = seal
 
     def write(self, operation: Operation, rows: pa.Table) -> Outcomes:
         self._begin()
@@ -58,20 +60,30 @@ class TableWriter:
                     )
                 )
 
-        return {row: outcome_of(refusal) for row, refusal in isolate(len(rows), attempt, Refusal).items()} | missing
+        refused = isolate(len(rows), attempt, Refusal)
+        outcomes = {row: outcome_of(refusal) for row, refusal in refused.items()} | missing
+        if self._seal:
+            keys = keep_where(rows.select(self._shape.key), np.isin(np.arange(len(rows)), list(outcomes), invert=True))
+            if operation != Operation.ADD:
+                self._seal.replaced(keys)
+            if operation != Operation.DELETE or self._shape.deactivation:
+                self._seal.wrote(keys)
+        return outcomes
 
     def select(self, columns: Sequence[Column], where: str | None) -> Iterator[pa.Table]:
         self._begin()
         return selected(self._database, self._table, columns, where, self._values)
 
     def commit(self) -> str | None:
-        seal = self._database.seal()
+        seal = self._seal and self._seal.finish()
         if self._begun:
             self._database.commit()
             self._begun = False
         return seal
 
     def close(self) -> None:
+        if self._seal:
+            self._seal.close()
         self._database.close_quietly()
 
     def _begin(self) -> None:

@@ -10,6 +10,8 @@ from typing import TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 
+_WORTH_THREADS = 100_000  # rows
+
 
 def in_order(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
     """`map` on threads, never more than a few items ahead of its reader."""
@@ -24,6 +26,18 @@ def in_order(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterat
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def on_all_cores(work: Callable[[T], R], items: Iterable[T], rows: int) -> Iterator[R]:
+    """`map`, on threads where so many rows are worth it."""
+    return in_order(work, items, usable_cores()) if rows > _WORTH_THREADS else map(work, items)
+
+
+def usable_cores() -> int:
+    """Past a few threads, memory is the limit."""
+    import pyarrow as pa  # not at the top: a run starts its first thread before Arrow has loaded
+
+    return min(pa.cpu_count(), 4)
 
 
 def in_background(work: Callable[[], R]) -> Future[R]:
