@@ -23,8 +23,8 @@ def _against_dlt(title: str, work: Work, goal: Goal | None = None) -> Case:
     return Case(title, (Syncline(work), peer), goal)
 
 
-def _against_plain(title: str, work: Work) -> Case:
-    return Case(title, (Syncline(work), Syncline(Work(), name="our plain day two")))
+def _against_plain(title: str, work: Work, goal: Goal) -> Case:
+    return Case(title, (Syncline(work), Syncline(Work(), name="our plain day two")), goal)
 
 
 def _start_up(*arguments: str) -> Case:
@@ -41,9 +41,11 @@ CASES = {
     ),
     "sqlite": _against_dlt("day two, CSV → SQLite", Work(target="sqlite"), times_as_fast(2)),
     "mariadb": _against_dlt("day two, CSV → MariaDB", Work(target="mariadb"), times_as_fast(2)),
-    "lookups": _against_plain("day two, two lookups", Work(feed.with_lookups)),
-    "bad-values": _against_plain("day two, 1% bad values", Work(feed.with_bad_values)),
-    "refused-rows": _against_plain("day two, 100 rows break a constraint", Work(feed.with_refused_rows)),
+    "lookups": _against_plain("day two, two lookups", Work(feed.with_lookups), times_as_long(1.3)),
+    "bad-values": _against_plain("day two, 1% bad values", Work(feed.with_bad_values), times_as_long(2)),
+    "refused-rows": _against_plain(
+        "day two, 100 rows break a constraint", Work(feed.with_refused_rows), times_as_long(2)
+    ),
     "wide": _against_dlt("day two, 200 columns, a tenth of the rows", Work(feed.wide)),
     "composite-key": _against_dlt("day two, a composite key", Work(feed.composite_key)),
     "churn": _against_dlt("day two, 50% changed", Work(feed.high_churn)),

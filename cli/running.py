@@ -115,7 +115,7 @@ def run_requests(requests: Sequence[Request], common: Common, tip: bool = True) 
     launched: list[Launched] = []
     import_arrow_alone()
     # Planning runs beside Prefect's import, and needs the interpreter back after each of its calls into Arrow.
-    sys.setswitchinterval(0.00005)
+    sys.setswitchinterval(0.0002)
     if requests[1:]:
         for request in (request for request in requests if not request.reads_blocks):
             request.context()  # a wrong call stops them all before any is run

@@ -21,7 +21,7 @@ from .settling import Settlement, deactivating
 
 Batch = tuple[Operation, pa.Table]
 
-_WORTH_SORTING = 20_000  # rows
+_WORTH_SORTING = 5_000  # rows
 _NEVER_CAME = "the row that its lookup refers to was not loaded, or is there more than once"
 
 
