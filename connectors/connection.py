@@ -1,6 +1,6 @@
 """A connection as syncline.yaml defines it. Validating one imports no driver and no Arrow."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -11,6 +11,7 @@ from ..definitions.model import Model
 from ..definitions.parameters import Values
 
 if TYPE_CHECKING:
+    from .files.finding import Match
     from .protocols import ReadableTarget, Source, Target
 
 
@@ -23,10 +24,16 @@ class Context:
     values: Values
     place: Place
     transaction: bool = True
+    files: "Sequence[Match] | None" = None  # chosen by the job, for a source that would else find its own
 
 
 class Options(Model):
     """The keys of a source or a target that belong to its connector."""
+
+    @property
+    def may_lack_values(self) -> bool:
+        """Whether a record can be without a column, which is not the same as an empty one."""
+        return False
 
     def sql_texts(self) -> Iterator[tuple[str, str]]:
         """Each key that holds SQL, with its text."""

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -11,7 +12,7 @@ from ..definitions.errors import UsageError
 from ..delta.arrays import slices
 from ..delta.text import is_text
 from ..delta.values import type_of
-from .protocols import Chunk, Reading
+from .protocols import Chunk, Reading, Selection
 
 
 def as_table(data: Any, what: str) -> pa.Table:
@@ -45,15 +46,21 @@ def types_of(schema: pa.Schema) -> dict[str, ColumnType | None]:
     return {field.name: None if is_text(field.type) else type_of(field.type) for field in schema}
 
 
+def columns_inside(schema: pa.Schema, name: str) -> dict[str, ColumnType | None] | None:
+    """Of a column that holds lists of structs."""
+    inner = getattr(schema.field(name).type, "value_type", None) if name in schema.names else None
+    return types_of(pa.schema(inner)) if inner is not None and pa.types.is_struct(inner) else None
+
+
 class GivenSource:
     def __init__(self, rows: pa.Table) -> None:
         self._rows = rows
 
     def open(self, wanted: Sequence[str]) -> Reading:
-        return Reading(types_of(self._rows.schema))
+        return Reading(types_of(self._rows.schema), inside=partial(columns_inside, self._rows.schema))
 
-    def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
-        return map(Chunk, slices(self._rows.select(columns), 1 << 16))
+    def chunks(self, selection: Selection) -> Iterator[Chunk]:
+        return map(Chunk, slices(self._rows.select(selection.columns), 1 << 16))
 
     def close(self) -> None:
         pass

@@ -1,6 +1,6 @@
 """What a connector provides: a source that yields Arrow rows, or a target that acknowledges them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Protocol
@@ -40,9 +40,21 @@ class Reading:
     columns: Mapping[str, ColumnType | None]  # None: text without a type. Empty: there is nothing to read.
     spelled_as_text: bool = False  # values come as text, to be typed as `columns` says
     empty_is_null: bool = False
+    has_paths: bool = False  # any path is a column; `columns` are only those seen so far
+    inside: Callable[[str], Mapping[str, ColumnType | None] | None] = lambda _: None  # of a column that holds records
     gaps: list[str] = field(default_factory=list)  # why the read is not complete
     notes: list[Note] = field(default_factory=list)
     progress: float | None = None  # from 0 to 1, where that can be told
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What a step reads of its source."""
+
+    columns: Sequence[str]
+    # The columns that are only ever read as this type of number or date, with no option that says how.
+    kinds: Mapping[str, ColumnType] = field(default_factory=dict)
+    nested: Mapping[str, "Selection"] = field(default_factory=dict)  # of the columns that hold children
 
 
 class Source(Protocol):
@@ -50,7 +62,7 @@ class Source(Protocol):
         """Finds the columns. `wanted` are the names that the step looks for."""
         ...
 
-    def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]: ...
+    def chunks(self, selection: Selection) -> Iterator[Chunk]: ...
 
     def close(self) -> None: ...
 

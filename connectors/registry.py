@@ -13,7 +13,7 @@ from ..definitions.secrets import expand
 from .connection import Connection
 
 ENTRY_POINTS = "syncline.connectors"
-_BUILT_IN = {"sql": (".sql.options", "SqlConnection"), "files": (".files.options", "FilesConnection")}
+_BUILT_IN = {"sql": (".sql.options", "SqlConnection"), "files": (".files.connection", "FilesConnection")}
 
 
 def connection_of(project: Project, name: str, named_at: Place, secrets: bool = False) -> Connection:

@@ -8,12 +8,18 @@ class SynclineError(Exception):
     """Something went wrong during a command. The message says where, and what to do next."""
 
     exit_code = 1
+    blames_input = False  # the fault lies in what was read, so another file may well succeed
 
 
 class UsageError(SynclineError):
     """A wrong call or an invalid definition, found before anything was read or written."""
 
     exit_code = 2
+
+
+def of_input(error: SynclineError) -> SynclineError:
+    error.blames_input = True
+    return error
 
 
 def suggestion(word: str, choices: Iterable[str], noun: str = "choices") -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from decimal import Decimal
+from pathlib import PurePosixPath
 from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, field_validator, model_validator
@@ -11,7 +12,7 @@ from pydantic import Field as Option
 from .column_types import TypeOption
 from .errors import suggestion
 from .fields import Field
-from .model import LimitOption, Model, Names, Scalar, invalid
+from .model import Duration, LimitOption, Model, Names, Scalar, invalid
 from .parameters import Parameter
 
 
@@ -21,6 +22,26 @@ class End(Model):
     model_config = ConfigDict(extra="allow")
 
     connection: str | None = None
+
+
+class WaitFor(Model):
+    """How to tell that a file's upload has ended."""
+
+    marker: str | None = None
+    age: Duration | None = None
+
+    def marker_of(self, name: str) -> str | None:
+        path = PurePosixPath(name)
+        marker = self.marker and self.marker.replace("{name}", path.name).replace("{stem}", path.stem)
+        return marker and str(path.with_name(marker))
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.marker is None and self.age is None:
+            raise invalid(None, """'wait_for' needs a 'marker', such as "{name}.ok", or an 'age', such as 2m.""")
+        if self.marker is not None and (set(self.marker) & set("/*?[") or self.marker.strip(".") in ("", "{name}")):
+            raise invalid("marker", """'marker' is the name of another file beside it, such as "{name}.ok".""")
+        return self
 
 
 class Source(End):

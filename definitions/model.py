@@ -2,7 +2,9 @@
 
 import re
 from dataclasses import dataclass
+from datetime import timedelta
 from decimal import Decimal
+from pathlib import PurePosixPath
 from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainValidator, ValidationError, model_validator
@@ -117,6 +119,21 @@ def _limit(value: Any) -> Limit:
     raise ValueError("must be a number, a percentage such as 5%, or unlimited")
 
 
+def _duration(value: Any) -> timedelta:
+    if found := re.fullmatch(r"([0-9]{1,6}) ?([smhd])|0", str(value)):
+        return timedelta(seconds=int(found[1] or 0) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[found[2] or "s"])
+    raise ValueError("must be a duration such as 90s, 15m, 2h or 30d")
+
+
+def _subfolder(value: Any) -> str:
+    path = PurePosixPath(str(value))
+    if not isinstance(value, str) or path.is_absolute() or ".." in path.parts or not path.parts:
+        raise ValueError("must be a folder inside the connection's, such as done")
+    return str(path)
+
+
+Duration = Annotated[timedelta, PlainValidator(_duration)]
+Subfolder = Annotated[str, PlainValidator(_subfolder)]
 Names = Annotated[list[str], BeforeValidator(listed)]
 Scalar = Annotated[str | None, PlainValidator(_scalar)]
 LimitOption = Annotated[Limit, PlainValidator(_limit)]

@@ -7,7 +7,7 @@ from .errors import SynclineError
 
 
 def loosely(name: str) -> str:
-    return re.sub(r"[\s_-]+", "", name).casefold()
+    return re.sub(r"[\s_@-]+", "", name).casefold()
 
 
 def find_name(name: str, names: Collection[str]) -> str | None:

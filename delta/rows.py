@@ -18,6 +18,16 @@ def kept(field: str) -> str:
     return f"syncline:kept:{field}"
 
 
+def absent(column: str) -> str:
+    """Of a source: true where a record lacks the path altogether."""
+    return f"syncline:absent:{column}"
+
+
+def flaw(column: str | None) -> str:
+    """Of a source: why a cell cannot be used, or null."""
+    return f"syncline:flaw:{column}"
+
+
 def awaited(field: str) -> str:
     """What to look up in the step's own table, once that row is written; null where nothing is awaited."""
     return f"syncline:awaited:{field}"

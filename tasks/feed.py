@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..connectors.given import GivenSource, as_table, types_of
-from ..connectors.protocols import BrokenRecord, Source
+from ..connectors.protocols import BrokenRecord, Selection, Source
 from ..definitions.column_types import ColumnType
 from ..definitions.document import Place
 from ..definitions.errors import SynclineError, suggestion
@@ -133,7 +133,7 @@ class Feed:
 
     def _read(self, columns: Sequence[str]) -> Iterator[pa.Table]:
         done = 0
-        for chunk in self._source.chunks(columns):
+        for chunk in self._source.chunks(Selection(columns)):
             if chunk.file is not None and chunk.file not in self._files:
                 self._files.append(chunk.file)
             file, size = -1 if chunk.file is None else self._files.index(chunk.file), len(chunk.rows)

@@ -25,7 +25,8 @@ class DelimitedReader:
 
     def __init__(self, stream: BinaryIO, name: str, options: FileSourceOptions, wanted: Sequence[str]) -> None:
         self._stream, self._name, self._options = stream, name, options
-        self._decoder = codecs.getincrementaldecoder(options.encoding)()
+        self._encoding = options.encoding or "utf-8"
+        self._decoder = codecs.getincrementaldecoder(self._encoding)()
         self.cut = False
         self._layout, lines = self._find_header(wanted)
         self._head = "".join(lines[self._layout.lines_above :]).encode()
@@ -76,18 +77,18 @@ class DelimitedReader:
     def _read(self, size: int) -> bytes:
         """The next part of the file as UTF-8; nothing only at its end."""
         start, data = self._stream.tell(), self._stream.read(size)
-        if self._options.encoding == "utf-8" and not self._decoder.getstate()[0] and _is_utf8(data):
+        if self._encoding == "utf-8" and not self._decoder.getstate()[0] and _is_utf8(data):
             return data
         try:
             return self._decoder.decode(data, final=not data).encode() or (self._read(size) if data else b"")
         except UnicodeError as error:
             self._stream.seek(0)
             good = self._stream.read(start + getattr(error, "start", 0))
-            raise self._undecodable(good.decode(self._options.encoding, "replace").count("\n") + 1) from None
+            raise self._undecodable(good.decode(self._encoding, "replace").count("\n") + 1) from None
 
     def _undecodable(self, line: int) -> SynclineError:
         return SynclineError(
-            f"{self._name}:{line}: this is not {self._options.encoding} text. Set `encoding` to the one that "
+            f"{self._name}:{line}: this is not {self._encoding} text. Set `encoding` to the one that "
             'the file was saved in: often cp1252 for Excel\'s "CSV", or utf-16 for its "Unicode text".'
         )
 

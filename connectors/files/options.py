@@ -1,42 +1,117 @@
-"""The options of a `files` connection and of its sources."""
+"""The options of a source that reads files."""
 
 import codecs
+import re
 from collections.abc import Mapping
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field as Option
 from pydantic import field_validator, model_validator
 
 from ...definitions.job import Source as SourceDefinition
-from ...definitions.model import Names, invalid
-from ..connection import Connection, Context, Options
+from ...definitions.job import WaitFor
+from ...definitions.model import Names, Subfolder, invalid
+from ..connection import Options
 
-if TYPE_CHECKING:
-    from ..protocols import Source
-
-FORMATS = {".csv": "csv", ".tsv": "csv", ".txt": "csv", ".parquet": "parquet"}
-_CSV_ONLY = ("columns", "header", "delimiter", "encoding", "nulls")
+FORMATS = {
+    **dict.fromkeys((".csv", ".tsv", ".txt"), "csv"),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "excel"),
+    **dict.fromkeys((".jsonl", ".ndjson"), "jsonl"),
+    ".json": "json",
+    ".parquet": "parquet",
+    ".xml": "xml",
+}
+PATH_FORMATS = ("json", "jsonl", "xml")
+_FORMATS_WITH = {
+    "columns": ("csv", "excel", "fixed"),
+    "header": ("csv", "excel", "fixed"),
+    "delimiter": ("csv",),
+    "encoding": ("csv", "fixed", *PATH_FORMATS),
+    "nulls": ("csv", "excel", "fixed", *PATH_FORMATS),
+    "sheet": ("excel",),
+    "records": PATH_FORMATS,
+}
+_TITLES = {"csv": "a CSV", "excel": "an Excel", "fixed": "a fixed-width", "json": "a JSON", "jsonl": "a JSON Lines"}
+_TITLES |= {"parquet": "a Parquet", "xml": "an XML"}
 
 
 class FileSourceOptions(Options):
     files: Names = Option(min_length=1)
-    format: Literal["csv", "parquet"] | None = None
+    format: Literal["csv", "excel", "fixed", "json", "jsonl", "parquet", "xml"] | None = None
     columns: Names | None = Option(default=None, min_length=1)
+    spans: tuple[tuple[int, int], ...] = ()  # of fixed-width `columns`: each one's first character, and its end
     header: bool | None = None
     delimiter: str | None = None
-    encoding: str = "utf-8"
+    encoding: str | None = None
+    sheet: str | None = None
+    records: str | None = None
     nulls: Names = Option(default_factory=list)
     trim: bool = False
     if_missing: Literal["fail", "warn", "ignore"] = "fail"
-    multiple: Literal["combine", "latest"] = "combine"
+    multiple: Literal["combine", "latest", "each"] = "combine"
+    wait_for: WaitFor | None = None
+    once: bool = False
+    archive: Subfolder | None = None
+    failed: Subfolder | None = None
+    sensitive: bool = False
+
+    @classmethod
+    def known_keys(cls) -> list[str]:
+        return [key for key in super().known_keys() if key != "spans"]
 
     @property
     def has_header(self) -> bool:
         return self.columns is None if self.header is None else self.header
 
+    @property
+    def failed_folder(self) -> str | None:
+        return self.failed or ("failed" if self.archive and self.multiple == "each" else None)
+
+    @property
+    def own_folders(self) -> list[str]:
+        """Where the step puts files, and so does not look for them."""
+        return [folder for folder in (self.archive, self.failed_folder) if folder]
+
+    @property
+    def may_lack_values(self) -> bool:
+        return any(self.format_of(mask) in (None, *PATH_FORMATS) for mask in self.files)
+
+    def format_of(self, name: str) -> str | None:
+        return self.format or _format_by_name(name)
+
+    def reads(self, member: str) -> bool:
+        """Whether a zip's member is one for this source."""
+        by_name = _format_by_name(member)
+        return by_name is not None and by_name == {"fixed": "csv"}.get(self.format or "", self.format or by_name)
+
     def selection(self) -> Mapping[str, Any]:
-        return {"files": sorted(self.files), "multiple": self.multiple}
+        chosen = {"sheet": self.sheet, "records": self.records}
+        return {"files": sorted(self.files), "multiple": self.multiple} | {k: v for k, v in chosen.items() if v}
+
+    def problem_with(self, source: SourceDefinition) -> tuple[str, str] | None:
+        if self.multiple == "each" and source.allow_empty:
+            return "allow_empty", "'allow_empty' has no effect under 'multiple: each', which is partial. Remove it."
+        return None
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _with_spans(cls, data: Any, validate: Any) -> Self:
+        """Fixed-width `columns` give each name a width, or its first and last position from 1."""
+        if not isinstance(data, dict) or not isinstance(columns := data.get("columns"), dict):
+            if (options := validate(data)).format == "fixed":
+                raise invalid("columns", "a fixed-width file needs 'columns', such as {sku: 10, name: 11-40}.")
+            return options
+        spans: list[tuple[int, int]] = []
+        for name, text in columns.items():
+            found = re.fullmatch(r"([1-9][0-9]*)(?: ?- ?([1-9][0-9]*))?", str(text))
+            if not found or int(found[2] or found[1]) < int(found[1]):
+                raise invalid("columns", f"'{name}' needs a width such as 10, or positions such as 1-10.")
+            start = spans[-1][1] if spans else 0
+            spans.append((int(found[1]) - 1, int(found[2])) if found[2] else (start, start + int(found[1])))
+        if data.get("format", "fixed") != "fixed":
+            raise invalid("columns", "only a fixed-width file's 'columns' have widths. Write a list of names.")
+        return validate(data | {"columns": list(columns), "format": "fixed"}).model_copy(update={"spans": tuple(spans)})
 
     @field_validator("files")
     @classmethod
@@ -56,10 +131,10 @@ class FileSourceOptions(Options):
 
     @field_validator("delimiter")
     @classmethod
-    def _one_character(cls, delimiter: str) -> str:
+    def _plain_delimiter(cls, delimiter: str) -> str:
         delimiter = {"tab": "\t", "\\t": "\t"}.get(delimiter, delimiter)
-        if len(delimiter.encode()) != 1 or delimiter in '"\r\n':
-            raise ValueError('must be one ASCII character, such as ";", or the word tab')
+        if not 0 < len(delimiter) <= 8 or set(delimiter) & set('"\r\n'):
+            raise ValueError('must be a few characters without a quote or a line break, such as ";", or the word tab')
         return delimiter
 
     @field_validator("encoding")
@@ -75,28 +150,14 @@ class FileSourceOptions(Options):
     def _consistent(self) -> Self:
         if self.header is False and not self.columns:
             raise invalid("header", "a file without a header needs 'columns', a list of its columns' names.")
-        if {self.format or FORMATS.get(PurePosixPath(mask).suffix.lower()) for mask in self.files} == {"parquet"}:
-            for key in filter(self.has, _CSV_ONLY):
-                raise invalid(key, f"'{key}' has no effect on a Parquet file. Remove it.")
+        if self.failed and self.multiple != "each":
+            raise invalid("failed", "'failed' has no effect without 'multiple: each'. Remove it.")
+        formats = {self.format_of(mask) for mask in self.files}
+        for key, takers in _FORMATS_WITH.items():
+            if self.has(key) and not formats & {None, *takers}:
+                raise invalid(key, f"'{key}' has no effect on {_TITLES[formats.pop() or 'csv']} file. Remove it.")
         return self
 
 
-class FilesConnection(Connection):
-    path: str
-
-    source_options: ClassVar[Any] = FileSourceOptions
-
-    @field_validator("path")
-    @classmethod
-    def _local(cls, path: str) -> str:
-        if "://" in path:
-            raise ValueError("must be a folder on this machine")
-        return path
-
-    def address(self) -> str:
-        return self.path
-
-    def open_source(self, options: FileSourceOptions, source: SourceDefinition, context: Context) -> "Source":
-        from .source import FileSource
-
-        return FileSource(self.path, options, context)
+def _format_by_name(name: str) -> str | None:
+    return FORMATS.get(PurePosixPath(name.lower().removesuffix(".gz")).suffix)

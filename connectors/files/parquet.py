@@ -19,11 +19,12 @@ class ParquetReader:
     empty_is_null = False
     cut = False  # the footer comes last, so a cut file does not open
 
-    def __init__(self, stream: BinaryIO, name: str) -> None:
+    def __init__(self, stream: BinaryIO, name: str, *_: object) -> None:
         self._name = name
         with self._explained():
             self._file = pyarrow.parquet.ParquetFile(stream, page_checksum_verification=True, buffer_size=1 << 20)
-            self.columns = types_of(self._file.schema_arrow)
+            self.schema = self._file.schema_arrow
+            self.columns = types_of(self.schema)
 
     def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
         metadata, done = self._file.metadata, 0

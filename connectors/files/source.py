@@ -1,147 +1,171 @@
-"""Finds the files that a step's masks name, and reads them one after another."""
+"""Reads the files that a step's masks name, one after another."""
 
-import os
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from pathlib import Path
-from typing import BinaryIO, Literal, Protocol
+from functools import partial
+from typing import Literal, cast
 
 import pyarrow as pa
 
 from ...definitions.column_types import ColumnType
-from ...definitions.errors import SynclineError, suggestion
+from ...definitions.errors import SynclineError, of_input, suggestion
 from ...definitions.names import find_name
 from ...definitions.results import Note
 from ...delta.arrays import pc
 from ...delta.text import as_text, is_text
 from ..connection import Context
-from ..protocols import Chunk, Reading
-from .options import FORMATS, FileSourceOptions
-
-
-class FileReader(Protocol):
-    columns: dict[str, ColumnType | None]  # empty for a file with nothing in it
-    empty_is_null: bool
-    cut: bool  # known after the last chunk
-
-    def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]: ...
+from ..given import columns_inside
+from ..protocols import Chunk, Reading, Selection
+from .archives import members
+from .finding import Match, match
+from .folder import File, Folder, FolderError
+from .options import PATH_FORMATS, FileSourceOptions
+from .readers import FileReader, PathReader, Record, reader_for
+from .spellings import respelled
 
 
 class FileSource:
-    def __init__(self, folder: str, options: FileSourceOptions, context: Context) -> None:
-        self._folder = context.folder / Path(folder).expanduser()
-        self._shown_folder, self._options, self._place = folder, options, context.place
+    def __init__(self, open_folder: Callable[[], Folder], options: FileSourceOptions, context: Context) -> None:
+        self._open_folder, self._options, self._place, self._chosen = open_folder, options, context.place, context.files
         self._reading = Reading({})
         self._wanted: Sequence[str] = ()
-        self._paths: list[Path] = []
+        self._files: list[File] = []
+        self._stack = ExitStack()
 
     def open(self, wanted: Sequence[str]) -> Reading:
-        self._wanted = wanted
-        self._paths = list(dict.fromkeys(path for mask in self._options.files for path in self._matching(mask)))
-        for path in self._paths:
-            with self._opened(path) as stream:
-                reader = self._reader(path, stream)
-            if reader.columns:
-                self._reading.columns, self._reading.empty_is_null = reader.columns, reader.empty_is_null
-                break
-        else:
-            self._reading.notes += [Note("info", f"{self._name(path)} is empty.") for path in self._paths]
-        return self._reading
-
-    def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
-        for number, path in enumerate(self._paths):
-            with self._opened(path) as stream:
-                before = os.fstat(stream.fileno())
-                reader = self._reader(path, stream)
+        self._wanted, reading = wanted, self._reading
+        found = {file.name: file for one in self._matches() for file in self._present(one)}
+        self._files = [member for file in found.values() for member in self._members(file)]
+        for file in self._files:
+            with self._reader(file) as (reader, _):
                 if not reader.columns:
-                    self._lacks(f"{self._name(path)} is empty", "warning")
                     continue
-                for chunk in reader.chunks([self._own_name(name, reader, path) for name in columns]):
-                    self._reading.progress = (number + stream.tell() / max(before.st_size, 1)) / len(self._paths)
-                    yield replace(chunk, rows=self._trimmed(chunk.rows.rename_columns(list(columns))))
-                if not path.exists() or _version(path.stat()) != _version(before):
-                    raise SynclineError(
-                        f"{self._name(path)} changed while it was read, so nothing was written. "
-                        "Run again when it is complete; senders should upload under another name and rename."
-                    )
-                if reader.cut:
-                    self._reading.gaps.append(f"{self._name(path)} ends in the middle of a record")
+            reading.columns, reading.empty_is_null = reader.columns, reader.empty_is_null
+            reading.has_paths, reading.inside = self._format(file) in PATH_FORMATS, partial(self._inside, file)
+            return reading
+        reading.notes += [Note("info", f"{file.name} has no records.") for file in self._files]
+        return reading
+
+    def chunks(self, selection: Selection) -> Iterator[Chunk]:
+        for number, file in enumerate(self._files):
+            with self._reader(file) as (reader, share):
+                if not reader.columns:
+                    self._lacks(f"{file.name} has no records", "warning")
+                    continue
+                chunks = self._read(reader, file, selection.columns, selection)
+                for chunk in respelled(chunks, selection.kinds, partial(self._reread, file, selection)):
+                    self._reading.progress = (number + share()) / len(self._files)
+                    yield chunk
+            if reader.cut:
+                self._reading.gaps.append(f"{file.name} ends in the middle of a record")
+
+    def extract(self, name: str, records: Sequence[Record]) -> bytes:
+        """A file like the one of this name, with only these records."""
+        with self._reader(next(file for file in self._files if file.name == name)) as (reader, _):
+            return reader.extract(records)
 
     def close(self) -> None:
-        pass
+        self._stack.close()
 
-    def _matching(self, mask: str) -> list[Path]:
-        exact = self._folder / mask
-        found = [exact] if exact.is_file() else sorted(self._folder.glob(mask), key=_name_order)
-        found = [path for path in found if path.is_file() and not _is_temporary(path, exact)]
-        if found:
-            return found[-1:] if self._options.multiple == "latest" else found
-        problem = f"no file in {self._shown_folder} matches '{mask}'"
-        if not self._folder.is_dir():
-            raise (self._place / "connection").error(
-                f"the folder {self._folder} does not exist. Create it, or correct the connection's `path`."
-            )
+    def _matches(self) -> Sequence[Match]:
+        if self._chosen is not None:
+            return self._chosen
+        folder = self._open_folder()
+        self._stack.callback(folder.close)
+        return [match(folder, mask, self._options.wait_for, self._options.own_folders) for mask in self._options.files]
+
+    def _present(self, found: Match) -> list[File]:
+        if found.files:
+            if self._options.multiple == "latest":
+                return found.files[-1:]
+            for file in found.unready[:1]:
+                self._lacks(f"{file.name} is not ready by `wait_for`", "info")
+            return found.files
         if self._options.if_missing == "fail":
-            hint = suggestion(Path(mask).name, [path.name for path in exact.parent.glob("[!.]*")], "files there")
-            raise (self._place / "files").error(f"{problem}. {hint} If it may be absent, set `if_missing`.")
-        self._lacks(problem, "warning" if self._options.if_missing == "warn" else "info")
+            text = f"{found.problem}. {found.hint}If it may be absent, set `if_missing`."
+            raise of_input((self._place / "files").error(text))
+        self._lacks(found.problem, "warning" if self._options.if_missing == "warn" else "info")
         return []
+
+    def _members(self, file: File) -> list[File]:
+        """A zip may also hold a read-me, and the like."""
+        with _blaming(file):
+            inside = members(file)
+            known = [one for one in inside if self._options.reads(one.name)]
+            if not inside:
+                raise SynclineError(f"{file.name} holds no files. Have it sent again.")
+        return known or inside
 
     def _lacks(self, gap: str, level: Literal["info", "warning"]) -> None:
         self._reading.gaps.append(gap)
         self._reading.notes.append(Note(level, f"The source is incomplete: {gap}."))
 
-    def _opened(self, path: Path) -> BinaryIO:
-        try:
-            return path.open("rb")
-        except OSError as error:
-            raise SynclineError(f"Cannot read {path}: {error.strerror}. Check the file's permissions.") from None
-
-    def _reader(self, path: Path, stream: BinaryIO) -> FileReader:
-        match self._options.format or FORMATS.get(path.suffix.lower()):
-            case "csv":
-                from .delimited import DelimitedReader
-
-                return DelimitedReader(stream, self._name(path), self._options, self._wanted)
-            case "parquet":
-                from .parquet import ParquetReader
-
-                return ParquetReader(stream, self._name(path))
+    def _format(self, file: File) -> str:
+        if format := self._options.format_of(file.name):
+            return format
         raise (self._place / "files").error(
-            f"the format of {self._name(path)} cannot be told from its name. Set `format: csv` or `format: parquet`."
+            f"the format of {file.name} cannot be told from its name. Set it, as in `format: csv`."
         )
 
-    def _name(self, path: Path) -> str:
-        return path.relative_to(self._folder).as_posix()
+    @contextmanager
+    def _reader(self, file: File) -> Iterator[tuple[FileReader, Callable[[], float]]]:
+        """The reader, and how far into the file it is."""
+        with _blaming(file), file.open() as stream:
+            reader = reader_for(self._format(file), stream, file.name, self._options, self._wanted)
+            yield reader, lambda: min(stream.tell() / max(file.size, 1), 1)
 
-    def _own_name(self, column: str, reader: FileReader, path: Path) -> str:
+    def _inside(self, file: File, path: str) -> dict[str, ColumnType | None] | None:
+        with self._reader(file) as (reader, _):
+            if self._format(file) in PATH_FORMATS:
+                return cast(PathReader, reader).columns_inside(path)
+            return columns_inside(getattr(reader, "schema", pa.schema([])), path)
+
+    def _read(self, reader: FileReader, file: File, columns: Sequence[str], selection: Selection) -> Iterator[Chunk]:
+        if self._format(file) in PATH_FORMATS:
+            nested = {path: inner.columns for path, inner in selection.nested.items() if path in columns}
+            chunks = cast(PathReader, reader).chunks(columns, nested)
+        else:
+            own = reader.chunks([self._own_name(name, reader, file) for name in columns])
+            chunks = (replace(chunk, rows=chunk.rows.rename_columns(list(columns))) for chunk in own)
+        return (replace(chunk, rows=self._trimmed(chunk.rows, columns)) for chunk in chunks)
+
+    def _reread(self, file: File, selection: Selection, columns: Sequence[str]) -> Iterator[Chunk]:
+        with self._reader(file) as (reader, _):
+            yield from self._read(reader, file, columns, selection)
+
+    def _own_name(self, column: str, reader: FileReader, file: File) -> str:
         if (name := find_name(column, reader.columns)) is None:
             raise SynclineError(
-                f"{self._name(path)} has no column '{column}', which the other files have. "
+                f"{file.name} has no column '{column}', which the other files have. "
                 f"{suggestion(column, reader.columns, 'columns')}"
             )
         return name
 
-    def _trimmed(self, rows: pa.Table) -> pa.Table:
-        for number, column in enumerate(rows.columns if self._options.trim else ()):
-            if is_text(column.type):
-                text = pc.utf8_trim_whitespace(as_text(column))
+    def _trimmed(self, rows: pa.Table, columns: Sequence[str]) -> pa.Table:
+        for name in columns if self._options.trim else ():
+            if is_text(rows[name].type):
+                text = pc.utf8_trim_whitespace(as_text(rows[name]))
                 if self._reading.empty_is_null:
                     text = pc.if_else(pc.is_in(text, pa.array(["", *self._options.nulls])), None, text)
-                rows = rows.set_column(number, rows.schema.names[number], text)
+                rows = rows.set_column(rows.schema.get_field_index(name), name, text)
         return rows
 
 
-def _is_temporary(path: Path, mask: Path) -> bool:
-    """Editors and uploads in progress leave hidden files and lock files, which only their own name matches."""
-    return any(part[0] in ".~" and part not in mask.parts for part in path.parts)
-
-
-def _name_order(path: Path) -> list[tuple[str, int]]:
-    """Numbers count by value, so that feed_10 comes after feed_9."""
-    return [(text, int(digits or -1)) for text, digits in re.findall("([^0-9]*)([0-9]*)", path.as_posix())]
-
-
-def _version(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_ino, status.st_size, status.st_mtime_ns
+@contextmanager
+def _blaming(file: File) -> Iterator[None]:
+    """What goes wrong in reading a file is its fault, unless its folder failed or it is still being written."""
+    fault = None
+    try:
+        yield
+    except FolderError:
+        raise
+    except SynclineError as error:
+        fault = error
+    if file.has_changed():
+        raise SynclineError(
+            f"{file.name} changed while it was read, so nothing was written. Run again when it is complete; "
+            "`wait_for` keeps an upload in progress from being read."
+        )
+    if fault:
+        raise of_input(fault)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from ...definitions.job import Source as SourceDefinition
 from ...definitions.placeholders import all_of
 from ..connection import Context
-from ..protocols import Chunk, Reading
+from ..protocols import Chunk, Reading, Selection
 from .database import Database
 from .options import SqlSourceOptions
 from .session import DatabaseError, Session
@@ -34,9 +34,9 @@ class SqlSource:
                 raise self._context.place.error(f"the source has two columns named '{name}'. Rename one with AS.")
         return Reading(dict(columns), spelled_as_text=self._database.yields_text)
 
-    def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
+    def chunks(self, selection: Selection) -> Iterator[Chunk]:
         with self._explained():
-            yield from map(Chunk, self._database.query(self._sql, self._context.values.bound, columns))
+            yield from map(Chunk, self._database.query(self._sql, self._context.values.bound, selection.columns))
 
     def close(self) -> None:
         self._database.close_quietly()

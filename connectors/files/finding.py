@@ -1,0 +1,52 @@
+"""Finds the files that masks name, once they are whole."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+
+from ...definitions.errors import suggestion
+from ...definitions.job import WaitFor
+from .folder import File, Folder
+
+
+@dataclass(frozen=True)
+class Match:
+    mask: str
+    files: list[File]
+    unready: list[File] = field(default_factory=list)
+    place: str = ""  # where they were looked for
+    near: Sequence[str] = ()  # the names that are there, when none matches
+
+    @property
+    def problem(self) -> str:
+        if self.unready:
+            return f"{self.unready[0].name} in {self.place} is not ready by `wait_for`"
+        return f"no file in {self.place} matches '{self.mask}'"
+
+    @property
+    def hint(self) -> str:
+        return "" if self.unready else suggestion(PurePosixPath(self.mask).name, self.near, "files there") + " "
+
+
+def match(folder: Folder, mask: str, wait_for: WaitFor | None, skipped: Sequence[str]) -> Match:
+    found = folder.find(mask, skipped)
+    if wait_for and wait_for.marker:
+        markers = {wait_for.marker_of(file.name) for file in found}
+        found = [file for file in found if file.name not in markers]
+    ready = [file for file in found if _is_ready(folder, file, wait_for)]
+    beside = () if found else folder.find(str(PurePosixPath(mask).with_name("*")), skipped)
+    unready = [file for file in found if not any(file is other for other in ready)]
+    return Match(mask, ready, unready, folder.shown, [PurePosixPath(file.name).name for file in beside])
+
+
+def marker_of(folder: Folder, file: File, wait_for: WaitFor | None) -> File | None:
+    name = wait_for.marker_of(file.name) if wait_for else None
+    return next((one for one in folder.find(name) if one.name == name), None) if name else None
+
+
+def _is_ready(folder: Folder, file: File, wait_for: WaitFor | None) -> bool:
+    if wait_for is None:
+        return True
+    is_old = wait_for.age is None or time.time() - file.modified >= wait_for.age.total_seconds()
+    return is_old and (wait_for.marker is None or marker_of(folder, file, wait_for) is not None)

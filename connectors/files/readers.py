@@ -1,0 +1,70 @@
+"""What the reader of one format provides, and which reader a file gets."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import BinaryIO, Protocol
+
+from ...definitions.column_types import ColumnType
+from ..protocols import Chunk
+from .options import FileSourceOptions
+
+_READERS = {
+    "csv": "delimited.DelimitedReader",
+    "excel": "excel.ExcelReader",
+    "fixed": "fixed.FixedReader",
+    "json": "json_records.JsonReader",
+    "jsonl": "json_records.JsonLinesReader",
+    "parquet": "parquet.ParquetReader",
+    "xml": "xml_records.XmlReader",
+}
+
+
+@dataclass(frozen=True)
+class Record:
+    """One record of a file."""
+
+    line: int
+    ordinal: int | None  # among the rows that the reader yields, from 0; None for a broken record
+
+
+class FileReader(Protocol):
+    """Made as Reader(stream, name, options, wanted). Whatever is wrong with the content is a SynclineError."""
+
+    columns: dict[str, ColumnType | None]  # empty for a file with nothing in it
+    empty_is_null: bool
+    cut: bool  # the file ends in the middle of a record; known after the last chunk
+
+    def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
+        """These columns, under these names."""
+        ...
+
+    def extract(self, records: Sequence[Record]) -> bytes:
+        """Instead of `chunks`: a file that is read like this one, and holds only these records, whole."""
+        ...
+
+
+class PathReader(Protocol):
+    """For records with a structure. Any path is a column, and `columns` are only those that the first ones have.
+
+    Beside a path's values, a chunk may have `absent(path)` and `flaw(path)`. A path in `nested` holds a list of
+    structs, one for each match, with that path's own columns in the same way, and with LINE. In one of those,
+    the path `.` is the match itself.
+    """
+
+    columns: dict[str, ColumnType | None]
+    empty_is_null: bool
+    cut: bool
+
+    def columns_inside(self, path: str) -> dict[str, ColumnType | None]: ...
+
+    def chunks(self, columns: Sequence[str], nested: Mapping[str, Sequence[str]]) -> Iterator[Chunk]: ...
+
+    def extract(self, records: Sequence[Record]) -> bytes: ...
+
+
+def reader_for(
+    format: str, stream: BinaryIO, name: str, options: FileSourceOptions, wanted: Sequence[str]
+) -> FileReader:
+    module, _, reader = _READERS[format].partition(".")
+    return getattr(import_module(f".{module}", __package__), reader)(stream, name, options, wanted)
