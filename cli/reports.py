@@ -55,7 +55,7 @@ def print_run(run: RunResult, common: Common, rejects: Iterable[Mapping[str, Any
         say(paint(f"  {plain(run.error)}", "red"))
     for entry in rejects:
         say(f"  {reject_line(entry)}")
-    if run.counts.rejected or run.counts.warnings:
+    if run.counts.listed:
         say(f"  All rejects and warnings: {command(f'rejects {short}', common)}")
     if run.counts.held:
         say(f"  To apply what is held: {command(f'approve {short}', common)}")
@@ -80,7 +80,7 @@ def _print_sample(sample: "Sample", counts: Counts) -> None:
         _print_rest(getattr(counts, operation) - len(shown), mark)
     for entry in sample.rejects:
         say(f"  {reject_line(entry)}")
-    _print_rest(counts.rejected + counts.warnings - len(sample.rejects), "!")
+    _print_rest(counts.listed - len(sample.rejects), "!")
 
 
 def reject_line(entry: Mapping[str, Any]) -> str:
@@ -94,7 +94,7 @@ def reject_line(entry: Mapping[str, Any]) -> str:
 
 def _intentions(counts: Counts) -> str:
     verbs = {"add": counts.added, "change": counts.changed, "delete": counts.deleted, "hold": counts.held}
-    verbs |= {"reject": counts.rejected, "skip": counts.skipped}
+    verbs |= {"reject": counts.rejected, "defer": counts.deferred, "skip": counts.skipped}
     intended = ", ".join(f"{count:,} to {verb}" for verb, count in verbs.items() if count)
     return f"{intended or 'no changes'} ({counts.read:,} read, {counts.unchanged:,} unchanged)"
 

@@ -40,6 +40,7 @@ class Reading:
     columns: Mapping[str, ColumnType | None]  # None: text without a type. Empty: there is nothing to read.
     spelled_as_text: bool = False  # values come as text, to be typed as `columns` says
     empty_is_null: bool = False
+    is_prepared: bool = False  # `types`, `where`, `query` and `on_rows` have been applied already
     has_paths: bool = False  # any path is a column; `columns` are only those seen so far
     inside: Callable[[str], Mapping[str, ColumnType | None] | None] = lambda _: None  # of a column that holds records
     gaps: list[str] = field(default_factory=list)  # why the read is not complete

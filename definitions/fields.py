@@ -36,7 +36,7 @@ class Field(Model):
     returns: str | None = Option(default=None, alias="return")
     where: str | None = None
     connection: str | None = None
-    if_missing: Literal["reject", "skip", "warn", "ignore"] = "reject"
+    if_missing: Literal["reject", "skip", "defer", "warn", "ignore"] = "reject"
 
     type: TypeOption | None = None
     date_format: str | None = None
@@ -48,6 +48,7 @@ class Field(Model):
     default: Scalar = None
     overwrite: Literal["always", "never", "blanks"] = "always"
     if_empty: Literal["clear", "keep", "reject"] = "clear"
+    if_absent: Literal["keep", "clear"] = "keep"
     if_invalid: Literal["reject", "warn"] = "reject"
     check: Check = Option(default_factory=Check)
 
@@ -104,7 +105,7 @@ class Field(Model):
     def _every_option_counts(self) -> Self:
         if self.default is not None and self.if_empty != "clear":
             raise invalid("if_empty", "'if_empty' has no effect beside 'default'. Remove one of them.")
-        for key in ("default", "if_empty", "if_invalid"):
+        for key in ("default", "if_empty", "if_absent", "if_invalid"):
             if self.has(key) and self.has("value"):
                 raise invalid(key, f"'{key}' has no effect on a constant 'value'. Remove it.")
         if self.check.max_change and self.overwrite != "always":

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from datetime import timedelta
 from decimal import Decimal
 from pathlib import PurePosixPath
 from typing import Any, Literal, Self
@@ -12,8 +13,10 @@ from pydantic import Field as Option
 from .column_types import TypeOption
 from .errors import suggestion
 from .fields import Field
-from .model import Duration, LimitOption, Model, Names, Scalar, invalid
+from .model import Duration, LimitOption, Masks, Model, Names, Scalar, Subfolder, invalid
 from .parameters import Parameter
+
+CORRECTIONS = "rejected"  # the subfolder for records that are to be corrected
 
 
 class End(Model):
@@ -34,6 +37,10 @@ class WaitFor(Model):
         path = PurePosixPath(name)
         marker = self.marker and self.marker.replace("{name}", path.name).replace("{stem}", path.stem)
         return marker and str(path.with_name(marker))
+
+    @property
+    def is_for_one_file(self) -> bool:
+        return "{" in (self.marker or "")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -118,6 +125,24 @@ class Chunking(Model):
     commit: Literal["step", "chunk"] = "step"
 
 
+class Repost(Model):
+    every: Duration = timedelta(0)
+    attempts: int = Option(default=10, ge=0)
+    if_exhausted: Literal["reject", "load"] = "reject"
+
+
+class Filesets(Model):
+    connection: str
+    each: Masks = Option(min_length=1)
+    archive: Subfolder = "archive"
+    failed: Subfolder = "failed"
+    wait_for: WaitFor | None = None
+
+    @property
+    def own_folders(self) -> list[str]:
+        return [self.archive, self.failed, CORRECTIONS]
+
+
 class Step(Model):
     name: str | None = Option(default=None, min_length=1)
     source: Source
@@ -133,6 +158,7 @@ class Step(Model):
     max_rejects: LimitOption | None = None
     max_warnings: LimitOption | None = None
     chunking: Chunking = Option(default_factory=Chunking)
+    repost: Repost = Option(default_factory=Repost)
     transaction: bool = True
     on_failure: Literal["stop", "continue", "ignore"] = "stop"
     on_rows: str | None = None
@@ -182,4 +208,5 @@ class Job(Model):
     parameters: dict[str, Parameter] = Option(default_factory=dict)
     max_rejects: LimitOption | None = None
     max_warnings: LimitOption | None = None
+    filesets: Filesets | None = None
     steps: list[Step] = Option(min_length=1)

@@ -7,7 +7,15 @@ from decimal import Decimal
 from pathlib import PurePosixPath
 from typing import Annotated, Any, ClassVar, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainValidator, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainValidator,
+    ValidationError,
+    model_validator,
+)
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from .document import Place
@@ -132,8 +140,19 @@ def _subfolder(value: Any) -> str:
     return str(path)
 
 
+def _masks(masks: list[str]) -> list[str]:
+    for mask in masks:
+        path = PurePosixPath(mask)
+        if path.is_absolute() or ".." in path.parts or not path.parts:
+            raise ValueError(f"must lie inside the connection's folder, and '{mask}' does not")
+        if any("**" in part and part != "**" for part in path.parts):
+            raise ValueError("may hold ** only as a whole folder name, as in **/items.csv")
+    return masks
+
+
 Duration = Annotated[timedelta, PlainValidator(_duration)]
 Subfolder = Annotated[str, PlainValidator(_subfolder)]
 Names = Annotated[list[str], BeforeValidator(listed)]
+Masks = Annotated[Names, AfterValidator(_masks)]
 Scalar = Annotated[str | None, PlainValidator(_scalar)]
 LimitOption = Annotated[Limit, PlainValidator(_limit)]

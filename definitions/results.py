@@ -32,6 +32,11 @@ class Counts:
         return bool(self.rejected or self.deferred or self.held or self.warnings)
 
     @property
+    def listed(self) -> int:
+        """The entries in `rejects`."""
+        return self.rejected + self.deferred + self.warnings
+
+    @property
     def worth_showing(self) -> list[str]:
         """The names of the main counts, and of any other that is not zero."""
         rare = ("deferred", "skipped", "held", "warnings")
@@ -55,6 +60,7 @@ class StepResult:
     notes: tuple[Note, ...] = ()
     error: str | None = None
     seconds: float = 0.0
+    set_aside: bool = False  # it failed only on a file of a queue, which went on
 
     def to_json(self) -> dict[str, Any]:
         details = asdict(self)
@@ -69,7 +75,7 @@ class StepResult:
     def from_json(cls, data: dict[str, Any]) -> "StepResult":
         counts = Counts(**{name: data[name] for name in asdict(Counts())})
         notes = tuple(Note(**note) for note in data["notes"])
-        return cls(data["name"], data["status"], counts, notes, data["error"], data["seconds"])
+        return cls(data["name"], data["status"], counts, notes, data["error"], data["seconds"], data["set_aside"])
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """One field's way from its origin to a typed and checked value, for a chunk of rows."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,7 +9,9 @@ import pyarrow as pa
 
 from ..definitions.column_types import ColumnType
 from ..definitions.fields import Field
-from .arrays import Mask, blank, choose, mask, pc, present
+from ..definitions.names import find_name
+from .arrays import Mask, blank, choose, mask, pc, present, put, whole
+from .rows import absent, flaw
 from .shape import Column
 from .spelling import PLAIN, Spelling
 from .text import as_text, is_text
@@ -24,6 +26,7 @@ class Cells:
     warnings: pa.Array | None = None
     awaited: pa.Array | None = None
     # kept: the target's value stays. skipped: so does the whole row. missed: a lookup found nothing.
+    # deferred: the fault may mend itself.
     flags: Mapping[str, Mask] = field(default_factory=dict)
 
     def flag(self, name: str) -> Mask:
@@ -44,8 +47,34 @@ class Cells:
         return rows
 
 
+Flaws = dict[str | None, Cells]  # by source column, what is wrong with a row before it is mapped
 Origin = Callable[[pa.Table, Mapping[str, Cells]], Cells]
 Test = Callable[[pa.Array], pa.Array | None]  # gives the faults of typed values
+
+
+def flaws_in(rows: pa.Table) -> Flaws:
+    """Those that the rows carry in columns of their own."""
+    names = (name.removeprefix(flaw("")) for name in rows.schema.names if name.startswith(flaw("")))
+    shown = {name: rows[name] if name in rows.schema.names else pa.nulls(len(rows)) for name in names}
+    return {name: Cells(whole(values), whole(rows[flaw(name)])) for name, values in shown.items()}
+
+
+def absent_in(rows: pa.Table, columns: Iterable[str]) -> Mask:
+    """The rows that lack all of these columns."""
+    known = rows.schema.names
+    lacking = [mask(rows[absent(name)]) if absent(name) in known else np.zeros(len(rows), bool) for name in columns]
+    return np.all(lacking, axis=0) if lacking else np.zeros(len(rows), bool)
+
+
+def with_columns(rows: pa.Table, names: Iterable[str]) -> pa.Table:
+    """What the job did not yet read when a record was kept is absent from it."""
+    for name in (name for name in names if name not in rows.schema.names):
+        if earlier := find_name(name, rows.schema.names):
+            renamed = {earlier: name, absent(earlier): absent(name)}
+            rows = rows.rename_columns([renamed.get(column, column) for column in rows.schema.names])
+        else:
+            rows = put(put(rows, name, pa.nulls(len(rows), pa.string())), absent(name), np.ones(len(rows), bool))
+    return rows
 
 
 def either(first: pa.Array | None, second: pa.Array | None) -> pa.Array | None:
@@ -74,9 +103,12 @@ class FieldRule:
     empty_is_null: bool = False  # as in a file, where trimming can leave an empty cell
     default: pa.Scalar | None = None
     tests: tuple[Test, ...] = ()
+    kept_without: tuple[str, ...] = ()  # the target's value stays where a record lacks all of these columns
 
     def cells(self, source: pa.Table, earlier: Mapping[str, Cells]) -> Cells:
         given = self.origin(source, earlier)
+        if self.kept_without:
+            given = given.flagged("kept", absent_in(source, self.kept_without))
         values, faults = self._typed(self._tidied(given.values))
         cells = replace(given, values=values, raw=first_of(given.raw, given.values))
         if self.default is not None:

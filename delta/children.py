@@ -1,22 +1,24 @@
 """Finds each source row's children, maps them, and judges the parent by them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 
-from .arrays import Positions, blank, keep_where, numbers, pc, put, take
-from .cells import Cells
+from .arrays import Positions, blank, keep_where, numbers, pc, put, take, whole
+from .cells import Cells, flaws_in, with_columns
 from .compare import child_keys
 from .duplicates import settle_repeats
 from .index import Index
 from .mapping import Judged, Mapper
-from .nesting import nest
+from .nesting import flatten, nest
 from .rejects import report
-from .rows import VERDICT, Verdict
+from .rows import FILE, LAST_ATTEMPT, LINE, VERDICT, Verdict
 from .shape import ChildShape
 from .text import as_text
+
+_NO_RECORDS = pa.list_(pa.struct([(LINE, pa.int64())]))
 
 
 @dataclass(frozen=True)
@@ -46,16 +48,34 @@ def pieces_of(column: str, separator: str | None) -> ChildSource:
     return rows
 
 
+def records_in(column: str, used: Callable[[], Iterable[str]]) -> ChildSource:
+    """The records nested in a parent's column are its children. `used` gives the columns that are read of them."""
+
+    def rows(parents: pa.Table) -> ChildRows:
+        lists = whole(parents[column])
+        # A record that was kept before the job read this column has no list.
+        children, owners = flatten(lists if hasattr(lists.type, "value_type") else pa.nulls(len(lists), _NO_RECORDS))
+        for name in (name for name in (FILE, LINE) if name not in children.schema.names):
+            children = put(children, name, take(parents[name], owners))
+        return ChildRows(with_columns(children, used()), owners, flaws_in(children))
+
+    return rows
+
+
 @dataclass(frozen=True)
 class Children:
     child: ChildShape
     source: ChildSource
     mapper: Mapper
     duplicates: str
+    has_own_source: bool = False
 
     def __call__(self, parents: pa.Table) -> Judged:
         found = self.source(parents)
-        judged, owners = self.mapper.judge(found.rows, found.flaws), found.parents
+        source, owners = found.rows, found.parents
+        if LAST_ATTEMPT in parents.schema.names:
+            source = put(source, LAST_ATTEMPT, take(parents[LAST_ATTEMPT], owners))
+        judged = self.mapper.judge(source, found.flaws)
         assert judged.skipped is not None and judged.keyless is not None
         sound = ~judged.keyless
         sound[judged.rejected] = False

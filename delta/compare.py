@@ -9,7 +9,7 @@ import pyarrow as pa
 from .arrays import Mask, Positions, at, blank, choose, gatherer, inverse, keep_where, mask, numbers, pc, put, take
 from .index import Index, Keys, same
 from .nesting import flatten
-from .rows import FILE, LINE, VERDICT, Verdict, kept
+from .rows import ORIGIN, VERDICT, Verdict, kept
 from .shape import ChildShape, Shape
 from .threads import on_all_cores
 
@@ -157,7 +157,7 @@ def _same_nested(left: pa.ChunkedArray, right: pa.ChunkedArray) -> Mask:
     sizes, other_sizes = (numbers(pc.list_value_length(lists).fill_null(0)) for lists in (left, right))
     equal = sizes == other_sizes
     (ours, parents), (theirs, _) = flatten(keep_where(left, equal)), flatten(keep_where(right, equal))
-    names = [name for name in ours.schema.names if name not in (FILE, LINE)]
+    names = [name for name in ours.schema.names if name not in ORIGIN]
     unequal = parents[~identical(ours, theirs, np.arange(len(ours)), names)]
     equal[np.flatnonzero(equal)[unequal]] = False
     return equal

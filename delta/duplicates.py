@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from .arrays import Mask, Positions, take
 from .compare import identical
-from .rows import FILE, LINE
+from .rows import ORIGIN
 from .shape import Shape
 
 
@@ -28,7 +28,7 @@ def settle_repeats(rows: pa.Table, firsts: Positions, shape: Shape, rule: str) -
         last = np.arange(size)
         np.maximum.at(last, firsts[later], later)
         return Repeats(last[firsts], np.zeros(size, bool), firsts)
-    names = [name for name in shape.mapped.names if name not in (FILE, LINE, *shape.key)]
+    names = [name for name in shape.mapped.names if name not in (*ORIGIN, *shape.key)]
     differing = later[~identical(take(rows.select(names), later), rows, firsts[later], names)]
     other = np.full(size, -1)
     other[firsts[differing]] = differing

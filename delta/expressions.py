@@ -55,6 +55,11 @@ def _bound(value: Any) -> Any:
     return value
 
 
+def names_in(expression: str) -> list[str]:
+    """The columns that it names."""
+    return [name for name in Select.of_expression(expression).column_names() if name.lower() not in _KEYWORDS]
+
+
 class Statement:
     """SQL from a job file, checked against the source's columns."""
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from .arrays import Mask, blank, choose, present, stack, take
+from .arrays import Mask, blank, choose, mask, present, stack, take
 from .cells import Cells, FieldRule, either, reason_where
 from .nesting import Groups
+from .rows import LAST_ATTEMPT
 from .shape import OwnLookup
 from .spelling import arrow_type
 from .text import joined
@@ -21,6 +22,7 @@ class Lookup:
     rows: Groups  # whose only column is the value to return
     if_missing: str
     own: OwnLookup | None = None
+    loads_at_last: bool = False  # a deferred row whose attempts are spent is loaded without the field
     # Tells which of these values this step is about to write into the same table.
     coming: Callable[[list[pa.Array]], Mask] | None = None
 
@@ -43,7 +45,15 @@ class Lookup:
             waits = missed & self.coming(values)
             wanted = pa.StructArray.from_arrays(values, [rule.name for rule in self.inputs], mask=pa.array(~waits))
             cells, missed = replace(cells, awaited=wanted), missed & ~waits
-        return self._judge(cells.flagged("missed", missed), missed, f"no row of {self.table} has this {names}")
+        cells, reason = cells.flagged("missed", missed), f"no row of {self.table} has this {names}"
+        if self.if_missing != "defer":
+            return _judged(cells, self.if_missing, missed, reason)
+        last = mask(source[LAST_ATTEMPT]) if LAST_ATTEMPT in source.schema.names else np.zeros(len(source), bool)
+        waits = missed & ~last
+        cells = cells.faulted(reason_where(waits, f"{reason} yet; it will be tried again")).flagged("deferred", waits)
+        return _judged(
+            cells, "warn" if self.loads_at_last else "reject", missed & last, f"after every attempt, {reason}"
+        )
 
     def _is_empty(self, values: Sequence[pa.Array]) -> Mask:
         """Beside other values '' is one too, as is the ship-to code of a customer's main address."""
@@ -51,15 +61,16 @@ class Lookup:
         has_null = ~np.all([present(one) for one in values], axis=0)
         return has_null | np.all([blank(one) for one in varying or values], axis=0)
 
-    def _judge(self, cells: Cells, missed: Mask, reason: str) -> Cells:
-        match self.if_missing:
-            case "reject":
-                return cells.faulted(reason_where(missed, f"{reason}; add it there, or set `if_missing`"))
-            case "skip":
-                return cells.flagged("skipped", missed)
-            case "warn":
-                cells = replace(cells, warnings=either(cells.warnings, reason_where(missed, reason)))
-        return cells.flagged("kept", missed)
+
+def _judged(cells: Cells, if_missing: str, missed: Mask, reason: str) -> Cells:
+    match if_missing:
+        case "reject":
+            return cells.faulted(reason_where(missed, f"{reason}; add it there, or set `if_missing`"))
+        case "skip":
+            return cells.flagged("skipped", missed)
+        case "warn":
+            cells = replace(cells, warnings=either(cells.warnings, reason_where(missed, reason)))
+    return cells.flagged("kept", missed)
 
 
 def groups_of(tables: Iterable[pa.Table], lookup: OwnLookup) -> Groups:
@@ -67,8 +78,13 @@ def groups_of(tables: Iterable[pa.Table], lookup: OwnLookup) -> Groups:
     return Groups(rows.select([lookup.returned.name]), [rows[c.name] for c in lookup.matched], list(lookup.matched))
 
 
-def earlier_field(name: str, cells: Mapping[str, Cells]) -> Cells:
+@dataclass(frozen=True)
+class EarlierField:
     """Another field's values as a lookup's input. Its faults and warnings are reported there already."""
-    other = cells[name]
-    failed = np.zeros(len(other.values), bool) if other.faults is None else present(other.faults)
-    return Cells(choose(failed, None, other.values), other.faults, flags=other.flags)
+
+    field: str
+
+    def __call__(self, source: pa.Table, earlier: Mapping[str, Cells]) -> Cells:
+        other = earlier[self.field]
+        failed = np.zeros(len(other.values), bool) if other.faults is None else present(other.faults)
+        return Cells(choose(failed, None, other.values), other.faults, flags=other.flags)

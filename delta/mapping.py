@@ -2,16 +2,20 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
 from ..definitions.results import Counts
-from .arrays import Mask, Positions, conform, keep_where, present, put
+from .arrays import Mask, Positions, conform, keep_where, mask, pc, present, put
 from .cells import Cells, FieldRule, first_of
-from .rejects import REJECTS, WARNING, report
-from .rows import FILE, LINE, VERDICT, Verdict, awaited, kept
+from .rejects import DEFERRED, REJECTED, REJECTS, WARNING, report
+from .rows import ORIGIN, RECORD, VERDICT, Verdict, awaited, kept
 from .shape import Shape
+
+if TYPE_CHECKING:
+    from .children import Children
 
 Condition = Callable[[pa.Table], tuple[Mask, pa.Array | None]]
 
@@ -30,10 +34,6 @@ class Judged:
     unreadable: Mask | None = None  # and it could be any key
 
 
-# Gives each source row's children, nested, and judges the row by them.
-ChildRule = Callable[[pa.Table], Judged]
-
-
 @dataclass(frozen=True)
 class Mapped:
     rows: pa.Table  # those whose key is known
@@ -46,7 +46,7 @@ class Mapped:
 class Mapper:
     shape: Shape
     fields: Sequence[FieldRule]  # in an order in which each can use those before it
-    children: Mapping[str, ChildRule] = field(default_factory=dict)
+    children: Mapping[str, "Children"] = field(default_factory=dict)
     delete_when: Condition | None = None
 
     def map(self, source: pa.Table, flaws: Mapping[str | None, Cells]) -> Mapped:
@@ -65,9 +65,11 @@ class Mapper:
         ]
         # Without a key there is no comparison to count a skipped row.
         dropped = judged.keyless if self.shape.key else ~delivered
+        deferred = int(mask(pc.equal(judged.rejects["kind"], DEFERRED)).sum())
         counts = Counts(
             read=len(source),
-            rejected=len(judged.rejected),
+            rejected=len(judged.rejected) - deferred,
+            deferred=deferred,
             skipped=int((dropped & (verdict != Verdict.REJECTED)).sum()),
             warnings=sum(map(len, warnings)),
         )
@@ -92,13 +94,21 @@ class Mapper:
         judged = Judged(rows, REJECTS.empty_table(), np.zeros(0, int), [], [], skipped, keyless, unreadable & ~skipped)
         # A row's first fault is its reason, and the key's come first.
         for name, one in (*flaws.items(), *sorted(cells.items(), key=lambda item: item[0] not in key)):
-            judged = _with_faults(judged, name, one, key, exempt=skipped | (exempt & (name not in key)))
+            excused = skipped | (exempt & (name not in key))
+            judged = _with_faults(
+                _with_warnings(judged, name, one, key), name, one, key, excused | one.flag("deferred")
+            )
         for name, rule in self.children.items():
             judged = _with_children(judged, name, rule(source), key, exempt=skipped | exempt)
+        # Only a row with nothing else wrong is worth waiting for.
+        for name, one in ((name, one) for name, one in cells.items() if "deferred" in one.flags):
+            excused = skipped | (exempt & (name not in key)) | ~one.flag("deferred")
+            judged = _with_faults(judged, name, one, key, excused, DEFERRED)
         return judged
 
     def _assemble(self, source: pa.Table, cells: Mapping[str, Cells]) -> pa.Table:
-        columns = {FILE: source[FILE], LINE: source[LINE]} | {name: one.values for name, one in cells.items()}
+        columns = {name: source[name] for name in ORIGIN if name in source.schema.names}
+        columns |= {name: one.values for name, one in cells.items()}
         for name, slot in self.shape.slots.items():
             if slot.may_be_kept:
                 columns[kept(name)] = pa.array(
@@ -109,31 +119,43 @@ class Mapper:
         return conform(pa.table(columns), self.shape.mapped)
 
 
-def _with_faults(judged: Judged, name: str | None, cells: Cells, key: Sequence[str], exempt: Mask) -> Judged:
-    def entries(reasons: pa.Array, rows: Mask, **kind: str) -> pa.Table:
-        shown = keep_where(first_of(cells.raw, cells.values), rows)
-        return report(keep_where(judged.rows, rows), key, keep_where(reasons, rows), field=name, value=shown, **kind)
+def _entries(
+    judged: Judged, name: str | None, cells: Cells, key: Sequence[str], reasons: pa.Array, rows: Mask, kind: str
+) -> pa.Table:
+    shown = keep_where(first_of(cells.raw, cells.values), rows)
+    return report(keep_where(judged.rows, rows), key, keep_where(reasons, rows), kind, name, shown)
 
+
+def _with_warnings(judged: Judged, name: str | None, cells: Cells, key: Sequence[str]) -> Judged:
     if cells.warnings is not None and (rows := present(cells.warnings)).any():
-        judged.warnings.append(entries(cells.warnings, rows, kind=WARNING))
+        judged.warnings.append(_entries(judged, name, cells, key, cells.warnings, rows, WARNING))
         judged.warned.append(np.flatnonzero(rows))
+    return judged
+
+
+def _with_faults(
+    judged: Judged, name: str | None, cells: Cells, key: Sequence[str], exempt: Mask, kind: str = REJECTED
+) -> Judged:
     if cells.faults is None:
         return judged
     rows = present(cells.faults) & ~exempt
     rows[judged.rejected] = False
-    return _rejecting(judged, entries(cells.faults, rows), np.flatnonzero(rows))
+    return _rejecting(judged, _entries(judged, name, cells, key, cells.faults, rows, kind), np.flatnonzero(rows))
 
 
 def _with_children(judged: Judged, name: str, children: Judged, key: Sequence[str], exempt: Mask) -> Judged:
     """A child's reject or warning keeps its own file and line, and takes its parent's key."""
 
     def of_parent(entries: pa.Table, parents: Positions) -> pa.Table:
-        return put(entries, "key", report(judged.rows.select([*key, LINE]).take(parents), key, None)["key"])
+        own = report(judged.rows.select([*key, RECORD]).take(parents), key, None)
+        return put(put(entries, "key", own["key"]), RECORD, own[RECORD])
 
     for entries, parents in zip(children.warnings, children.warned, strict=True):
         judged.warnings.append(of_parent(entries, parents))
         judged.warned.append(parents)
-    parents, first = np.unique(children.rejected, return_index=True)
+    rejects_first = np.argsort(mask(pc.equal(children.rejects["kind"], DEFERRED)), kind="stable")
+    parents, first = np.unique(children.rejected[rejects_first], return_index=True)
+    first = rejects_first[first]
     fresh = ~exempt[parents] & ~np.isin(parents, judged.rejected)
     judged = replace(judged, rows=put(judged.rows, name, children.rows[0]))
     return _rejecting(judged, of_parent(children.rejects.take(first[fresh]), parents[fresh]), parents[fresh])

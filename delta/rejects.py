@@ -7,16 +7,17 @@ from typing import Any
 import pyarrow as pa
 
 from ..definitions.secrets import redact, secrets
-from .arrays import Values, choose, conform, numbers, pc, present, take, whole
-from .rows import FILE, LINE
+from .arrays import Values, choose, conform, numbers, pc, present, put, take, whole
+from .rows import FILE, LINE, ORIGIN, RECORD
 from .text import as_text
 
-REJECTED, WARNING = "rejected", "warning"
+REJECTED, DEFERRED, WARNING = "rejected", "deferred", "warning"
 REJECTS = pa.schema(
     [
         ("kind", pa.string()),
         (FILE, pa.int32()),
         (LINE, pa.int64()),
+        (RECORD, pa.int64()),
         *((name, pa.string()) for name in ("key", "field", "value", "reason")),
     ]
 )
@@ -45,20 +46,21 @@ def report(
             return pa.repeat(pa.scalar(text, pa.string()), len(rows))
         return pa.array(text, pa.string()) if isinstance(text, list) else whole(text)
 
-    columns = {name: rows[name] for name in (FILE, LINE) if name in rows.schema.names}
+    columns = {name: rows[name] for name in ORIGIN if name in rows.schema.names}
     columns |= {"kind": each(kind), "key": key_text(rows, key), "field": each(field), "reason": each(reason)}
     if value is not None:
         columns["value"] = pc.utf8_slice_codeunits(as_text(value), 0, _LONGEST_VALUE)
     return conform(pa.table(columns), REJECTS)
 
 
-def as_shown(tables: Iterable[pa.Table], files: Sequence[str]) -> Iterator[pa.Table]:
+def as_shown(tables: Iterable[pa.Table], files: Sequence[str], sensitive: bool) -> Iterator[pa.Table]:
     """Entries with their file's name and without secrets; in the order of the source, a few at a time."""
     pending: list[pa.Table] = []
     for entries in chain(tables, [None]):
         pending += [] if entries is None else [entries]
         if pending and (entries is None or sum(map(len, pending)) >= _SORTED_TOGETHER):
-            yield _shown(pa.concat_tables(pending), files)
+            shown = _shown(pa.concat_tables(pending), files)
+            yield _without_values(shown) if sensitive else shown
             pending = []
 
 
@@ -71,3 +73,11 @@ def _shown(entries: pa.Table, files: Sequence[str]) -> pa.Table:
         if any(pc.any(pc.match_substring(entries[name], secret)).as_py() for secret in secrets()):
             columns[name] = pa.array([text and redact(text) for text in entries[name].to_pylist()], pa.string())
     return pa.table(columns)
+
+
+def _without_values(entries: pa.Table) -> pa.Table:
+    """A database or an expression quotes the values that it stumbled over."""
+    reasons = entries["reason"]
+    for quoting in (r"(?s)(the target refused it).*", r"(?s)(cannot be worked out).*", r"(held: the change) from \S+"):
+        reasons = pc.replace_substring_regex(reasons, quoting, r"\1")
+    return put(put(entries, "value", pa.nulls(len(entries), pa.string())), "reason", reasons)

@@ -4,6 +4,9 @@ from enum import IntEnum
 
 FILE = "syncline:file"  # a number in the step's list of files; -1 for none
 LINE = "syncline:line"  # where the record starts; without a file, its ordinal
+RECORD = "syncline:record"  # its number among all that the step has read
+ORIGIN = (FILE, LINE, RECORD)
+LAST_ATTEMPT = "syncline:last_attempt"  # of a source row: it is not to be deferred again
 VERDICT = "syncline:verdict"
 HASH = "syncline:hash"
 STATUS = "syncline:status"
@@ -36,6 +39,11 @@ def awaited(field: str) -> str:
 def folded(field: str) -> str:
     """A key field in the form in which the target compares it."""
     return f"syncline:folded:{field}"
+
+
+def kept_children(number: int) -> str:
+    """Of a kept record: the rows that it had in its children's own source."""
+    return f"syncline:kept_children:{number}"
 
 
 def children(number: int) -> str:

@@ -12,7 +12,7 @@ from ..definitions.model import Limit
 from .arrays import numbers, put, whole
 from .hashing import hash_rows
 from .index import Keys
-from .rows import FILE, HASH, LINE, STATUS, VERDICT, awaited, folded, kept
+from .rows import FILE, HASH, LINE, RECORD, STATUS, VERDICT, awaited, folded, kept
 from .spelling import arrow_type
 from .values import Typed
 
@@ -102,7 +102,7 @@ class Shape:
                 columns.append((kept(name), pa.bool_()))
             if slot.awaits:
                 columns.append((awaited(name), pa.struct([(c.name, arrow_type(c.type)) for c in slot.awaits.matched])))
-        return pa.schema([*columns, (FILE, pa.int32()), (LINE, pa.int64()), (VERDICT, pa.int8())])
+        return pa.schema([*columns, (FILE, pa.int32()), (LINE, pa.int64()), (RECORD, pa.int64()), (VERDICT, pa.int8())])
 
     def with_hash(self, rows: pa.Table) -> pa.Table:
         """Adds what `keys` needs, so that folding and hashing are done once."""

@@ -73,8 +73,8 @@ def joined(columns: list[Values], separator: str = ",") -> pa.Array:
 def unified(tables: list[pa.Table]) -> pa.Table:
     """One table of chunks whose columns' types may differ, as SQLite's do. Such a column becomes text."""
     columns = {}
-    for name in tables[0].schema.names:
-        pieces = [rows[name] for rows in tables]
+    for name in dict.fromkeys(name for rows in tables for name in rows.schema.names):
+        pieces = [rows[name] if name in rows.schema.names else pa.nulls(len(rows)) for rows in tables]
         kinds = {piece.type for piece in pieces} - {pa.null()}
         kind = kinds.pop() if len(kinds) == 1 else None
         columns[name] = pa.chunked_array([whole(piece).cast(kind) if kind else as_text(piece) for piece in pieces])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from ..definitions.errors import SynclineError
+from ..definitions.errors import SynclineError, of_input
 from ..definitions.results import Counts
 from .arrays import Mask, Positions, as_structs, at, inverse, keep_where, numbers, present, put
 from .baseline import Baseline
@@ -44,7 +44,8 @@ class Upserts:
 
 def decide_upserts(source: pa.Table, firsts: Positions, known: Baseline, shape: Shape, rules: Rules) -> Upserts:
     size = len(source)
-    _refuse_one_key_in_two_files(source, firsts, shape, rules.files)
+    if rules.files:
+        _refuse_one_key_in_two_files(source, firsts, shape, rules.files)
     repeats = settle_repeats(source, firsts, shape, rules.duplicates)
     chosen_row = known.source_row if repeats.chosen is firsts else at(repeats.chosen, known.source_row, -1)
     partners = inverse(chosen_row, size)
@@ -148,8 +149,11 @@ def _conflicts(source: pa.Table, rows: Mask, repeats: Repeats) -> list[str]:
 def _refuse_one_key_in_two_files(source: pa.Table, firsts: Positions, shape: Shape, names: Sequence[str]) -> None:
     files = numbers(source[FILE])
     for row in np.flatnonzero(files != files[firsts])[:1].tolist():
-        raise SynclineError(
-            f"The key {key_text(source.slice(row, 1), shape.key)[0]} is in both {names[int(files[firsts[row]])]} and "
-            f"{names[int(files[row])]}. If each file is a whole feed, set `multiple: latest`; "
-            "if they are parts of one, remove the repeat."
+        key = key_text(source.slice(row, 1), shape.key)[0]
+        raise of_input(
+            SynclineError(
+                f"The key {key} is in both {names[int(files[firsts[row]])]} and {names[int(files[row])]}. "
+                "If each file stands alone, set `multiple: latest` or `each`; "
+                "if they are parts of one feed, remove the repeat."
+            )
         )

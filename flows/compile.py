@@ -102,8 +102,8 @@ def _drive(run: JobRun, server: Server | None) -> State[Any]:
         dead = run.begin(
             run_id, server.run_url(run_id) if server else run_url(run_id), lambda text: log.info("%s", text)
         )
-        for step in run.request.steps:
-            run_as_task(run, step)
+        for turn in run.turns():
+            run_as_task(turn)
         result = run.finish()
     except Exception as error:
         dead, result = [], run.abort(explain(error))

@@ -58,7 +58,7 @@ def _summary(project: Project, result: RunResult) -> Iterator[str]:
     run = f"{(result.run or '')[:8]}{options}"
     if result.counts.held:
         yield f"\nTo apply what is held: `syncline approve {run}`"
-    if listed := result.counts.rejected + result.counts.warnings:
+    if listed := result.counts.listed:
         part = f" (the first {_SHOWN_REJECTS} of {listed:,})" if listed > _SHOWN_REJECTS else ""
         yield f"\n### Rejects and warnings{part}\n"
         columns = ["step", "kind", "file", "line", "key", "field", "value", "reason"]

@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -27,6 +27,12 @@ _MIGRATIONS = [
         """CREATE TABLE steps (
             run TEXT NOT NULL REFERENCES runs, position INTEGER NOT NULL, name TEXT NOT NULL,
             result TEXT NOT NULL, files TEXT NOT NULL, PRIMARY KEY (run, position))""",
+        """CREATE TABLE files (
+            run TEXT NOT NULL, job TEXT NOT NULL, step TEXT NOT NULL, connection TEXT NOT NULL, target TEXT NOT NULL,
+            name TEXT NOT NULL, checksum TEXT NOT NULL, size INTEGER NOT NULL, modified REAL NOT NULL,
+            outcome TEXT NOT NULL, settled INTEGER NOT NULL)""",
+        "CREATE INDEX files_by_name ON files (job, name)",
+        "CREATE INDEX files_by_target ON files (connection, target, settled)",
     ]
 ]
 INTERRUPTED = "The run's process ended before the run did. The next run finishes its work."
@@ -48,7 +54,7 @@ class Ledger:
         """The caller holds the job's lock, so its other open runs are dead. Returns their ids."""
         make_home(self._project)
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        with self._connect(writing=True) as database:
+        with self.transaction() as database:
             dead = database.execute(
                 "UPDATE runs SET status = 'failed', error = ? WHERE job = ? AND status = 'running' RETURNING id",
                 (INTERRUPTED, run.job),
@@ -63,14 +69,14 @@ class Ledger:
 
     def record_step(self, run: str, position: int, step: StepResult, files: Mapping[str, Sequence[Part]]) -> None:
         pointers = {kind: list(map(asdict, parts)) for kind, parts in files.items()}
-        with self._connect(writing=True) as database:
+        with self.transaction() as database:
             database.execute(
-                "INSERT INTO steps VALUES (?, ?, ?, ?, ?)",
+                "INSERT OR REPLACE INTO steps VALUES (?, ?, ?, ?, ?)",
                 (run, position, step.name, json.dumps(step.to_json()), json.dumps(pointers)),
             )
 
     def finish(self, run: RunResult) -> None:
-        with self._connect(writing=True) as database:
+        with self.transaction() as database:
             database.execute(
                 "UPDATE runs SET status = ?, error = ?, ended = ? WHERE id = ?",
                 (run.status, run.error, run.ended, run.run),
@@ -97,16 +103,16 @@ class Ledger:
 
     def files(self, run: str, kind: str) -> dict[str, list[Part]]:
         """By step, the parts that hold its `rejects` or its `held` rows."""
-        rows = self._query("SELECT name, files FROM steps WHERE run = ? ORDER BY position", run)
+        rows = self.query("SELECT name, files FROM steps WHERE run = ? ORDER BY position", run)
         return {name: list(map(Part.from_json, json.loads(files).get(kind, ()))) for name, files in rows}
 
     def _runs(self, clause: str, *parameters: Any) -> list[RunResult]:
         runs = []
         columns = "id, job, status, url, error, command, parameters, started, ended"
-        for id, job, status, url, error, command, given, *times in self._query(
+        for id, job, status, url, error, command, given, *times in self.query(
             f"SELECT {columns} FROM runs {clause}", *parameters
         ):
-            results = self._query("SELECT result FROM steps WHERE run = ? ORDER BY position", id)
+            results = self.query("SELECT result FROM steps WHERE run = ? ORDER BY position", id)
             steps = tuple(StepResult.from_json(json.loads(result)) for (result,) in results)
             runs.append(
                 self._if_alive(RunResult(id, job, status, url, steps, error, command, json.loads(given), *times))
@@ -117,16 +123,19 @@ class Ledger:
         if run.status != "running" or not (lock := job_lock(self._project, run.job)).try_acquire():
             return run
         try:
-            just_ended = self._query("SELECT 1 FROM runs WHERE id = ? AND status <> 'running'", run.run)
+            just_ended = self.query("SELECT 1 FROM runs WHERE id = ? AND status <> 'running'", run.run)
         finally:
             lock.release()
         return run if just_ended else replace(run, status="failed", error=INTERRUPTED)
 
-    def _query(self, sql: str, *parameters: Any) -> list[Any]:
+    def query(self, sql: str, *parameters: Any) -> list[Any]:
         if not self._path.exists():
             return []
         with self._connect(writing=False) as database:
             return database.execute(sql, parameters).fetchall()
+
+    def transaction(self) -> AbstractContextManager[sqlite3.Connection]:
+        return self._connect(writing=True)
 
     @contextmanager
     def _connect(self, writing: bool) -> Iterator[sqlite3.Connection]:
@@ -140,7 +149,7 @@ class Ledger:
         except sqlite3.Error as error:
             raise SynclineError(
                 f"Cannot use the ledger {self._path}: {error}. If it is damaged, move it away: "
-                "it holds only the history of runs, and a new one is started."
+                "a new one is started, without the history of runs and of the files that `once` has read."
             ) from None
 
     def _migrate(self, database: sqlite3.Connection) -> None:

@@ -49,10 +49,11 @@ class Manifest:
     parts: tuple[Part, ...] = ()  # the snapshot's rows; their positions count on from part to part
     voids: tuple[Part, ...] = ()  # positions of rows that a later one replaces
     held: tuple[Part, ...] = ()
+    kept: tuple[Part, ...] = ()  # source records that are to be tried again
 
     @property
     def files(self) -> tuple[Part, ...]:
-        return (*self.parts, *self.voids, *self.held)
+        return (*self.parts, *self.voids, *self.held, *self.kept)
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
@@ -71,7 +72,7 @@ def read_manifest(folder: Path) -> Manifest:
             raise Damaged(f"{MANIFEST} was altered")
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         raise Damaged(f"{MANIFEST} is missing or unreadable") from None
-    parts = {name: tuple(map(Part.from_json, content[name])) for name in ("parts", "voids", "held")}
+    parts = {name: tuple(map(Part.from_json, content[name])) for name in ("parts", "voids", "held", "kept")}
     owner = Owner(**content["owner"] | {"key": tuple(content["owner"]["key"])})
     return Manifest(**content | parts | {"owner": owner, "fields": tuple(content["fields"])})
 

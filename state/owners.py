@@ -70,6 +70,9 @@ def find_snapshot(root: Path, owner: Owner, is_gone: Callable[[Owner], bool]) ->
             found.snapshot, found.is_new = snapshot, False
         elif (other.job, other.step) == (owner.job, owner.step):
             found.outdated.append(path)
+            if kept := sum(part.rows for part in snapshot.manifest.kept):
+                text = f"The key has changed, so {plural(kept, 'record')} that waited for another try are dropped."
+                found.notes.append(Note("warning", text))
         else:
             found.others.append(snapshot)
     if found.damage:

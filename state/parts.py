@@ -16,7 +16,7 @@ SUFFIX = ".arrow"
 
 
 class PartWriter:
-    """Gathers tables of one schema into parts, and writes each in the background when it is full."""
+    """Gathers tables into parts, and writes each in the background when it is full."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._bytes = folder, 0
@@ -26,6 +26,8 @@ class PartWriter:
 
     def add(self, rows: pa.Table) -> None:
         if len(rows):
+            if self._pending and rows.schema != self._pending[0].schema:
+                self._flush()
             self._pending.append(rows)
             self._bytes += rows.nbytes
         if self._bytes >= PART_BYTES:

@@ -9,7 +9,7 @@ from ..delta.arrays import keep_where, put, stack
 from ..delta.compare import identical
 from ..delta.index import Index
 from ..delta.mapping import Mapped
-from ..delta.rows import FILE, LINE
+from ..delta.rows import FILE, ORIGIN
 from ..state.ledger import Ledger
 from ..state.run_rows import rows_of
 from ..state.snapshot import held_rows
@@ -22,7 +22,7 @@ def approved_rows(opened: OpenStep) -> Iterator[Mapped]:
     now = stack(list(opened.state.snapshot.held(shape)), shape.mapped)
     index = Index(shape.keys(now))
     # A change is approved with the values that were shown, and no others.
-    names = [name for name in shape.mapped.names if name not in (FILE, LINE, *shape.key)]
+    names = [name for name in shape.mapped.names if name not in (*ORIGIN, *shape.key)]
     then = (rows for _, rows in rows_of(Ledger(opened.run.project), opened.run.approves, "held", opened.step.name))
     for rows in held_rows(then, shape):
         rows = keep_where(rows, identical(rows, now, index.find(shape.keys(rows)), names))

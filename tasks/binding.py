@@ -9,18 +9,18 @@ import pyarrow as pa
 from ..connectors.protocols import Target
 from ..definitions.column_types import TEXT, ColumnType
 from ..definitions.document import Place
-from ..definitions.errors import suggestion
+from ..definitions.errors import of_input, suggestion
 from ..definitions.fields import Field
 from ..definitions.names import find_name
 from ..definitions.results import Note
 from ..delta.arrays import whole
 from ..delta.cells import Cells, FieldRule, Origin, spelling_of
 from ..delta.checks import tests_of
-from ..delta.lookups import Lookup, earlier_field
+from ..delta.lookups import EarlierField, Lookup
 from ..delta.shape import Column, Slot
 from ..delta.spelling import Unfit
 from ..delta.values import convert_one
-from .feed import Feed
+from .columns import Columns
 from .lookups import LookupTable
 from .validation import field_order, key_field_problem
 
@@ -63,13 +63,18 @@ def wanted_columns(fields: Mapping[str, Field]) -> list[str]:
     return wanted
 
 
-def fields_by_name(feed: Feed, names: Sequence[str], side: Side, place: Place) -> tuple[dict[str, Field], list[Note]]:
+def fields_by_name(
+    feed: Columns, names: Sequence[str], side: Side, place: Place
+) -> tuple[dict[str, Field], list[Note]]:
     """A field for each of the target's `names` that the source has."""
     matched = {name: column for name in names if (column := find_name(name, feed.types))}
     if not matched:
-        raise place.error(
-            f"no column of the source ({_listed(feed.types)}) has the name of one in {side.name} ({_listed(names)}). "
-            "Pair them under 'fields'."
+        raise of_input(
+            place.error(
+                f"no column of the source ({_listed(feed.types)}) has the name of one "
+                f"in {side.name} ({_listed(names)}). "
+                "Pair them under 'fields'."
+            )
         )
     notes = []
     if unused := [column for column in feed.types if column not in matched.values()]:
@@ -83,9 +88,10 @@ def _listed(names: Sequence[str] | Mapping[str, object]) -> str:
 
 @dataclass(frozen=True)
 class Binder:
-    feed: Feed
+    feed: Columns
     side: Side
     look_up: Callable[[Field, Place], LookupTable]
+    loads_at_last: bool = False  # `repost.if_exhausted`
 
     def bind(self, fields: Mapping[str, Field], key: Sequence[str], place: Place) -> Bound:
         """`key` holds the target's own names; a key field that is not listed is taken by name."""
@@ -113,8 +119,10 @@ class Binder:
         names: Mapping[str, str],
         place: Place,
         in_key: bool = False,
+        feeds_key: bool = False,
     ) -> FieldRule:
-        origin, natural = self._origin(name, field, names, place)
+        feeds_key |= in_key
+        origin, natural, inputs = self._origin(name, field, _read_as(field, column), names, place, feeds_key)
         column = column or Column(name, field.type or _as_target_type(natural, field))
         _refuse_idle_options(field, column, natural, place)
         try:
@@ -122,40 +130,55 @@ class Binder:
         except Unfit as reason:
             raise (place / "check").error(f"this check does not suit the field: {reason}.") from None
         default = None if field.default is None else constant(field.default, column, place / "default", field)
-        rule = FieldRule(name, origin, field, column, in_key, self.feed.reading.empty_is_null, default, tests)
+        if field.has("if_absent") and not (self.feed.may_lack_values and (inputs or self.feed.is_void)):
+            raise (place / "if_absent").error("'if_absent' has no effect: only an XML or JSON record can lack a path.")
+        keeps = self.feed.may_lack_values and field.if_absent == "keep" and default is None and not feeds_key
+        empty_is_null = self.feed.reading.empty_is_null
+        rule = FieldRule(name, origin, field, column, in_key, empty_is_null, default, tests, inputs if keeps else ())
         for option in ("value", "default"):
             if field.has(option) and (fault := _fault_of(rule, option)):
                 raise (place / option).error(f"this {option} does not suit '{name}': {fault}.")
         return rule
 
     def _origin(
-        self, name: str, field: Field, names: Mapping[str, str], place: Place
-    ) -> tuple[Origin, ColumnType | None]:
-        """Where the values come from, and their type there."""
+        self, name: str, field: Field, read_as: ColumnType | None, names: Mapping[str, str], place: Place, in_key: bool
+    ) -> tuple[Origin, ColumnType | None, tuple[str, ...]]:
+        """Where the values come from, their type there, and the source's columns that they are made of."""
         if field.has("value"):
             value = pa.scalar(field.value and str(field.value), pa.string())
-            return lambda rows, _: Cells(pa.repeat(value, len(rows))), None
+            return lambda rows, _: Cells(pa.repeat(value, len(rows))), None, ()
         if field.field:
-            return lambda _, earlier, other=names[field.field]: earlier_field(other, earlier), None
+            return EarlierField(names[field.field]), None, ()
         if field.lookup:
             table = self.look_up(field, place)
             inputs = [
-                self._rule(column.name, part, column, names, place / "match" / written)
+                self._rule(column.name, part, column, names, place / "match" / written, feeds_key=in_key)
                 for (written, part), column in zip(field.match.items(), table.inputs, strict=True)
             ]
-            return Lookup(table.name, inputs, table.rows, field.if_missing, table.own), table.returned.type
+            loads = self.loads_at_last and field.if_missing == "defer" and not in_key
+            return Lookup(table.name, inputs, table.rows, field.if_missing, table.own, loads), table.returned.type, ()
         if field.expr:
             if self.feed.is_void and not field.is_constant:
-                return lambda rows, _: Cells(pa.nulls(len(rows))), None
+                from ..delta.expressions import names_in  # DuckDB takes a while to import
+
+                return lambda rows, _: Cells(pa.nulls(len(rows))), None, tuple(names_in(field.expr))
             expression = self.feed.expression(field.expr, place / "expr")
 
             def worked_out(rows: pa.Table, _: object) -> Cells:
                 typed = expression.values(rows)
                 return Cells(typed.values, typed.faults)
 
-            return worked_out, expression.result_type(self.feed.no_rows(self.feed.used))
-        column = self.feed.column(field.column or name, place)
-        return lambda rows, _: Cells(whole(rows[column])), self.feed.types[column]
+            natural = expression.result_type(self.feed.no_rows(self.feed.used))
+            return worked_out, natural, tuple(expression.inputs.values())
+        column = self.feed.column(field.column or name, place, read_as)
+        return lambda rows, _: Cells(whole(rows[column])), self.feed.types[column], (column,)
+
+
+def _read_as(field: Field, column: Column | None) -> ColumnType | None:
+    """The number or date that a field's text is to be, where no option says how that is spelled."""
+    type = field.type or (column and column.type)
+    is_told = field.date_format or field.decimal_mark or re.search("[0-9]", "".join(field.map or ()))
+    return type if type and (type.is_number or type.has_date) and not is_told else None
 
 
 def constant(text: str | None, column: Column, place: Place, field: Field | None = None) -> pa.Scalar:
@@ -226,7 +249,12 @@ def _slot(rule: FieldRule, rules: Mapping[str, FieldRule]) -> Slot:
     def may_be_left_out(rule: FieldRule) -> bool:
         inputs = rule.origin.inputs if isinstance(rule.origin, Lookup) else ()
         chained = [find_name(one.options.field, rules) for one in inputs if one.options.field]
-        return rule.options.may_be_left_out or any(map(may_be_left_out, (*inputs, *(rules[n] for n in chained if n))))
+        is_kept = rule.kept_without or (isinstance(rule.origin, Lookup) and rule.origin.loads_at_last)
+        return (
+            bool(is_kept)
+            or rule.options.may_be_left_out
+            or any(map(may_be_left_out, (*inputs, *(rules[n] for n in chained if n))))
+        )
 
     slot = Slot(rule.column, rule.options.overwrite, may_be_left_out(rule), rule.options.check.max_change)
     return replace(slot, awaits=rule.origin.own) if isinstance(rule.origin, Lookup) else slot

@@ -11,14 +11,16 @@ from ..definitions.document import Place
 from ..definitions.errors import plural
 from ..definitions.job import Child
 from ..delta.arrays import keep_where, present, put, whole
-from ..delta.cells import Cells
+from ..delta.cells import Cells, Flaws
 from ..delta.children import ChildRows, ChildSource
 from ..delta.nesting import Groups
 from ..delta.rejects import WARNING, report
+from ..delta.rows import flaw
 from ..delta.shape import Column
 from ..delta.text import as_text, joined, unified
 from ..delta.values import convert
-from .feed import Feed, Flaws
+from .columns import Columns
+from .feed import Feed
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Matched:
     warnings: list[pa.Table]  # the rows whose parent cannot be told
 
 
-def matched_rows(child: Child, feed: Feed, parents_feed: Feed, place: Place) -> Matched:
+def matched_rows(child: Child, feed: Feed, parents_feed: Columns, place: Place) -> Matched:
     """Reads all of `feed`."""
     own = [feed.column(name, place / "match" / name) for name in child.rows.match]
     theirs = [parents_feed.column(other, place / "match" / name) for name, other in child.rows.match.items()]
@@ -43,7 +45,7 @@ def matched_rows(child: Child, feed: Feed, parents_feed: Feed, place: Place) -> 
 
     def source(parents: pa.Table) -> ChildRows:
         found, owners = groups.all(links(parents, theirs))
-        flaws: Flaws = {name: Cells(whole(found[_raw(name)]), whole(found[_fault(name)])) for name in flawed}
+        flaws: Flaws = {name: Cells(whole(found[_raw(name)]), whole(found[flaw(name)])) for name in flawed}
         return ChildRows(found, owners, flaws)
 
     loose = keep_where(rows, ~np.all([present(link) for link in own_links], axis=0))
@@ -69,17 +71,13 @@ def _with_flaws(feed: Feed) -> tuple[pa.Table, list[str | None]]:
     for rows, flaws in prepared:
         for name in flawed:
             cells = flaws.get(name, Cells(pa.nulls(len(rows)), pa.nulls(len(rows), pa.string())))
-            rows = put(put(rows, _raw(name), as_text(cells.values)), _fault(name), cells.faults)
+            rows = put(put(rows, _raw(name), as_text(cells.values)), flaw(name), cells.faults)
         tables.append(rows)
     return unified(tables) if tables else feed.no_rows(feed.used), flawed
 
 
 def _raw(column: str | None) -> str:
     return f"syncline:raw:{column}"
-
-
-def _fault(column: str | None) -> str:
-    return f"syncline:fault:{column}"
 
 
 def _common_type(one: ColumnType | None, other: ColumnType | None) -> ColumnType:

@@ -11,17 +11,20 @@ from ..definitions.fields import Field
 from ..definitions.job import Child
 from ..definitions.names import find_name
 from ..definitions.results import Note
-from ..delta.children import Children, ChildSource, pieces_of
+from ..delta.children import Children, ChildSource, pieces_of, records_in
 from ..delta.mapping import Mapper
 from ..delta.rows import children as children_column
+from ..delta.rows import kept_children
 from ..delta.shape import ChildShape, Column, Shape
 from ..state.parts import read_part
 from ..state.snapshot import Snapshot
 from .binding import Binder, Bound, Side, fields_by_name, wanted_columns
 from .child_sources import matched_rows
+from .columns import Columns
 from .context import RunContext
-from .feed import Feed
+from .feed import Feed, open_source
 from .lookups import Lookups
+from .portions import Portion
 from .resolving import ResolvedStep
 
 
@@ -34,6 +37,7 @@ class ChildBinder:
     lookups: Lookups
     files: list[str]
     snapshot: Snapshot | None
+    portion: Portion
     notes: list[Note] = field(default_factory=list)
     warnings: list[pa.Table] = field(default_factory=list)
 
@@ -54,20 +58,30 @@ class ChildBinder:
         child, place = self.step.definition.children[number], self.step.place / "children" / number
         table = self.target.beside(child.table, place)
         parent = self._parent(child, table, Side.of(table), place)
-        if number not in self.step.child_sources:
-            column = self.feed.column(child.rows.column or "", place / "rows" / "from")
-            bound = self._bound(number, self.feed, table, parent, place)
-            return self._children(child, table, parent, bound, pieces_of(column, child.rows.split), True, place)
-        with closing(Feed(self.step.child_sources[number], self.run, self.files, self.feed.reads)) as feed:
+        if number not in self.step.child_sources or self.portion.reposts:
+            name = kept_children(number) if child.rows.match else child.rows.column or ""
+            if child.rows.split:
+                column, inner = self.feed.column(name, place / "rows" / "from"), None
+            else:
+                column, inner = self.feed.inside(name, place / "rows" / "from")
+            bound = self._bound(number, inner or self.feed, table, parent, place)
+            source = records_in(column, lambda: inner.used) if inner else pieces_of(column, child.rows.split)
+            # Kept children may have been only some.
+            return self._children(child, table, parent, bound, source, not child.rows.match, place)
+        resolved = self.step.child_sources[number]
+        source = open_source(resolved, self.run, self.portion.child_matches.get(number))
+        with closing(Feed(resolved, source, self.run, self.files)) as feed:
             wanted = [*child.rows.match, *(wanted_columns(child.fields) if child.fields else table.wanted)]
             feed.open(wanted, assumed=wanted)
             bound = self._bound(number, feed, table, parent, place)
             matched = matched_rows(child, feed, self.feed, place / "rows")
         self.warnings += matched.warnings
         self.notes += feed.reading.notes
-        if matched.doubt and child.delete == "remove" and feed.reads:
+        if matched.doubt and child.delete == "remove" and self.run.reads_source:
             self.notes.append(Note("warning", f"No rows of {child.table} are removed: {matched.doubt}."))
-        return self._children(child, table, parent, bound, matched.source, feed.reads and not matched.doubt, place)
+        return self._children(
+            child, table, parent, bound, matched.source, self.run.reads_source and not matched.doubt, place
+        )
 
     def _children(
         self,
@@ -91,7 +105,10 @@ class ChildBinder:
             if rule.in_key and rule.options.is_constant
         }
         shape = ChildShape(table.name, Shape(bound.slots, bound.key), parent, child.delete == "remove", complete, fixed)
-        return Children(shape, source, Mapper(shape.shape, bound.rules), self.step.definition.duplicates)
+        has_own_source = bool(child.rows.match) and not self.portion.reposts
+        return Children(
+            shape, source, Mapper(shape.shape, bound.rules), self.step.definition.duplicates, has_own_source
+        )
 
     def _parent(self, child: Child, table: ReadableTarget, side: Side, place: Place) -> dict[str, Column]:
         named = child.parent and tuple(side.column_name(name, place / "parent") for name in child.parent)
@@ -109,7 +126,9 @@ class ChildBinder:
         parents = self.target.columns or {}
         return {name: parents[find_name(to, parents) or to] for name, to in zip(columns, referenced, strict=True)}
 
-    def _bound(self, number: int, feed: Feed, table: ReadableTarget, parent: dict[str, Column], place: Place) -> Bound:
+    def _bound(
+        self, number: int, feed: Columns, table: ReadableTarget, parent: dict[str, Column], place: Place
+    ) -> Bound:
         child, side = self.step.definition.children[number], Side.of(table)
         fields = child.fields or self._fields_by_name(number, feed, table, parent, place)
         mapped = [side.column_name(name, place / "fields" / name) for name in fields]
@@ -124,12 +143,12 @@ class ChildBinder:
             raise place.error(
                 f"nothing tells one parent's rows in {table.name} apart. Name the fields that do with 'key'."
             )
-        return Binder(feed, side, self.lookups).bind(
+        return Binder(feed, side, self.lookups, self.step.definition.repost.if_exhausted == "load").bind(
             fields, [name for name in key if name not in parent], place / "fields"
         )
 
     def _fields_by_name(
-        self, number: int, feed: Feed, table: ReadableTarget, parent: dict[str, Column], place: Place
+        self, number: int, feed: Columns, table: ReadableTarget, parent: dict[str, Column], place: Place
     ) -> dict[str, Field]:
         child, columns = self.step.definition.children[number], table.columns or {}
         names = [name for name, column in columns.items() if column.writable and name not in parent]

@@ -1,5 +1,6 @@
 """What every step of one run shares."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -33,6 +34,8 @@ class RunContext:
     approves: str | None = None  # the run whose held rows take the place of the source
     reads_source: bool = True
     progress: Progress = no_progress
+    started: float = field(default_factory=time.time)
+    log: Callable[[str], None] = field(default=lambda text: None)
     announce: Callable[[str], None] = field(default=lambda text: None)
 
     def connection(self, name: str, place: Place) -> Connection:

@@ -22,7 +22,7 @@ def resolve_doubt(request: Request, key: str, sent: bool) -> list[str]:
         for step in (step for step in request.steps if step.definition.mode == "once"):
             with ExitStack() as step_stack:
                 opened = open_step(step, context, step_stack, writing=True)
-                assert opened.state is not None
+                assert opened is not None and opened.state is not None
                 for rows in opened.state.snapshot.rows(opened.shape, keys_suffice=True):
                     doubted = keep_where(rows, numbers(rows[STATUS]) == Status.IN_DOUBT)
                     if len(found := keep_where(doubted, mask(pc.equal(key_text(doubted, opened.shape.key), key)))):

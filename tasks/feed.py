@@ -1,68 +1,70 @@
 """A source's rows as mapping sees them: typed, filtered, and each with its file and line."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
+from ..connectors.files.finding import Match
 from ..connectors.given import GivenSource, as_table, types_of
-from ..connectors.protocols import BrokenRecord, Selection, Source
+from ..connectors.protocols import BrokenRecord, Reading, Selection, Source
 from ..definitions.column_types import ColumnType
-from ..definitions.document import Place
-from ..definitions.errors import SynclineError, suggestion
-from ..definitions.names import find_name
+from ..definitions.errors import SynclineError
 from ..definitions.placeholders import all_of
-from ..delta.arrays import keep_where, present, put, slices
-from ..delta.cells import Cells
+from ..delta.arrays import keep_where, mask, present, put, slices
+from ..delta.cells import Cells, Flaws, flaws_in
 from ..delta.rejects import report
-from ..delta.rows import FILE, LINE
-from ..delta.spelling import arrow_type
+from ..delta.rows import FILE, LINE, ORIGIN, RECORD, absent
 from ..delta.text import unified
 from ..delta.tracing import with_origins
 from ..delta.values import convert
+from .columns import Columns
 from .context import RunContext
 from .resolving import ResolvedSource
 
 if TYPE_CHECKING:
     from ..delta.expressions import Expression
 
-Flaws = dict[str | None, Cells]  # by source column, what is wrong with a row before it is mapped
+
+def open_source(source: ResolvedSource, run: RunContext, files: Sequence[Match] | None = None) -> Source:
+    """`files` are those that the job has chosen for it."""
+    if not run.reads_source:
+        return GivenSource(pa.table({}))
+    if source.connection:
+        context = replace(run.opening(source.connection, source.place), files=files)
+        return run.connection(source.connection, source.place).open_source(source.options, source.definition, context)
+    if run.data is None:
+        raise (source.place / "given").error("this step takes its rows from Python. Call run_job(…, data=rows).")
+    return GivenSource(as_table(run.data, "The data given to run_job"))
 
 
-class Feed:
-    def __init__(self, source: ResolvedSource, run: RunContext, files: list[str], reads: bool = True) -> None:
-        """`files` is the step's list of files, to which this adds. Unless it `reads`, it has no rows."""
-        self._resolved, self._run, self._files, self.reads = source, run, files, reads
-        self._source = self._open_source()
-        self._used: dict[str, None] = {}
+class Feed(Columns):
+    def __init__(
+        self, resolved: ResolvedSource, source: Source, run: RunContext, files: list[str], remembers_lines: bool = False
+    ) -> None:
+        """`files` is the step's list of files, to which this adds."""
+        super().__init__(run, Reading({}), resolved.may_lack_values)
+        self._resolved, self.source, self._files = resolved, source, files
         self._conversions: dict[str, ColumnType] = {}
         self._where: Expression | None = None
         self._whole: pa.Table | None = None
+        self.first_records: dict[int, int] = {}  # by file, the RECORD of its first row; empty after a query or hook
+        self._lines: list[tuple[int, int, np.ndarray]] | None = [] if remembers_lines else None
         self.unusable: list[pa.Table] = []  # reject entries for records that never became rows
-
-    def _open_source(self) -> Source:
-        source, run = self._resolved, self._run
-        if not self.reads:
-            return GivenSource(pa.table({}))
-        if source.connection:
-            context = run.opening(source.connection, source.place)
-            return run.connection(source.connection, source.place).open_source(
-                source.options, source.definition, context
-            )
-        if run.data is None:
-            raise (source.place / "given").error("this step takes its rows from Python. Call run_job(…, data=rows).")
-        return GivenSource(as_table(run.data, "The data given to run_job"))
 
     def open(
         self, wanted: Sequence[str], assumed: Sequence[str], hook: Callable[[pa.Table], Any] | None = None
     ) -> None:
         """A source with nothing to read has no columns, and is then taken to have the `assumed` ones."""
         definition, place = self._resolved.definition, self._resolved.place
-        self.reading = self._source.open([*wanted, *definition.types])
-        self.types = dict(self.reading.columns)
-        if not self.types:
+        self.reading = self.source.open([*wanted, *definition.types])
+        self.types, self.has_paths = dict(self.reading.columns), self.reading.has_paths
+        if self.is_void:
             self.types, self._whole = dict.fromkeys(assumed), pa.table({})
+        if self.is_void or self.reading.is_prepared:
             return
         if self.reading.spelled_as_text:
             self._conversions = {n: t for n, t in self.types.items() if t and (t.kind != "text" or t.padded)}
@@ -76,45 +78,22 @@ class Feed:
         if hook or (filters_here and definition.query):
             self._transform(definition.query if filters_here else None, hook)
 
-    @property
-    def is_void(self) -> bool:
-        return not self.reading.columns
-
-    def column(self, name: str, place: Place) -> str:
-        """The source's own name for a column, which will now be read."""
-        if (column := find_name(name, self.types)) is None:
-            if not self.is_void:
-                raise place.error(f"the source has no column '{name}'. {suggestion(name, self.types, 'columns')}")
-            self.types[column := name] = None
-        self._used[column] = None
-        return column
-
-    def expression(self, text: str, place: Place) -> "Expression":
-        from ..delta.expressions import Expression  # DuckDB takes a while to import
-
-        expression = Expression(text, self.types, self._run.calculator, place)
-        self._used |= dict.fromkeys(expression.inputs.values())
-        return expression
-
-    @property
-    def used(self) -> list[str]:
-        return list(self._used) or list(self.types)[:1]
-
     def tables(self, size: int | None = None) -> Iterator[pa.Table]:
         """The used columns as they are read, to be passed through `prepare`."""
         if self._whole is None:
-            tables = self._read(self.used)
+            tables = self._read(self.selection)
         else:
-            tables = slices(self._whole.select([*self.used, FILE, LINE]), 1 << 16) if len(self._whole) else ()
+            tables = slices(self._whole.select([*self.used, *ORIGIN]), 1 << 16) if len(self._whole) else ()
         for rows in tables:
             yield from slices(rows, size) if size else [rows]
 
     def prepare(self, rows: pa.Table) -> tuple[pa.Table, Flaws]:
-        flaws: Flaws = {}
+        flaws = flaws_in(rows)
         for name in (name for name in rows.schema.names if name in self._conversions):
             typed = convert(rows[name], self._conversions[name])
             if typed.faults is not None:
-                flaws[name] = Cells(rows[name].combine_chunks(), typed.faults)
+                earlier = flaws[name].faults if name in flaws else None
+                flaws[name] = Cells(rows[name].combine_chunks(), earlier).faulted(typed.faults)
             rows = put(rows, name, typed.values)
         if self._where is None:
             return rows, flaws
@@ -128,26 +107,42 @@ class Feed:
         flaws = {n: Cells(keep_where(c.values, wanted), keep_where(c.faults, wanted)) for n, c in flaws.items()}
         return keep_where(rows, wanted), flaws
 
-    def close(self) -> None:
-        self._source.close()
+    def origin_of(self, record: int) -> tuple[int, int]:
+        """Its file and line."""
+        assert self._lines is not None
+        first, file, lines = self._lines[bisect_right(self._lines, record, key=lambda chunk: chunk[0]) - 1]
+        return file, int(lines[record - first])
 
-    def _read(self, columns: Sequence[str]) -> Iterator[pa.Table]:
-        done = 0
-        for chunk in self._source.chunks(Selection(columns)):
+    def close(self) -> None:
+        self.source.close()
+
+    def _read(self, selection: Selection) -> Iterator[pa.Table]:
+        declared = {name: type for name, type in self._conversions.items() if type.is_number or type.has_date}
+        kinds = {**selection.kinds, **{n: t for n, t in declared.items() if self.reading.columns.get(n) is None}}
+        done, unseen = 0, list(selection.columns)
+        for chunk in self.source.chunks(replace(selection, kinds=kinds)):
             if chunk.file is not None and chunk.file not in self._files:
                 self._files.append(chunk.file)
-            file, size = -1 if chunk.file is None else self._files.index(chunk.file), len(chunk.rows)
+            file, rows = -1 if chunk.file is None else self._files.index(chunk.file), chunk.rows
+            self.first_records.setdefault(file, done)
             if chunk.broken:
                 self.unusable.append(_entries(chunk.broken, file))
-            lines = np.arange(done + 1, done + size + 1) if chunk.lines is None else chunk.lines
-            done += size
-            if size:
-                yield put(put(chunk.rows, FILE, np.full(size, file, np.int32)), LINE, lines)
+            unseen = [name for name in unseen if absent(name) in rows.schema.names and mask(rows[absent(name)]).all()]
+            records, done = np.arange(done, done + len(rows)), done + len(rows)
+            if len(rows):
+                rows = put(put(rows, FILE, np.full(len(rows), file, np.int32)), RECORD, records)
+                lines = records + 1 if chunk.lines is None else chunk.lines
+                if self._lines is not None:
+                    self._lines.append((int(records[0]), file, lines))
+                yield put(rows, LINE, lines)
+        if done and not self.reading.is_prepared:
+            self.reading.notes += self.about_paths(unseen)
 
     def _transform(self, query: str | None, hook: Callable[[pa.Table], Any] | None) -> None:
         """A query or a hook may combine rows, so it gets them all at once."""
-        before = self._sound(self._read(list(self.types)), list(self.types))
-        rows = before.drop_columns([FILE, LINE])
+        names = list(self.types)
+        before = self._sound(self._read(Selection(names)), names)
+        rows = before.select(names)
         if query:
             from ..delta.expressions import Query
 
@@ -161,30 +156,25 @@ class Feed:
         self.types = {
             name: self.types.get(name) if type is None else type for name, type in types_of(rows.schema).items()
         }
-        self._whole, self._used, self._conversions, self._where = with_origins(rows, before), {}, {}, None
+        self.reading.inside = GivenSource(rows).open(()).inside
+        self._whole = put(with_origins(rows, before), RECORD, np.arange(len(rows)))
+        self._uses, self._conversions, self._where, self.first_records, self.has_paths = {}, {}, None, {}, False
 
-    def _sound(self, tables: Iterable[pa.Table], columns: Sequence[str]) -> pa.Table:
+    def _sound(self, tables: Iterable[pa.Table], columns: list[str]) -> pa.Table:
         sound = []
         for rows, flaws in map(self.prepare, tables):
             flawed = np.zeros(len(rows), bool)
             for name, cells in flaws.items():
                 fresh = present(cells.faults) & ~flawed
                 reasons, values = keep_where(cells.faults, fresh), keep_where(cells.values, fresh)
-                self.unusable.append(report(keep_where(rows, fresh), (), reasons, field=name, value=values))
+                bad = keep_where(rows, fresh).drop_columns(RECORD)
+                self.unusable.append(report(bad, (), reasons, field=name, value=values))
                 flawed |= fresh
-            sound.append(keep_where(rows, ~flawed))
+            sound.append(keep_where(rows, ~flawed).select([*columns, FILE, LINE]))
         return unified(sound) if sound else self.no_rows(columns)
-
-    def no_rows(self, columns: Sequence[str]) -> pa.Table:
-        kinds = [(name, arrow_type(type) if (type := self.types[name]) else pa.string()) for name in columns]
-        return pa.schema([*kinds, (FILE, pa.int32()), (LINE, pa.int64())]).empty_table()
 
 
 def _entries(records: Sequence[BrokenRecord], file: int) -> pa.Table:
     places = pa.table({FILE: pa.array([file] * len(records), pa.int32()), LINE: [record.line for record in records]})
-    return report(
-        places,
-        (),
-        [record.reason for record in records],
-        value=pa.array([r.text for r in records], pa.string()),
-    )
+    texts = pa.array([record.text for record in records], pa.string())
+    return report(places, (), [record.reason for record in records], value=texts)

@@ -1,9 +1,11 @@
 """One run of a job: its lock, its steps in order, and its record in the ledger. Prefect drives it."""
 
-from collections.abc import Callable, Collection, Mapping
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
@@ -12,16 +14,19 @@ from ..definitions.errors import SynclineError, UsageError, suggestion
 from ..definitions.parameters import resolve_values
 from ..definitions.placeholders import placeholders
 from ..definitions.project import Project
-from ..definitions.results import Note, RunResult, RunStatus, StepResult
+from ..definitions.results import Counts, RunResult, StepResult
 from ..definitions.secrets import needs_block
 from ..delta.threads import in_background
 from ..state.ledger import Ledger, now
 from ..state.locks import job_lock
+from ..state.manifest import Part
 from .context import Progress, RunContext, no_progress
 from .resolving import ResolvedJob, ResolvedStep
 from .validation import bound_texts
 
 if TYPE_CHECKING:
+    from .batches import Batch
+    from .portions import Portion
     from .step import StepWork
 
 _HEAD_START_SECONDS = 0.25
@@ -64,29 +69,11 @@ class Request:
         return RunContext(project, job, values, self.full, self.data, self.approves, not self.approves, self.progress)
 
 
-def overall(steps: list[tuple[ResolvedStep, StepResult]]) -> tuple[RunStatus, str | None]:
-    """The status of a run with these steps, and its error."""
-    for on_failure in ("stop", "continue"):
-        for step, result in steps:
-            if result.status == "failed" and step.definition.on_failure == on_failure:
-                return "failed" if on_failure == "stop" else "error", f"Step '{step.name}' failed: {result.error}"
-    return "warning" if any(result.status == "warning" for _, result in steps) else "success", None
-
-
-def reason_to_skip(step: ResolvedStep, done: list[tuple[ResolvedStep, StepResult]]) -> str | None:
-    for earlier, result in done:
-        if result.status == "failed" and earlier.definition.on_failure == "stop":
-            return f"step '{earlier.name}' failed"
-        missed = result.status == "skipped" or (
-            result.status == "failed" and earlier.definition.on_failure == "continue"
-        )
-        if missed and earlier.writes in step.looks_up:
-            return f"it looks up what step '{earlier.name}' did not write"
-    return None
-
-
-def skipped(step: ResolvedStep, reason: str) -> StepResult:
-    return StepResult(step.name, "skipped", notes=(Note("info", f"Skipped, since {reason}."),))
+@dataclass(frozen=True)
+class Turn:
+    step: str
+    batch: str | None  # the name of its fileset
+    take: Callable[[], StepResult]
 
 
 class JobRun:
@@ -96,7 +83,8 @@ class JobRun:
         self._listeners = [announce]
         self._context.announce = self._announce
         self._ledger, self._lock = Ledger(request.project), job_lock(request.project, request.job.name)
-        self._done: list[tuple[ResolvedStep, StepResult]] = []
+        self._parts: dict[str, dict[str, tuple[Part, ...]]] = {}  # by step, those of its rejects and its held rows
+        self._ending: RunResult | None = None
         self._head_start: Future[StepWork] | None = None
         given = {name: str(value) for name, value in request.parameters.items() if value is not None}
         command = "approve" if request.approves else "run"
@@ -105,42 +93,44 @@ class JobRun:
     def start_planning(self) -> None:
         """Plans the first step while Prefect is still loading. Planning changes nothing, so that is safe."""
         first = self.request.steps[0]
-        if not first.definition.on_rows and not first.target.creates and self._lock.try_acquire():
+        sources = (source for step in self.request.steps for source in (step.source, *step.child_sources.values()))
+        has_queue = any(source.in_fileset or getattr(source.options, "is_queue", False) for source in sources)
+        if not (has_queue or first.definition.on_rows or first.target.creates) and self._lock.try_acquire():
             reading = Event()
-            self._head_start = in_background(lambda: self._plan(first, reading.set))
+            self._head_start = in_background(lambda: self._plan(first, None, Counts(), reading.set))
             # Until it reads, it is importing too, and the two would only hold each other up.
             reading.wait(_HEAD_START_SECONDS)
 
     def begin(self, run: str, url: str | None, log: Callable[[str], None]) -> list[str]:
         """Waits for the job's turn. Returns the ids of its earlier runs that died."""
         self._listeners.append(log)
+        self._context.log = log
         self._lock.acquire(lambda: self._announce(f"Waiting for another run of '{self.request.job.name}' to end."))
+        if not self._head_start:
+            self._context.started = time.time()
         self.result = replace(self.result, run=run, url=url, started=now())
         return self._ledger.begin(self.result)
 
-    def reason_to_skip(self, step: ResolvedStep) -> str | None:
-        return reason_to_skip(step, self._done)
+    def turns(self) -> Iterator[Turn]:
+        """Each step, once for each batch of files. The caller takes one turn before it asks for the next."""
+        from .sequence import Sequencer  # Arrow takes a while to import
 
-    def skip(self, step: ResolvedStep, reason: str) -> StepResult:
-        return self._record(step, skipped(step, reason), {})
+        sequencer = Sequencer(self._context, self.request.steps)
 
-    def run_step(self, step: ResolvedStep) -> StepResult:
-        head_start, self._head_start = self._head_start, None
-        work = head_start.result() if head_start else self._plan(step)
-        from ..state.parts import write_parts  # Arrow takes a while to import
+        def take(batch: "Batch", step: ResolvedStep) -> StepResult:
+            result = sequencer.take(batch, step, lambda *turn: self._work(*turn, earlier=sequencer.counts))
+            status, error = sequencer.status()
+            self.result = replace(self.result, steps=sequencer.results)
+            self._ending = replace(self.result, status=status, error=error)
+            total = next(one for one in sequencer.results if one.name == step.name)
+            self._ledger.record_step(self.result.run or "", step.position, total, self._parts.get(step.name, {}))
+            return result
 
-        try:
-            work.deliver(self.result.counts)
-            folder = self._ledger.folder_of(self.result.run or "")
-            held = work.planned.plan.held if work.planned and not work.error else ()
-            files = {"rejects": write_parts(folder, work.rejects()), "held": write_parts(folder, held)}
-            return self._record(step, work.result(), files)
-        finally:
-            work.close()
+        for batch, step in sequencer.turns(self.result.run):
+            yield Turn(step.name, batch.label, partial(take, batch, step))
 
     def finish(self) -> RunResult:
-        status, error = overall(self._done)
-        self.result = replace(self.result, status=status, error=error, ended=now())
+        self.result = replace(self._ending or self.result, ended=now())
         self._ledger.finish(self.result)
         return self.result
 
@@ -160,13 +150,24 @@ class JobRun:
         for listener in self._listeners:
             listener(text)
 
-    def _plan(self, step: ResolvedStep, opened: Callable[[], None] = lambda: None) -> "StepWork":
+    def _plan(
+        self, step: ResolvedStep, portion: "Portion | None", earlier: Counts, opened: Callable[[], None] = lambda: None
+    ) -> "StepWork":
+        from .portions import WHOLE
         from .step import StepWork
 
-        return StepWork(step, self._context).plan(self.result.counts, True, opened)
+        return StepWork(step, self._context, portion or WHOLE).plan(earlier, True, opened)
 
-    def _record(self, step: ResolvedStep, result: StepResult, files: Mapping[str, Any]) -> StepResult:
-        self._done.append((step, result))
-        self.result = replace(self.result, steps=(*self.result.steps, result))
-        self._ledger.record_step(self.result.run or "", step.position, result, files)
-        return result
+    def _work(self, step: ResolvedStep, portion: "Portion", batch: "Batch", earlier: Counts) -> StepResult | None:
+        from ..state.parts import write_parts
+
+        head_start, self._head_start = self._head_start, None
+        with closing(head_start.result() if head_start else self._plan(step, portion, earlier)) as work:
+            work.deliver(earlier)
+            if portion.files and (inbox := batch.archives_to(step)):
+                work.write_corrections(inbox.folder)
+            folder, parts = self._ledger.folder_of(self.result.run or ""), self._parts.setdefault(step.name, {})
+            parts["rejects"] = (*parts.get("rejects", ()), *write_parts(folder, work.rejects()))
+            if work.planned and not work.error:
+                parts["held"] = write_parts(folder, work.planned.plan.held)
+            return work.result()

@@ -12,6 +12,7 @@ from ..delta.arrays import Mask, inverse, keep_where, numbers, present
 from ..delta.index import Index
 from ..delta.rows import STATUS, Status
 from ..delta.shape import Shape, Slot
+from ..state.files_read import Mark
 from ..state.manifest import Owner
 from ..state.parts import verify
 from ..state.snapshot import Snapshot
@@ -34,7 +35,7 @@ class Neighbours:
                 broken.add(name)
         return [step for step in steps if step.writes[1] == self._step.writes[1]], broken
 
-    def is_gone(self, owner: Owner) -> bool:
+    def is_gone(self, owner: Owner | Mark) -> bool:
         steps, broken = self._steps
         return owner.job not in broken and not any((s.job, s.name) == (owner.job, owner.step) for s in steps)
 

@@ -8,7 +8,7 @@ from typing import cast
 import pyarrow as pa
 
 from ..connectors.protocols import ReadableTarget, Target
-from ..definitions.errors import suggestion
+from ..definitions.errors import of_input, suggestion
 from ..definitions.fields import Field
 from ..definitions.names import find_name
 from ..definitions.results import Note
@@ -22,11 +22,13 @@ from ..state.owners import Found, find_snapshot, target_folder
 from .binding import Binder, Bound, Side, fields_by_name, wanted_columns
 from .children import ChildBinder
 from .context import RunContext
-from .feed import Feed
+from .feed import Feed, open_source
 from .filters import source_digest
 from .hooks import load_hook
 from .lookups import Lookups
 from .neighbours import Neighbours
+from .portions import WHOLE, Portion
+from .reposts import Kept
 from .resolving import ResolvedStep
 from .soft_deletes import with_deactivation
 from .validation import fields_used_by
@@ -39,11 +41,13 @@ class OpenStep:
     target: Target
     feed: Feed
     mapper: Mapper
-    state: Found | None  # None: the step has no key
+    state: Found | None  # None: the step has no key, and keeps no records
     neighbours: Neighbours
     files: list[str]
     notes: list[Note]
     warnings: list[pa.Table] = field(default_factory=list)
+    portion: Portion = WHOLE
+    kept: Kept | None = None  # None: the step keeps no records
     looked_up: frozenset[str] = frozenset()  # the identities of its lookups' tables
 
     @property
@@ -55,30 +59,42 @@ class OpenStep:
         return cast(ReadableTarget, self.target) if self.target.traits.readable else None
 
 
-def open_step(step: ResolvedStep, run: RunContext, stack: ExitStack, writing: bool) -> OpenStep:
-    """Unless it is `writing`, this takes no lock and changes nothing."""
+def open_step(
+    step: ResolvedStep, run: RunContext, stack: ExitStack, writing: bool, portion: Portion = WHOLE
+) -> OpenStep | None:
+    """Unless it is `writing`, this takes no lock and changes nothing. None: no kept record is due."""
     target = (_open_locked if writing else _open_target)(step, run, stack)
     key, neighbours = _key(step, target), Neighbours(run.project, step)
     state = _find_state(step, run, target, key, neighbours)
     files: list[str] = []
-    feed = stack.enter_context(closing(Feed(step.source, run, files, reads=run.reads_source)))
+    kept = Kept(state.snapshot, step.definition.repost, run.started) if state and step.keeps_records else None
+    if portion.reposts and not (kept and any(due.any() for due in kept.due)):
+        return None
+    source = kept if kept and portion.reposts else open_source(step.source, run, portion.matches)
+    feed = stack.enter_context(closing(Feed(step.source, source, run, files, remembers_lines=portion.consumed)))
     _open_feed(step, run, feed, target, key, state)
     fields, notes = _fields(step, run, feed, target, key)
     lookups = Lookups(run, step.connection, target.identity)
 
     def bind(target: Target) -> Bound:
-        return Binder(feed, Side.of(target), lookups).bind(fields, key, step.place / "fields")
+        return Binder(feed, Side.of(target), lookups, step.definition.repost.if_exhausted == "load").bind(
+            fields, key, step.place / "fields"
+        )
 
     if writing and target.traits.readable and target.columns is None and not feed.is_void:
         cast(ReadableTarget, target).create([slot.column for slot in bind(target).slots.values()], key)
         notes.append(Note("info", f"Created the table {target.name}."))
         target = _open_locked(step, run, stack)
         state = _find_state(step, run, target, key, neighbours)
-    children = ChildBinder(step, run, cast(ReadableTarget, target), feed, lookups, files, state and state.snapshot)
+    children = ChildBinder(
+        step, run, cast(ReadableTarget, target), feed, lookups, files, state and state.snapshot, portion
+    )
     mapper = _mapper(step, feed, target, bind(target), children)
     notes = [*(state.notes if state else ()), *notes, *children.notes]
     looked_up = frozenset(lookups.identities)
-    return OpenStep(step, run, target, feed, mapper, state, neighbours, files, notes, children.warnings, looked_up)
+    return OpenStep(
+        step, run, target, feed, mapper, state, neighbours, files, notes, children.warnings, portion, kept, looked_up
+    )
 
 
 def _open_locked(step: ResolvedStep, run: RunContext, stack: ExitStack) -> Target:
@@ -94,7 +110,7 @@ def _open_feed(
 ) -> None:
     definition = step.definition
     wanted = [*key, *(wanted_columns(definition.fields) if definition.fields else target.wanted)]
-    assumed = [*key, *(state.snapshot.manifest.fields if state else target.wanted)]
+    assumed = [*key, *(state.snapshot.manifest.fields if state and key else target.wanted)]
     hook = load_hook(definition.on_rows, run.project.folder, step.place / "on_rows") if definition.on_rows else None
     feed.open(wanted, assumed, hook)
 
@@ -143,7 +159,11 @@ def _find_state(
     step: ResolvedStep, run: RunContext, target: Target, key: Sequence[str], neighbours: Neighbours
 ) -> Found | None:
     owner = Owner(step.job, step.name, tuple(sorted(key)), source_digest(step))
-    return find_snapshot(target_folder(run.project, target.identity), owner, neighbours.is_gone) if key else None
+    return (
+        find_snapshot(target_folder(run.project, target.identity), owner, neighbours.is_gone)
+        if key or step.keeps_records
+        else None
+    )
 
 
 def _fields(
@@ -166,12 +186,14 @@ def _fields(
         if name not in written and not find_name(name, feed.types):
             unique = getattr(target, "unique_keys", ())
             better = next((list(other) for other in unique if other and set(other) <= set(written)), None)
-            raise (step.place / "key").error(
-                f"the key is '{name}', but no field fills it and the source has no such column. "
-                + (
-                    f"Perhaps you want `key: [{', '.join(better)}]`."
-                    if better
-                    else suggestion(name, feed.types, "columns")
+            raise of_input(
+                (step.place / "key").error(
+                    f"the key is '{name}', but no field fills it and the source has no such column. "
+                    + (
+                        f"Perhaps you want `key: [{', '.join(better)}]`."
+                        if better
+                        else suggestion(name, feed.types, "columns")
+                    )
                 )
             )
     return fields, notes

@@ -9,13 +9,13 @@ import pyarrow as pa
 
 from ..connectors.protocols import ReadingWriter
 from ..delta.arrays import Mask, Positions, choose, keep_where, mask, numbers, present, put, stack, take, whole
+from ..delta.cells import Flaws
 from ..delta.lookups import Lookup, groups_of
 from ..delta.mapping import Mapper
 from ..delta.nesting import Groups
 from ..delta.rows import VERDICT, Verdict, awaited, kept
 from ..delta.shape import Shape
 from ..delta.values import convert
-from .feed import Flaws
 
 
 def awaiting_fields(shape: Shape) -> list[str]:

@@ -25,6 +25,7 @@ from .filters import filter_digest
 from .neighbours import claimed_by
 from .opening import OpenStep
 from .own_lookups import awaiting_fields, seeing_own_rows
+from .reposts import Keeper
 from .spool import Spool, partitions, spool_limit
 
 
@@ -34,6 +35,7 @@ class Planned:
     notes: list[Note]
     seal: str | None = None  # the target's, if the snapshot may stand in for it next time
     filter: str | None = None  # set after a complete read
+    keeper: Keeper | None = None
 
 
 def build_plan(opened: OpenStep, stack: ExitStack) -> Planned:
@@ -50,6 +52,10 @@ class _Planner:
             self._spool() for _ in range(6)
         )
         self._rejects.extend(opened.warnings)
+        self._keeper = None
+        if opened.kept and opened.run.reads_source:
+            repost = self._definition.repost
+            self._keeper = Keeper(opened.kept, opened.mapper, opened.feed.used, opened.portion, repost, self._spool())
         self._unreadable_keys = self._live = self._owned = self._still_held = self._released = 0
         self._unsure_owner = (
             str(opened.state.damaged_others[0]) if opened.state and opened.state.damaged_others else None
@@ -59,7 +65,7 @@ class _Planner:
         if not self._shape.key:
             self._map_source(self._adds)
             self._counts += Counts(added=len(self._adds))
-            return Planned(self._plan(), self._notes)
+            return Planned(self._plan(), self._notes, keeper=self._keeper)
         baselines, source = Baselines(self._opened, self._limit), self._spool(by_key=True)
         for spool in baselines.spools.values():
             self._stack.callback(spool.close)
@@ -78,9 +84,11 @@ class _Planner:
         for spool in (source, *baselines.spools.values()):
             spool.close()
         filter = None if self._gaps() else self._filter()
+        if self._keeper and filter and self._definition.delete and not self._unreadable_keys and self._counts.read:
+            self._keeper.drop_all()
         self._guard(filter)
         self._tell_of_ownership(baselines)
-        return Planned(self._plan(), self._notes, baselines.seal, filter)
+        return Planned(self._plan(), self._notes, baselines.seal, filter, self._keeper)
 
     def _spool(self, by_key: bool = False) -> Spool:
         spool = Spool(self._limit, by_key)
@@ -91,10 +99,14 @@ class _Planner:
         counts = self._counts + Counts(deleted=len(self._deletes), held=len(self._held))
         return Plan(counts, self._adds, self._changes, self._deletes, self._held, self._learned, self._rejects)
 
+    @property
+    def _is_partial(self) -> bool:
+        return self._definition.source.partial or self._opened.portion.partial or bool(self._run.approves)
+
     def _gaps(self) -> list[str]:
         """Why absence from this read means nothing."""
         source = self._definition.source
-        reasons = ["the source is partial"] if source.partial or self._run.approves else []
+        reasons = ["the source is partial"] if self._is_partial else []
         reasons += [f"the run is narrowed by {name}" for name in source.narrow if name in self._run.values.supplied]
         return reasons + self._opened.feed.reading.gaps
 
@@ -111,6 +123,8 @@ class _Planner:
         self._counts += Counts(read=unusable, rejected=unusable)
         self._unreadable_keys += unusable
         self._notes += feed.reading.notes
+        if self._keeper and self._keeper.waiting and not self._opened.portion.reposts:
+            self._notes.append(Note("info", f"Not yet due for another try: {plural(self._keeper.waiting, 'record')}."))
         feed.close()
 
     def _mapped(self) -> Iterator[Mapped]:
@@ -121,7 +135,12 @@ class _Planner:
             spool.extend(tables)
             tables, mapper = spool, seeing_own_rows(mapper, map(feed.prepare, spool))
         threads = chunking.threads or usable_cores()
-        return in_order(lambda rows: mapper.map(*feed.prepare(rows)), tables, threads)
+
+        def mapped(read: pa.Table) -> Mapped:
+            rows, flaws = feed.prepare(read)
+            return mapper.map(self._keeper.see(rows, flaws) if self._keeper else rows, flaws)
+
+        return in_order(mapped, tables, threads)
 
     def _decide(self, tables: dict[str, list[pa.Table]], baselines: Baselines) -> None:
         shape, definition, blind = self._shape, self._definition, self._opened.table is None
@@ -139,7 +158,7 @@ class _Planner:
             resend_returning=not baselines.mends,
             blind=blind,
             approved=bool(self._run.approves),
-            files=self._opened.files,
+            files=() if self._opened.portion.reposts else self._opened.files,
         )
         upserts = decide_upserts(source, index.firsts(), known, shape, rules)
         ownership = Ownership(bool(definition.delete), not self._gaps(), in_scope, self._claimed)
@@ -199,7 +218,7 @@ class _Planner:
                 self._held.add(as_held(rows, self._shape))
                 self._learned.add(keep_where(rows, mask(rows[NEWS])))
             self._deletes = self._spool()
-        if (gaps := self._gaps()) and not self._definition.source.partial and not self._run.approves:
+        if (gaps := self._gaps()) and not self._is_partial:
             self._notes.append(Note("info", f"Absent rows are not deleted, since {gaps[0]}."))
 
     def _tell_of_ownership(self, baselines: Baselines) -> None:

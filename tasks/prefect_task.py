@@ -8,24 +8,23 @@ from prefect.states import Completed, Failed
 
 from ..definitions.results import StepResult
 from .failures import explain
-from .job import JobRun
-from .resolving import ResolvedStep
+from .job import Turn
 
 
-def run_as_task(run: JobRun, step: ResolvedStep) -> None:
+def run_as_task(turn: Turn) -> None:
     """A failure is returned as a state, since Prefect would store a raised exception with its secrets."""
     escaped: list[Exception] = []
+    name = f"{turn.step} ({turn.batch})" if turn.batch else turn.step
 
     def work() -> State[Any]:
         try:
-            reason = run.reason_to_skip(step)
-            return _state_of(run.skip(step, reason) if reason else run.run_step(step))
+            return _state_of(turn.take())
         except Exception as error:
             escaped.append(error)
             return Failed(message=explain(error))
 
     # A closure and no arguments: Prefect would walk and hash them.
-    as_task = task(name=step.name, task_run_name=lambda: step.name, cache_policy=NO_CACHE, persist_result=False)
+    as_task = task(name=turn.step, task_run_name=lambda: name, cache_policy=NO_CACHE, persist_result=False)
     as_task(work)(return_state=True)
     if escaped:
         raise escaped[0]

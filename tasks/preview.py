@@ -1,5 +1,6 @@
 """`plan`: each step's Plan, and a sample of it to show."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -16,8 +17,10 @@ from ..delta.rejects import key_text
 from ..delta.rows import BEFORE, VERDICT, Verdict
 from ..delta.shape import Shape
 from ..delta.text import as_text, joined
-from .job import Request, overall, reason_to_skip, skipped
+from .job import Request
+from .portions import Portion
 from .resolving import ResolvedStep
+from .sequence import Sequencer
 from .settling import deactivating
 from .step import StepWork
 
@@ -39,35 +42,40 @@ class Sample:
 def preview(request: Request, limit: int) -> tuple[RunResult, dict[str, Sample]]:
     """At most `limit` rows of each kind are sampled from each step."""
     context, samples = request.context(), {}
-    done: list[tuple[ResolvedStep, StepResult]] = []
-    result, unwritten = RunResult(None, request.job.name, "success", command="plan"), {}
-    for step in request.steps:
-        if reason := reason_to_skip(step, done):
-            outcome = skipped(step, reason)
-        else:
-            with closing(StepWork(step, context).plan(result.counts, writing=False)) as work:
-                outcome, samples[step.name] = work.result(), _sample(work, limit)
-            if opened := work.opened:
-                earlier = {
-                    unwritten[table] for table in (*opened.looked_up, opened.target.identity) if table in unwritten
-                }
-                notes = (
-                    Note("info", f"Planned without what step '{name}' would write first.") for name in sorted(earlier)
-                )
-                outcome = replace(outcome, notes=(*outcome.notes, *notes))
-                if outcome.counts.added or outcome.counts.changed or outcome.counts.deleted:
-                    unwritten[opened.target.identity] = step.name
-        done.append((step, outcome))
-        result = replace(result, steps=(*result.steps, outcome))
-    status, error = overall(done)
-    return replace(result, status=status, error=error), samples
+    sequencer, unwritten = Sequencer(context, request.steps), {}
+
+    def plan(step: ResolvedStep, portion: Portion, _: object) -> StepResult | None:
+        with closing(StepWork(step, context, portion).plan(sequencer.counts, writing=False)) as work:
+            result = work.result()
+            _add_to(samples.setdefault(step.name, Sample()), work, limit)
+        if result is None or work.opened is None:
+            return result
+        identity = work.opened.target.identity
+        earlier = {unwritten[table] for table in (*work.opened.looked_up, identity) if table in unwritten}
+        notes = (Note("info", f"Planned without what step '{name}' would write first.") for name in sorted(earlier))
+        if result.counts.added or result.counts.changed or result.counts.deleted:
+            unwritten[identity] = step.name
+        return replace(result, notes=(*result.notes, *notes))
+
+    for batch, step in sequencer.turns(run_id=None):
+        sequencer.take(batch, step, plan)
+    status, error = sequencer.status()
+    return RunResult(None, request.job.name, status, steps=sequencer.results, error=error, command="plan"), samples
 
 
-def _sample(work: StepWork, limit: int) -> Sample:
-    rejects = [entry for rows in _first(work.rejects(), limit) for entry in rows.to_pylist()]
+def _add_to(sample: Sample, work: StepWork, limit: int) -> None:
+    sample.rejects.extend(
+        entry for rows in _first(work.rejects(), limit - len(sample.rejects)) for entry in rows.to_pylist()
+    )
     if not work.planned or not work.opened or work.error:
-        return Sample(rejects=rejects)
-    return Sample(list(_differences(work.planned.plan, work.opened.shape, limit)), rejects)
+        return
+    shown = Counter(difference.operation for difference in sample.differences)
+    for one in _differences(work.planned.plan, work.opened.shape, limit):
+        shown[one.operation] += 1
+        if work.step.is_sensitive:
+            one = replace(one, before=dict.fromkeys(one.before, "***"), after=dict.fromkeys(one.after, "***"))
+        if shown[one.operation] <= limit:
+            sample.differences.append(one)
 
 
 def _first(tables: Iterable[pa.Table], limit: int) -> Iterator[pa.Table]:

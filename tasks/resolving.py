@@ -1,7 +1,7 @@
 """The second pass over a job: each step with its connections, and the options that only they know."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..connectors.connection import Connection, Options, TargetOptions
@@ -21,6 +21,8 @@ class ResolvedSource:
     connection: str | None  # None: the rows are given
     options: Options
     filters_rows: bool  # its connector takes `where` and `query`; else DuckDB does
+    in_fileset: bool = False  # its masks match the members of the job's filesets
+    may_lack_values: bool = False
 
     def sql_texts(self) -> Iterator[tuple[Place, str]]:
         """The SQL that decides which rows it yields, and (`select`) what is in them."""
@@ -46,6 +48,18 @@ class ResolvedStep:
     def writes(self) -> tuple[str, str]:
         """Its connection and table, as far as the definition tells."""
         return self.connection, bare_name(self.target.name or "")
+
+    @property
+    def keeps_records(self) -> bool:
+        """Whether it defers records, or its files will not come back."""
+        is_consumed = any(getattr(self.source.options, option, None) for option in ("archive", "once"))
+        return is_consumed or self.source.in_fileset or any(f.if_missing == "defer" for _, f in self.fields())
+
+    @property
+    def is_sensitive(self) -> bool:
+        return any(
+            getattr(source.options, "sensitive", False) for source in (self.source, *self.child_sources.values())
+        )
 
     @property
     def looks_up(self) -> set[tuple[str, str]]:
@@ -84,7 +98,7 @@ def resolve_job(project: Project, file: JobFile) -> ResolvedJob:
     for position, step in enumerate(file.job.steps):
         place = file.place / "steps" / position
         try:
-            resolved = _resolve_step(project, file.name, position, step, place)
+            resolved = _resolve_step(project, file, position, step, place)
             if any(other.name == resolved.name for other in steps):
                 raise (place / "name").error(
                     f"an earlier step is also called '{resolved.name}'. Give this one a 'name'."
@@ -97,8 +111,9 @@ def resolve_job(project: Project, file: JobFile) -> ResolvedJob:
     return ResolvedJob(file.name, file.job, file.place, tuple(steps))
 
 
-def _resolve_step(project: Project, job: str, position: int, step: Step, place: Place) -> ResolvedStep:
-    source = _resolve_source(project, step.source, place / "source", None)
+def _resolve_step(project: Project, file: JobFile, position: int, step: Step, place: Place) -> ResolvedStep:
+    fileset = file.job.filesets.connection if file.job.filesets else None
+    source = _resolve_source(project, step.source, place / "source", fileset)
     name, connection = _connection(project, step.target.connection, step.target, place / "target")
     if connection.target_options is None:
         raise (place / "target" / "connection").error(f"a {connection.type} connection cannot be a target.")
@@ -108,7 +123,19 @@ def _resolve_step(project: Project, job: str, position: int, step: Step, place: 
         for number, child in enumerate(step.children)
         if child.rows.match
     }
-    return ResolvedStep(step.name or target.name or name, job, position, step, place, source, name, target, children)
+    resolved = ResolvedStep(
+        step.name or target.name or name, file.name, position, step, place, source, name, target, children
+    )
+
+    def finished(one: ResolvedSource, is_child: bool) -> ResolvedSource:
+        one = replace(one, in_fileset=fileset is not None and one.connection == fileset)
+        # A zip need not hold something for every step.
+        if one.in_fileset and not is_child and not one.options.has("if_missing"):
+            one = replace(one, options=one.options.model_copy(update={"if_missing": "ignore"}))
+        return replace(one, may_lack_values=one.options.may_lack_values or one.in_fileset or resolved.keeps_records)
+
+    children = {number: finished(child, is_child=True) for number, child in children.items()}
+    return replace(resolved, source=finished(source, is_child=False), child_sources=children)
 
 
 def _resolve_source(project: Project, source: Source, place: Place, inherited: str | None) -> ResolvedSource:

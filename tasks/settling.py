@@ -1,6 +1,7 @@
 """Records what the target acknowledged: in the step's snapshot, its counts and its rejects."""
 
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ from ..delta.plan import Operation
 from ..delta.rejects import REJECTED, WARNING, report
 from ..delta.rows import BEFORE, NEWS, STATUS, STORED_AT, Status, kept
 from ..delta.shape import Shape
+from ..state.manifest import Part
 from ..state.parts import write_parts
 from ..state.snapshot import Edit, Snapshot, publish, tidy
 from .opening import OpenStep
@@ -29,6 +31,7 @@ class Settlement:
         self._base: Snapshot | None = None
         self._edit: Edit | None = None
         self._has_doubts = False
+        self._kept: tuple[Part, ...] = ()
 
     @property
     def counts(self) -> Counts:
@@ -42,13 +45,17 @@ class Settlement:
         if self._opened.state is None:
             return
         self._base = self._opened.state.take_over()
-        plan = self._planned.plan
-        if any(len(plan.rows(operation)) for operation in Operation):
+        plan, keeper = self._planned.plan, self._planned.keeper
+        self._kept = self._base.manifest.kept
+        # A kept record that a newer one replaces goes first, or it could overwrite that after a crash.
+        if keeper and not self._opened.portion.reposts:
+            self._kept = keeper.earlier_parts(self._base)
+        if any(len(plan.rows(operation)) for operation in Operation) and self._shape.key:
             doubts = self._base.edit(self._shape)
             for operation in Operation:
                 for rows in plan.rows(operation):
                     doubts.put_keys(rows, Status.IN_DOUBT)
-            doubts.commit(seal=None)
+            doubts.commit(seal=None, kept=self._kept)
         self._edit = self._base.edit(self._shape)
 
     def record(self, operation: Operation, rows: pa.Table, outcomes: Outcomes) -> None:
@@ -73,7 +80,7 @@ class Settlement:
                 keep_where(rows, failed),
                 [outcomes[row][1] for row in np.flatnonzero(failed).tolist()],
             )
-        if self._edit is None:
+        if self._edit is None or not self._shape.key:
             return
         self._store_acknowledged(self._edit, operation, acknowledged)
         if outcomes:
@@ -82,7 +89,7 @@ class Settlement:
             self.doubt(keep_where(rows, those(Outcome.UNKNOWN)))
 
     def doubt(self, rows: pa.Table) -> None:
-        if self._edit and len(rows):
+        if self._edit and self._shape.key and len(rows):
             self._edit.put_keys(rows, Status.IN_DOUBT)
             self._has_doubts = True
 
@@ -92,10 +99,15 @@ class Settlement:
             return
         for rows in self._planned.plan.learned:
             self._edit.put(rows)
+        if keeper := self._planned.keeper:
+            new = keeper.new(chain(self._planned.plan.rejects, self._rejects), self._opened.files)
+            earlier = keeper.earlier_parts(self._base) if self._opened.portion.reposts else self._kept
+            self._kept = (*earlier, *write_parts(self._base.folder, new))
         tidy(
             self._edit.commit(
                 seal=None if self._has_doubts else seal,
                 filter=self._planned.filter or self._base.manifest.filter,
+                kept=self._kept,
                 held=write_parts(self._base.folder, self._planned.plan.held),
             )
         )
@@ -103,7 +115,7 @@ class Settlement:
     def stop_short(self) -> None:
         """After a failure, when what was recorded is committed and nothing else is."""
         if self._edit:
-            tidy(self._edit.commit(seal=None))
+            tidy(self._edit.commit(seal=None, kept=self._kept))
 
     def roll_back(self) -> None:
         """After a failure, when the target is known to have kept nothing."""

@@ -8,18 +8,21 @@ from itertools import chain
 
 import pyarrow as pa
 
+from ..connectors.files.folder import Folder
 from ..definitions.errors import suggestion
 from ..definitions.results import Counts, Note, StepResult
 from ..definitions.secrets import redact
 from ..delta.arrays import stack
 from ..delta.rejects import as_shown
 from .context import RunContext
+from .corrections import write_corrections
 from .delivery import deliver
 from .failures import explain
 from .hooks import load_hook
 from .limits import Limits
 from .opening import OpenStep, open_step
 from .planning import Planned, build_plan
+from .portions import WHOLE, Portion
 from .resolving import ResolvedStep
 from .settling import Settlement
 from .spool import Spool, spool_limit
@@ -31,9 +34,12 @@ class StepWork:
 
     step: ResolvedStep
     run: RunContext
+    portion: Portion = WHOLE
     opened: OpenStep | None = None
     planned: Planned | None = None
     error: str | None = None
+    _blames_input: bool = False
+    _notes: list[Note] = field(default_factory=list)
     _counts: Counts = field(default_factory=Counts)
     _refusals: Iterable[pa.Table] = ()
     _stack: ExitStack = field(default_factory=ExitStack)
@@ -41,14 +47,16 @@ class StepWork:
 
     def plan(self, earlier: Counts, writing: bool, opened: Callable[[], None] = lambda: None) -> "StepWork":
         try:
-            self.opened = open_step(self.step, self.run, self._stack, writing)
+            self.opened = open_step(self.step, self.run, self._stack, writing, self.portion)
             opened()
+            if self.opened is None:
+                return self
             self.planned = build_plan(self.opened, self._stack)
             self._counts = self.planned.plan.counts
             self._limits(earlier).check(self._counts)
             _check_required_columns(self.opened, self._counts)
         except Exception as error:
-            self.error = explain(error)
+            self._fail(error)
             unsent = self._counts.added + self._counts.changed
             self._counts = replace(self._counts, added=0, changed=0, deleted=0, held=0) + Counts(skipped=unsent)
         return self
@@ -67,17 +75,29 @@ class StepWork:
             if hook:
                 hook(_result_rows(delivered, self.opened))
         except Exception as error:
-            self.error = explain(error)
+            self._fail(error)
         self._counts = settlement.counts
 
     def rejects(self) -> Iterator[pa.Table]:
         """What was not delivered, as it is recorded and shown."""
-        files = self.opened.files if self.opened else []
-        tables = chain(self.planned.plan.rejects if self.planned else (), self._refusals)
-        return as_shown(tables, files)
+        return as_shown(self._entries(), self.opened.files if self.opened else [], self.step.is_sensitive)
 
-    def result(self) -> StepResult:
+    def write_corrections(self, folder: Folder) -> None:
+        """A failure here loses nothing, since the file itself is archived."""
+        if self.error or not self.opened or not self._counts.rejected:
+            return
+        try:
+            for name in write_corrections(self.opened, self._entries(), folder):
+                self._notes.append(Note("info", f"The rejected records are in {name}, to correct and drop back in."))
+        except Exception as error:
+            self._notes.append(Note("warning", f"The rejected records could not be written out. {explain(error)}"))
+
+    def result(self) -> StepResult | None:
+        """None where there was nothing to do."""
+        if not self.opened and not self.error:
+            return None
         notes = self.planned.notes if self.planned else self.opened.notes if self.opened else []
+        notes = [*notes, *self._notes]
         warned = self._counts.needs_attention or any(note.level == "warning" for note in notes)
         return StepResult(
             self.step.name,
@@ -85,14 +105,23 @@ class StepWork:
             self._counts,
             tuple(Note(note.level, redact(note.text)) for note in notes),
             self.error,
-            round(time.monotonic() - self._started, 3),
+            max(round(time.monotonic() - self._started, 3), 0.001),
+            self._blames_input and self.portion.queued,
         )
 
     def close(self) -> None:
         self._stack.close()
 
     def _limits(self, earlier: Counts) -> Limits:
-        return Limits(self.step.definition, self.run.job.definition, earlier)
+        return Limits(self.step.definition, self.run.job.definition, earlier, self.portion.reposts)
+
+    def _entries(self) -> Iterator[pa.Table]:
+        return chain(self.planned.plan.rejects if self.planned else (), self._refusals)
+
+    def _fail(self, error: Exception) -> None:
+        self.error, self._blames_input = explain(error), getattr(error, "blames_input", False)
+        if self._blames_input and self.portion.queued:
+            self.error = f"{self.portion.files[0].name} is set aside. {self.error}"
 
 
 def _check_required_columns(opened: OpenStep, counts: Counts) -> None:

@@ -21,7 +21,7 @@ RESERVED_PARAMETERS = ("full", "return_state", "wait_for")
 
 def load_checked(project: Project, name: str) -> ResolvedJob:
     job = resolve_job(project, project.load_job(name))
-    problems = list(_parameter_problems(job))
+    problems = [*_parameter_problems(job), *_queue_problems(project, job)]
     for step in job.steps:
         for connection, place in step.connections().items():
             connection_of(project, connection, place)
@@ -66,6 +66,37 @@ def _parameter_problems(job: ResolvedJob) -> Problems:
         if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) or name in RESERVED_PARAMETERS or iskeyword(name):
             message = f"a parameter cannot be called '{name}'. Choose another name of letters, digits and _."
             yield job.place / "parameters" / name, message
+
+
+def _queue_problems(project: Project, job: ResolvedJob) -> Problems:
+    def unmovable(name: str, place: Place) -> bool:
+        return getattr(connection_of(project, name, place), "is_read_only", True)
+
+    filesets, place = job.definition.filesets, job.place / "filesets"
+    if filesets and unmovable(filesets.connection, place / "connection"):
+        yield place / "connection", "filesets need a `files` connection in which files can be moved."
+    elif filesets and not any(step.source.in_fileset for step in job.steps):
+        yield place, f"no step reads the connection '{filesets.connection}', so 'filesets' has no effect."
+    for step in job.steps:
+        defers = any(field.if_missing == "defer" for _, field in step.fields())
+        if step.definition.has("repost") and not step.keeps_records:
+            yield step.place / "repost", "'repost' has no effect without 'if_missing: defer', 'archive' or 'once'."
+        if step.definition.repost.if_exhausted == "load" and not defers:
+            yield step.place / "repost", "'if_exhausted' has no effect without 'if_missing: defer'. Remove it."
+        for source in (step.source, *step.child_sources.values()):
+            used = [key for key in ("archive", "failed", "once", "wait_for") if source.options.has(key)]
+            if filesets and used:
+                yield source.place / used[0], f"'{used[0]}' has no effect here: 'filesets' deals with the files."
+            elif {"archive", "failed"} & set(used) and unmovable(source.connection or "", source.place):
+                yield source.place / used[0], f"files cannot be moved in '{source.connection}'. Use 'once' instead."
+            elif source is not step.source and ("once" in used or getattr(source.options, "multiple", "") == "each"):
+                yield source.place, "children's files are read along with their parents'. Put that on the source."
+        is_each = getattr(step.source.options, "multiple", None) == "each"
+        if is_each and step.definition.delete and not step.definition.source.delete_when:
+            yield (
+                step.place / "delete",
+                "under 'multiple: each' absence means nothing. Add 'delete_when', or remove this.",
+            )
 
 
 def _name_problems(project: Project, job: ResolvedJob, step: ResolvedStep) -> Problems:

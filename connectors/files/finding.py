@@ -1,5 +1,6 @@
 """Finds the files that masks name, once they are whole."""
 
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -38,6 +39,12 @@ def match(folder: Folder, mask: str, wait_for: WaitFor | None, skipped: Sequence
     beside = () if found else folder.find(str(PurePosixPath(mask).with_name("*")), skipped)
     unready = [file for file in found if not any(file is other for other in ready)]
     return Match(mask, ready, unready, folder.shown, [PurePosixPath(file.name).name for file in beside])
+
+
+def matches_name(mask: str, name: str) -> bool:
+    from fsspec.utils import glob_translate
+
+    return mask == name or re.fullmatch(glob_translate(mask), name) is not None
 
 
 def marker_of(folder: Folder, file: File, wait_for: WaitFor | None) -> File | None:

@@ -9,9 +9,9 @@ from typing import Any, Literal, Self
 from pydantic import Field as Option
 from pydantic import field_validator, model_validator
 
+from ...definitions.job import CORRECTIONS, WaitFor
 from ...definitions.job import Source as SourceDefinition
-from ...definitions.job import WaitFor
-from ...definitions.model import Names, Subfolder, invalid
+from ...definitions.model import Masks, Names, Subfolder, invalid
 from ..connection import Options
 
 FORMATS = {
@@ -37,7 +37,7 @@ _TITLES |= {"parquet": "a Parquet", "xml": "an XML"}
 
 
 class FileSourceOptions(Options):
-    files: Names = Option(min_length=1)
+    files: Masks = Option(min_length=1)
     format: Literal["csv", "excel", "fixed", "json", "jsonl", "parquet", "xml"] | None = None
     columns: Names | None = Option(default=None, min_length=1)
     spans: tuple[tuple[int, int], ...] = ()  # of fixed-width `columns`: each one's first character, and its end
@@ -65,13 +65,18 @@ class FileSourceOptions(Options):
         return self.columns is None if self.header is None else self.header
 
     @property
+    def is_queue(self) -> bool:
+        """Whether it matters which files the step has had."""
+        return bool(self.archive) or self.once or self.multiple == "each"
+
+    @property
     def failed_folder(self) -> str | None:
         return self.failed or ("failed" if self.archive and self.multiple == "each" else None)
 
     @property
     def own_folders(self) -> list[str]:
         """Where the step puts files, and so does not look for them."""
-        return [folder for folder in (self.archive, self.failed_folder) if folder]
+        return [folder for folder in (self.archive, self.failed_folder, self.archive and CORRECTIONS) if folder]
 
     @property
     def may_lack_values(self) -> bool:
@@ -112,17 +117,6 @@ class FileSourceOptions(Options):
         if data.get("format", "fixed") != "fixed":
             raise invalid("columns", "only a fixed-width file's 'columns' have widths. Write a list of names.")
         return validate(data | {"columns": list(columns), "format": "fixed"}).model_copy(update={"spans": tuple(spans)})
-
-    @field_validator("files")
-    @classmethod
-    def _inside_folder(cls, masks: list[str]) -> list[str]:
-        for mask in masks:
-            path = PurePosixPath(mask)
-            if path.is_absolute() or ".." in path.parts or not path.parts:
-                raise ValueError(f"must lie inside the connection's folder, and '{mask}' does not")
-            if any("**" in part and part != "**" for part in path.parts):
-                raise ValueError("may hold ** only as a whole folder name, as in **/items.csv")
-        return masks
 
     @field_validator("nulls", mode="before")
     @classmethod

@@ -117,9 +117,8 @@ class Workspace:
         """Runs the job's steps as its flow does, without the quarter second that Prefect adds."""
         with closing(JobRun(self.request(job, env, **options))) as run:
             run.begin(str(uuid4()), None, lambda text: None)
-            for step in run.request.steps:
-                reason = run.reason_to_skip(step)
-                run.skip(step, reason) if reason else run.run_step(step)
+            for turn in run.turns():
+                turn.take()
             result = run.finish()
         assert "unexpected" not in (result.error or ""), result.error
         return result
