@@ -1,32 +1,68 @@
 """A `files` connection."""
 
-from typing import TYPE_CHECKING, Any, ClassVar
+import re
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from pydantic import field_validator
+from pydantic import field_validator, model_validator
 
 from ...definitions.job import Source as SourceDefinition
+from ...definitions.model import Names, invalid
+from ...definitions.secrets import keep_secret
 from ..connection import Connection, Context
 from .options import FileSourceOptions
+from .storage_address import Address, parse_address, scheme_of
 
 if TYPE_CHECKING:
     from ..protocols import Source
     from .folder import Folder
 
+_SCHEME_WITH = {
+    **dict.fromkeys(("password", "key_file", "passphrase", "host_key", "known_hosts"), "sftp"),
+    **dict.fromkeys(("access_key", "secret_key", "session_token", "region", "endpoint"), "s3"),
+    "ca_file": "https",
+}
+_NEEDS = {
+    "passphrase": "key_file",
+    "access_key": "secret_key",
+    "secret_key": "access_key",
+    "session_token": "access_key",
+}
+HOST_KEY = re.compile(r"SHA256:[A-Za-z0-9+/]{43}|\bAAAA(?:[A-Za-z0-9+/]{4}){10,}(?:[A-Za-z0-9+/]{2,3}==?)?")
+
 
 class FilesConnection(Connection):
     path: str
+    password: str | None = None
+    key_file: str | None = None
+    passphrase: str | None = None
+    host_key: Names | None = None
+    known_hosts: str | None = None
+    access_key: str | None = None
+    secret_key: str | None = None
+    session_token: str | None = None
+    region: str | None = None
+    endpoint: str | None = None
+    ca_file: str | None = None
 
     source_options: ClassVar[Any] = FileSourceOptions
 
-    @field_validator("path")
-    @classmethod
-    def _local(cls, path: str) -> str:
-        if "://" in path:
-            raise ValueError("must be a folder on this machine")
-        return path
+    @property
+    def read_only(self) -> bool:
+        """Nothing can be listed, moved or written there. A path that is one `${…}` tells only once filled in."""
+        return scheme_of(self.path) == "https"
+
+    @property
+    def location(self) -> Address:
+        return parse_address(self.path)
 
     def address(self) -> str:
-        return self.path
+        return f"{self.location.shown} at {self.endpoint}" if self.endpoint else self.location.shown
+
+    def register_secrets(self) -> None:
+        in_path = self.location.secrets() if _is_filled_in(self.path) else []
+        for secret in (self.password, self.passphrase, self.access_key, self.secret_key, self.session_token, *in_path):
+            if secret and _is_filled_in(secret):
+                keep_secret(secret)
 
     def open_folder(self, context: Context) -> "Folder":
         from .storage import open_folder
@@ -37,3 +73,44 @@ class FilesConnection(Connection):
         from .source import FileSource
 
         return FileSource(lambda: self.open_folder(context), options, context)
+
+    @field_validator("path")
+    @classmethod
+    def _well_formed(cls, path: str) -> str:
+        if scheme_of(path) and _is_filled_in(path):
+            parse_address(path)
+        return path
+
+    @field_validator("endpoint")
+    @classmethod
+    def _plain_url(cls, url: str | None) -> str | None:
+        if url and _is_filled_in(url) and not re.fullmatch(r"https?://[^\s@?/][^\s@?]*", url):
+            raise ValueError("must look like https://storage.example.com, without a login")
+        return url
+
+    @field_validator("host_key")
+    @classmethod
+    def _public_keys(cls, keys: list[str] | None) -> list[str] | None:
+        if not all(HOST_KEY.search(key) for key in keys or () if _is_filled_in(key)):
+            raise ValueError("must be a fingerprint such as SHA256:…, or a public key such as ssh-ed25519 AAAA…")
+        return keys
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        given, scheme = [key for key in _SCHEME_WITH if getattr(self, key) is not None], scheme_of(self.path)
+        for key in given:
+            if scheme not in (None, _SCHEME_WITH[key]):
+                raise invalid(
+                    key, f"'{key}' has no effect unless 'path' starts with {_SCHEME_WITH[key]}://. Remove it."
+                )
+            if key in _NEEDS and _NEEDS[key] not in given:
+                raise invalid(key, f"'{key}' has no effect without '{_NEEDS[key]}'. Add that, or remove it.")
+        if self.host_key and self.known_hosts:
+            raise invalid("known_hosts", "'known_hosts' has no effect beside 'host_key'. Remove one of them.")
+        if self.password and _is_filled_in(self.path) and self.location.password:
+            raise invalid("password", "'path' holds a password too. Remove one of them.")
+        return self
+
+
+def _is_filled_in(text: str) -> bool:
+    return "${" not in text

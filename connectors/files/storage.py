@@ -1,109 +1,119 @@
-"""Folders on this machine."""
+"""Folders on this machine, on SFTP and S3, and behind a signed link. A driver is imported only for its scheme."""
 
+import posixpath
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import count
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, BinaryIO
 
-from xxhash import xxh3_128
-
 from ..connection import Context
+from ..registry import needing_extra
 from .folder import File, Folder, FolderError
+from .storage_base import Entry, LocalStore, Store
+from .storage_copy import Copy, checksum_of
+from .storage_masks import matching
 
 if TYPE_CHECKING:
     from .connection import FilesConnection
 
+_EXTENSIONS = re.compile(r"(?<=[^/])(\.[a-z]\w*\.(gz|zip)|\.[^./]+)$|$", re.IGNORECASE)
+
 
 def open_folder(connection: "FilesConnection", context: Context) -> Folder:
+    what = f"The connection '{context.connection}'"
+    match connection.location.scheme:
+        case "sftp":
+            with needing_extra("sftp", what):
+                from .storage_sftp import SftpStore
+            return StoredFolder(SftpStore(connection, context.folder))
+        case "s3":
+            with needing_extra("s3", what):
+                from .storage_s3 import S3Store
+            return StoredFolder(S3Store(connection))
+        case "https":
+            from .storage_https import LinkFolder
+
+            return LinkFolder(connection, context.folder)
     root = context.folder / Path(connection.path).expanduser()
     if not root.is_dir():
         raise (context.place / "connection").error(
             f"the folder {root} does not exist. Create it, or correct the connection's `path`."
         )
-    return _LocalFolder(root, connection.path)
+    return StoredFolder(LocalStore(root, connection.path))
 
 
-@dataclass
-class _LocalFile:
-    path: Path
-    name: str
-    size: int
-    modified: float
-    version: tuple[int, ...]
-    _checksum: str | None = None
+class StoredFile:
+    def __init__(self, store: Store, entry: Entry) -> None:
+        self._store, self._entry, self.name, self.modified = store, entry, entry.name, entry.modified
+        self._content: Copy | Path | None = None
+        self._checksum: str | None = None
+
+    @property
+    def size(self) -> int:
+        if self._entry.size is not None:
+            return self._entry.size
+        with self.open() as stream:
+            return stream.seek(0, 2)
 
     def open(self) -> BinaryIO:
-        try:
-            return self.path.open("rb")
-        except OSError as error:
-            raise FolderError(f"Cannot read {self.path}: {error.strerror}. Check the file's permissions.") from None
+        with self._store.doing(f"read {self.name} in"):
+            self._content = self._content or self._fetch()
+            return self._content.open("rb") if isinstance(self._content, Path) else self._content.open()
 
     def checksum(self) -> str:
         if self._checksum is None:
-            with self.open() as stream:
-                digest = xxh3_128()
-                while data := stream.read(1 << 20):
-                    digest.update(data)
-            self._checksum = digest.hexdigest()
+            with self._store.doing(f"read {self.name} in"):
+                self._checksum = checksum_of(self.open())
         return self._checksum
 
     def has_changed(self) -> bool:
-        return not self.path.exists() or _version(self.path) != self.version
+        with self._store.doing(f"look at {self.name} in"):
+            return self._store.has_changed(self._entry)
+
+    def _fetch(self) -> Copy | Path:
+        content = self._store.fetch(self.name)
+        if isinstance(content, Copy) and self._entry.size not in (None, content.size):
+            raise FolderError(
+                f"{self.name} in {self._store.shown} had {self._entry.size:,} bytes, but {content.size:,} arrived: "
+                "it changed, or the connection broke. Run again; `wait_for` keeps an upload from being read early."
+            )
+        return content
 
 
-@dataclass
-class _LocalFolder:
-    root: Path
-    shown: str
+class StoredFolder:
+    def __init__(self, store: Store) -> None:
+        self._store, self.shown = store, store.shown
 
     def find(self, mask: str, skipped: Sequence[str] = ()) -> list[File]:
-        exact = self.root / mask
-        found = [exact] if exact.is_file() else sorted(self.root.glob(mask), key=_name_order)
-        hidden = [self.root / folder for folder in skipped if not exact.is_relative_to(self.root / folder)]
-        return [
-            _LocalFile(
-                path, path.relative_to(self.root).as_posix(), path.stat().st_size, path.stat().st_mtime, _version(path)
-            )
-            for path in found
-            if path.is_file() and not _is_temporary(path, exact) and not any(map(path.is_relative_to, hidden))
-        ]
+        with self._store.doing(f"look for {mask} in"):
+            return [StoredFile(self._store, entry) for entry in matching(self._store, self._inside(mask), skipped)]
 
     def move(self, file: File, subfolder: str) -> str:
-        name = self._free(f"{subfolder}/{file.name}")
-        (self.root / file.name).rename(self.root / name)
+        with self._store.doing(f"move {file.name} to {subfolder} in"):
+            self._store.rename(self._inside(file.name), name := self._free(f"{subfolder}/{file.name}"))
         return name
 
     def write(self, name: str, content: bytes) -> str:
-        path = self.root / (name := self._free(name))
-        (draft := path.with_name(f".{path.name}.part")).write_bytes(content)
-        draft.rename(path)
+        with self._store.doing(f"write {name} in"):
+            self._store.create(name := self._free(name), content)
         return name
 
     def remove(self, file: File) -> None:
-        (self.root / file.name).unlink(missing_ok=True)
+        with self._store.doing(f"remove {file.name} from"):
+            self._store.remove(self._inside(file.name))
 
     def close(self) -> None:
-        pass
+        self._store.close()
 
     def _free(self, name: str) -> str:
+        name = self._inside(name)
+        self._store.make_folder(posixpath.dirname(name))
+        names = (_EXTENSIONS.sub(rf".{number}\g<0>", name, count=1) if number > 1 else name for number in count(1))
+        return next(name for name in names if self._store.entry(name) is None)
+
+    def _inside(self, name: str) -> str:
         path = PurePosixPath(name)
-        (self.root / path.parent).mkdir(parents=True, exist_ok=True)
-        names = (str(path.with_stem(f"{path.stem}.{number}") if number > 1 else path) for number in count(1))
-        return next(name for name in names if not (self.root / name).exists())
-
-
-def _is_temporary(path: Path, mask: Path) -> bool:
-    """Editors and uploads in progress leave hidden files and lock files, which only their own name matches."""
-    return any(part[0] in ".~" and part not in mask.parts for part in path.parts)
-
-
-def _name_order(path: Path) -> list[tuple[str, int]]:
-    """Numbers count by value, so that feed_10 comes after feed_9."""
-    return [(text, int(digits or -1)) for text, digits in re.findall("([^0-9]*)([0-9]*)", path.as_posix())]
-
-
-def _version(path: Path) -> tuple[int, ...]:
-    status = path.stat()
-    return status.st_ino, status.st_size, status.st_mtime_ns
+        if path.is_absolute() or ".." in path.parts or not path.parts:
+            raise FolderError(f"'{name}' does not lie inside {self.shown}.")
+        return str(path)

@@ -1,0 +1,62 @@
+"""Which files a mask names, and in which order."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import PurePosixPath
+
+from .storage_base import Entry, Store
+
+
+def matching(store: Store, mask: str, skipped: Sequence[str]) -> list[Entry]:
+    whole, entries = PurePosixPath(mask), cache(store.entries)
+    left_out = {str(PurePosixPath(folder)) for folder in skipped if not whole.is_relative_to(folder)}
+
+    def inside(folder: str) -> Iterator[tuple[str, Entry]]:
+        for entry in entries(folder):
+            own = posixpath.basename(entry.name)
+            if own and (own in whole.parts or not is_temporary(own)):
+                yield own, entry
+
+    def walk(folder: str, part: str, *rest: str) -> Iterator[Entry]:
+        if folder in left_out:
+            return
+        if part == "**":
+            yield from walk(folder, *(rest or ["*"]))
+            for _, entry in inside(folder):
+                if entry.kind == "directory" and not entry.is_link:  # a link may lead in a circle
+                    yield from walk(entry.name, part, *rest)
+        elif has_wildcards(part):
+            for entry in (entry for own, entry in inside(folder) if fits(own, part)):
+                if not rest:
+                    yield entry
+                elif entry.kind == "directory":
+                    yield from walk(entry.name, *rest)
+        elif rest:
+            yield from walk(posixpath.join(folder, part), *rest)
+        elif entry := store.entry(posixpath.join(folder, part)):
+            yield entry
+
+    found = {entry.name: entry for entry in walk("", *whole.parts) if entry.kind == "file"}
+    names = [str(whole)] if str(whole) in found else sorted(found, key=name_order)
+    return [found[name] for name in names]
+
+
+def has_wildcards(mask: str) -> bool:
+    return bool(re.search(r"[*?\[]", mask))
+
+
+def fits(name: str, mask: str) -> bool:
+    return name == mask or fnmatchcase(name, mask)
+
+
+def is_temporary(name: str) -> bool:
+    """Editors and uploads in progress leave hidden files and lock files, which only their own name matches."""
+    return name[0] in ".~"
+
+
+def name_order(name: str) -> tuple[list[tuple[str, int]], str]:
+    """Numbers count by value, so that feed_10 comes after feed_9."""
+    return [(text, int(digits or -1)) for text, digits in re.findall("([^0-9]*)([0-9]{0,99})", name)], name

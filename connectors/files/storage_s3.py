@@ -1,0 +1,78 @@
+"""A prefix in a bucket of S3, or of a service that speaks its protocol."""
+
+from typing import Any
+
+import s3fs
+from aiohttp import ClientError as TransferError
+from botocore import exceptions as aws
+from fsspec.asyn import sync
+
+from . import storage_base
+from .connection import FilesConnection
+from .folder import FolderError
+from .storage_base import Entry, Store
+from .storage_copy import Copy, pieces_of
+
+_RANGE_BYTES = 1 << 25  # fetched with one request
+
+
+class S3Store(Store):
+    failures = (OSError, ValueError, aws.BotoCoreError, aws.ClientError, TransferError)
+
+    def __init__(self, connection: FilesConnection) -> None:
+        super().__init__(connection.address())
+        bucket, prefix = connection.location.host, connection.location.path.strip("/")
+        self.root = f"{bucket}/{prefix}".rstrip("/")
+        waits = dict.fromkeys(("connect_timeout", "read_timeout"), storage_base.TIMEOUT)
+        self.fs = s3fs.S3FileSystem(
+            key=connection.access_key,
+            secret=connection.secret_key,
+            token=connection.session_token,
+            endpoint_url=connection.endpoint,
+            client_kwargs={"region_name": connection.region} if connection.region else {},
+            config_kwargs={**waits, "retries": {"mode": "standard", "total_max_attempts": 2}},
+            use_listings_cache=False,
+            skip_instance_cache=True,
+        )
+        self.fs.retries = 1  # these would multiply the client's own
+        try:
+            with self.doing("open"):
+                self.fs.call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix and f"{prefix}/", MaxKeys=1)
+        except FolderError:
+            self.close()
+            raise
+
+    def explain(self, error: Exception) -> str:
+        if isinstance(error, aws.NoCredentialsError):
+            return "no credentials were found. Set `access_key` and `secret_key`, or any that the AWS tools would use."
+        if isinstance(error, aws.SSLError):
+            return "the server's certificate is not trusted. For a private authority, set AWS_CA_BUNDLE."
+        if isinstance(error, aws.ConnectionError | aws.ReadTimeoutError):
+            return "the server cannot be reached, or does not answer. Check `endpoint`, `region` and the network."
+        if isinstance(error, PermissionError):
+            return f"access was refused ({str(error).rstrip('.')}). Check the credentials and their permissions."
+        return super().explain(error)
+
+    def describe(self, name: str, info: dict[str, Any]) -> Entry:
+        modified = info["LastModified"].timestamp() if info.get("LastModified") else 0
+        return Entry(name, info["size"], modified, (info["size"], info.get("ETag", "").strip('"')), info["type"])
+
+    def fetch(self, name: str) -> Copy:
+        with self.fs.open(self.path(name), "rb", cache_type="none") as stream:
+            return Copy(pieces_of(stream, _RANGE_BYTES))
+
+    def create(self, name: str, content: bytes) -> None:
+        """An object appears only once it is whole, so it needs no draft."""
+        self.fs.pipe_file(self.path(name), content)
+
+    def make_folder(self, name: str) -> None:
+        """A folder is only the start of its files' names."""
+
+    def rename(self, old: str, new: str) -> None:
+        # fsspec's `mv` would take * ? [ in a name for wildcards.
+        self.fs.cp_file(self.path(old), self.path(new))
+        self.remove(old)
+
+    def close(self) -> None:
+        if clients := getattr(self.fs, "_s3creator", None):
+            sync(self.fs.loop, clients.__aexit__, None, None, None)

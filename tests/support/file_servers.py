@@ -1,0 +1,317 @@
+"""Throw-away SFTP, S3 and HTTPS servers on loopback, and the fixture `inbox` on each kind of folder.
+
+PYTEST_DONT_REWRITE, since tests import it as well as load it as a plugin.
+"""
+
+import logging
+import os
+import shutil
+import socket
+import ssl
+import subprocess
+import tempfile
+import threading
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib import import_module
+from pathlib import Path
+from socketserver import ThreadingTCPServer
+from stat import S_IFDIR
+from urllib.parse import unquote
+from uuid import uuid4
+
+import pytest
+
+from support.databases import HOST, PATIENCE, _free_port
+
+S3_LOGIN = {"access_key": "AKIATESTONLY", "secret_key": "s3-secret-for-tests", "region": "us-east-1"}
+SFTP_USER = "partner"
+# Under root, the SFTP server runs as a number that belongs to no account.
+_OWNER = {"user": 61234, "group": 61234, "extra_groups": []} if os.geteuid() == 0 else {}
+
+
+def _missing(reason):
+    # Late, because conftest may load this module as a plugin.
+    from conftest import missing
+
+    missing(reason)
+
+
+def needs(module):
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        _missing(f"{error.name} is not installed. Install Syncline with its extra 'dev'.")
+
+
+def _hand_over(path):
+    if _OWNER:
+        os.chown(path, _OWNER["user"], _OWNER["group"])
+
+
+def make_key(path, kind="ed25519", passphrase=""):
+    """Returns the public key."""
+    command = ["ssh-keygen", "-q", "-a", "1", "-t", kind, "-N", passphrase, "-C", "", "-f", path]
+    subprocess.run(command, check=True, stdin=subprocess.DEVNULL)
+    _hand_over(path)
+    return path.with_suffix(".pub").read_text().strip()
+
+
+@dataclass(frozen=True)
+class SftpServer:
+    folder: Path
+    port: int
+    host_keys: dict  # public keys by their kind
+
+    def options(self, root):
+        path = f"sftp://{SFTP_USER}@{HOST}:{self.port}{root}"
+        login = {"key_file": str(self.folder / "user"), "host_key": self.host_keys["ed25519"]}
+        return {"type": "files", "path": path, **login}
+
+
+def _own_accounts(folder):
+    """An environment in which the only account is a made-up one, at home in this folder."""
+    libraries = (path for mask in ("lib*", "lib/*") for path in Path("/usr").glob(f"{mask}/libnss_wrapper.so"))
+    if not (library := next(libraries, None)):
+        _missing("nss_wrapper is not installed. Run `apt-get install libnss-wrapper`.")
+    owner = folder.stat()
+    (folder / "passwd").write_text(f"{SFTP_USER}:*:{owner.st_uid}:{owner.st_gid}::{folder}:/bin/sh\n")
+    (folder / "group").write_text(f"{SFTP_USER}:*:{owner.st_gid}:\n")
+    return {"LD_PRELOAD": library, "NSS_WRAPPER_PASSWD": folder / "passwd", "NSS_WRAPPER_GROUP": folder / "group"}
+
+
+@pytest.fixture(scope="session")
+def sftp_server():
+    """OpenSSH without privileges. The key `locked` has the passphrase `open sesame`."""
+    needs("paramiko")
+    if not (sshd := shutil.which("sshd", path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"]))):
+        _missing("OpenSSH's server is not installed (sshd was not found). Run `apt-get install openssh-server`.")
+    with tempfile.TemporaryDirectory(prefix="syncline-sftp-") as name:
+        _hand_over(folder := Path(name))
+        port, environment = _free_port(), _own_accounts(folder)
+        host_keys = {kind: make_key(folder / kind, kind) for kind in ("ed25519", "ecdsa")}
+        users = [make_key(folder / "user"), make_key(folder / "locked", passphrase="open sesame")]
+        (folder / "authorized").write_text("\n".join(users))
+        settings = [
+            f"ListenAddress {HOST}:{port}",
+            *(f"HostKey {folder / kind}" for kind in host_keys),
+            f"AuthorizedKeysFile {folder / 'authorized'}",
+            "AuthenticationMethods publickey",
+            "PidFile none",
+            "StrictModes no",
+            "UsePAM no",
+            "DisableForwarding yes",
+            "Subsystem sftp internal-sftp",
+            "ForceCommand internal-sftp",
+        ]
+        (folder / "config").write_text("\n".join(settings))
+        (folder / "log").touch()
+        _hand_over(folder / "log")
+        command = [sshd, "-D", "-f", folder / "config", "-E", folder / "log"]
+        with subprocess.Popen(command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, **_OWNER) as process:
+            try:
+                deadline = time.monotonic() + PATIENCE
+                while "Server listening" not in (log := (folder / "log").read_text()):
+                    assert process.poll() is None and time.monotonic() < deadline, log
+                    time.sleep(0.02)
+                yield SftpServer(folder, port, host_keys)
+            finally:
+                process.terminate()
+
+
+@contextmanager
+def _serving(server):
+    threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+    try:
+        yield
+    finally:
+        server.shutdown()
+        server.server_close()
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    """A client of moto's server."""
+    needs("s3fs")
+    moto = needs("moto.moto_server.werkzeug_app")
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = needs("werkzeug.serving").make_server(HOST, 0, moto.create_backend_app("s3"), threaded=True)
+    with pytest.MonkeyPatch.context() as patch, _serving(server):
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
+            patch.setenv(name, os.devnull)
+        yield needs("boto3").client(
+            "s3",
+            endpoint_url=f"http://{HOST}:{server.server_port}",
+            aws_access_key_id=S3_LOGIN["access_key"],
+            aws_secret_access_key=S3_LOGIN["secret_key"],
+            region_name=S3_LOGIN["region"],
+        )
+
+
+class DiskInbox:
+    """A folder on this machine, which an SFTP server may serve."""
+
+    def __init__(self, kind, root, options):
+        self.kind, self.root, self.options = kind, root, options
+        root.mkdir(exist_ok=True)
+        self._share(root)
+
+    def put(self, name, content):
+        (path := self.root / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(_as_bytes(content))
+        for part in (Path(name), *Path(name).parents):
+            self._share(self.root / part)
+
+    def get(self, name):
+        return (self.root / name).read_bytes()
+
+    def names(self):
+        return sorted(path.relative_to(self.root).as_posix() for path in self.root.rglob("*") if path.is_file())
+
+    def _share(self, path):
+        if self.kind == "sftp":
+            _hand_over(path)
+
+
+class S3Inbox:
+    kind = "s3"
+
+    def __init__(self, client, prefix):
+        self.client, self.bucket, self.prefix = client, f"test-{uuid4().hex}", f"{prefix}/"
+        path = f"s3://{self.bucket}/{prefix}"
+        self.options = {"type": "files", "path": path, "endpoint": client.meta.endpoint_url, **S3_LOGIN}
+        client.create_bucket(Bucket=self.bucket)
+
+    def put(self, name, content):
+        self.client.put_object(Bucket=self.bucket, Key=self.prefix + name, Body=_as_bytes(content))
+
+    def get(self, name):
+        return self.client.get_object(Bucket=self.bucket, Key=self.prefix + name)["Body"].read()
+
+    def names(self):
+        listed = self.client.list_objects_v2(Bucket=self.bucket, Prefix=self.prefix).get("Contents", [])
+        return sorted(entry["Key"].removeprefix(self.prefix) for entry in listed)
+
+
+def _as_bytes(content):
+    return content if isinstance(content, bytes) else content.encode()
+
+
+@pytest.fixture
+def new_inbox(request, workspace):
+    """Points the connection `inbox` at an empty place of a kind, whose last folder has this name."""
+
+    def make(kind, name="inbox"):
+        if kind == "local":
+            made = DiskInbox(kind, workspace.folder / name, {"type": "files", "path": name})
+        elif kind == "sftp":
+            server = request.getfixturevalue("sftp_server")
+            (parent := server.folder / uuid4().hex).mkdir()
+            made = DiskInbox(kind, parent / name, server.options(parent / name))
+        else:
+            made = S3Inbox(request.getfixturevalue("s3_server"), name)
+        workspace.connect("inbox", made.options)
+        return made
+
+    return make
+
+
+@pytest.fixture(params=["local", "sftp", "s3"])
+def inbox(request, new_inbox):
+    """The connection `inbox`, on each kind of folder in turn: `put(name, content)`, `get(name)`, `names()`."""
+    return new_inbox(request.param)
+
+
+class _LinkHandler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        links = self.server
+        path, _, query = self.path.partition("?")
+        links.requests.append(self.path)
+        content = links.files.get(unquote(path))
+        status = 403 if query != links.query else 404 if content is None else 200
+        headers = {"Content-Length": len(content or b""), "ETag": f'"{hash(content)}"'} if status == 200 else {}
+        headers |= links.headers.get(path, {})
+        self.send_response(302 if "Location" in headers else status)
+        for name, value in headers.items():
+            if value is not None:
+                self.send_header(name, str(value))
+        self.end_headers()
+        if status == 200:
+            self.wfile.write(content)
+
+    def log_message(self, *arguments):
+        """Nothing is printed."""
+
+
+@cache
+def _authority():
+    authority = needs("trustme").CA()
+    return authority, authority.issue_cert(HOST)
+
+
+@pytest.fixture
+def links(tmp_path):
+    """An HTTPS server that gives its `files`, with any `headers`, to a GET that has its `query`."""
+    authority, certificate = _authority()
+    certificate.configure_cert(context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
+    server = ThreadingHTTPServer((HOST, 0), _LinkHandler)
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    server.handle_error = lambda *_: None  # a client that wants only the headers hangs up early
+    server.files, server.headers, server.requests = {}, {}, []
+    server.url, server.query = f"https://{HOST}:{server.server_port}", f"sp=r&sig={uuid4().hex}%2B%3D"
+    server.ca_file = str(tmp_path / "authority.pem")
+    authority.cert_pem.write_to_path(server.ca_file)
+    with _serving(server):
+        yield server
+
+
+@contextmanager
+def silent_port(listening):
+    """A port of our own that refuses connections, or takes them and never answers."""
+    with socket.socket() as held:
+        held.bind((HOST, 0))
+        if listening:
+            held.listen()
+        yield held.getsockname()[1]
+
+
+@contextmanager
+def password_server(password):
+    """Yields the port and the public key of a server with an empty folder, and the passwords that it was sent.
+
+    OpenSSH takes passwords only for real accounts, so this one is Paramiko's.
+    """
+    paramiko, sent = needs("paramiko"), []
+    key = paramiko.ECDSAKey.generate()
+
+    class Login(paramiko.ServerInterface):
+        def check_auth_password(self, user, given):
+            sent.append(given)
+            return paramiko.AUTH_SUCCESSFUL if given == password else paramiko.AUTH_FAILED
+
+        def check_channel_request(self, kind, number):
+            return paramiko.OPEN_SUCCEEDED
+
+    class EmptyFolder(paramiko.SFTPServerInterface):
+        def stat(self, path):
+            (timeless := paramiko.SFTPAttributes()).st_mode = S_IFDIR
+            return timeless
+
+        def list_folder(self, path):
+            return []
+
+    def serve(client, *_):
+        with paramiko.Transport(client) as transport:
+            transport.add_server_key(key)
+            transport.set_subsystem_handler("sftp", paramiko.SFTPServer, EmptyFolder)
+            transport.start_server(threading.Event(), Login())
+            transport.join()
+
+    with _serving(server := ThreadingTCPServer((HOST, 0), serve)):
+        yield server.server_address[1], f"{key.get_name()} {key.get_base64()}", sent
