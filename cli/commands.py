@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import App, Parameter
 
@@ -49,12 +49,13 @@ def demo(
     folder: Annotated[Path, Parameter(help="A new or empty folder.")] = Path("syncline-demo"),
     /,
     *,
+    example: Annotated[Literal["shop", "tills"], Parameter(help="Which sample; by default shop.")] = "shop",
     common: Common = DEFAULTS,
 ) -> int:
     """Make a sample project and run two days of its feeds."""
     from .demo import run_demo
 
-    return run_demo(common.project or folder, common)
+    return run_demo(common.project or folder, example, common)
 
 
 @app.command

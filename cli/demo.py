@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..definitions.project import load_project
-from ..examples import shop
+from ..examples import shop, tills
 from ..flows.server import prefect_server
 from ..state.folders import make_home
 from ..tasks.job import Request
@@ -15,25 +15,27 @@ from .running import run_requests
 from .terminal import paint, print_json, remark, say
 
 
-def run_demo(folder: Path, common: Common) -> int:
+def run_demo(folder: Path, name: str, common: Common) -> int:
     def tell(text: str) -> None:
         (remark if common.json else say)(text)
 
-    shop.create(folder)
+    example = {"shop": shop, "tills": tills}[name]
+    subject, day_one, day_two, outcome = example.STORY
+    example.create(folder)
     common = replace(common, project=folder)
     project = load_project(folder, common.env)
-    requests = [Request(project, load_checked(project, name)) for name in shop.JOBS]
-    tell(f"Made a sample project in {folder}: an ERP, a warehouse's files and a shop. Starting Prefect…")
+    requests = [Request(project, load_checked(project, name)) for name in example.JOBS]
+    tell(f"Made a sample project in {folder}: {subject}. Starting Prefect…")
     with prefect_server(make_home(project)):
-        tell(paint("\nDay one: the shop is empty, so everything is added.", "bold"))
+        tell(paint(f"\n{day_one}", "bold"))
         results = run_requests(requests, common, tip=False)
-        shop.next_day(folder)
-        tell(paint("\nDay two: a few things have changed. This is the plan for the catalogue:", "bold"))
+        example.next_day(folder)
+        tell(paint(f"\n{day_two} This is the plan for {example.JOBS[0]}:", "bold"))
         if not common.json:
             from ..tasks.preview import preview
 
             print_plan(*preview(requests[0], limit=3))
-        tell(paint("\nOnly the differences are written, and two bad lines in the stock file are named.", "bold"))
+        tell(paint(f"\n{outcome}", "bold"))
         results += run_requests(requests, common, tip=False)
     tell(f"\nThe jobs are in {folder / 'jobs'}. To see these runs in the dashboard: {command('server start', common)}")
     if common.json:

@@ -71,7 +71,9 @@ class Sequencer:
                 break
         if not total.error or total.set_aside or (ignored and batch.sets_all_aside):
             batch.step_done(step)
-        if batch.tries_reposts and step.keeps_records and (result := work(step, REPOSTS, batch)):
+        # After a failure, what was read may hold newer records than the kept ones.
+        is_sound = not total.error or total.set_aside or not total.counts.read
+        if batch.tries_reposts and step.keeps_records and is_sound and (result := work(step, REPOSTS, batch)):
             total = _merged(total, self._add(result))
         return total
 
@@ -100,7 +102,7 @@ def _merged(earlier: StepResult, later: StepResult) -> StepResult:
     """What is held is a standing total, which each portion that was written reports anew."""
     held = later.counts.held if later.status in ("success", "warning") and later.seconds else earlier.counts.held
     decisive = later if later.error and (not earlier.error or (earlier.set_aside and not later.set_aside)) else earlier
-    others = [Note("warning", one.error) for one in (earlier, later) if one.error and one is not decisive]
+    others = [Note("warning", one.error) for one in (earlier, later) if one.error and one.error != decisive.error]
     return replace(
         decisive,
         status=max(earlier.status, later.status, key=_SEVERITY.index),

@@ -70,7 +70,7 @@ def _parameter_problems(job: ResolvedJob) -> Problems:
 
 def _queue_problems(project: Project, job: ResolvedJob) -> Problems:
     def unmovable(name: str, place: Place) -> bool:
-        return getattr(connection_of(project, name, place), "is_read_only", True)
+        return getattr(connection_of(project, name, place), "read_only", True)
 
     filesets, place = job.definition.filesets, job.place / "filesets"
     if filesets and unmovable(filesets.connection, place / "connection"):

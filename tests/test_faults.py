@@ -93,9 +93,7 @@ def run_until_killed(folder, number):
         return call
 
     manifest.replace_durably, TableWriter.commit = dying(manifest.replace_durably), dying(TableWriter.commit)
-    workspace = Workspace.__new__(Workspace)
-    workspace.folder = folder
-    workspace.run()
+    Workspace.at(folder).run()
 
 
 @pytest.fixture(scope="module")

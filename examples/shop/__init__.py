@@ -1,17 +1,20 @@
 """A small ERP, a warehouse's files and a shop, all made up, with the jobs that keep them in step."""
 
 import csv
-import shutil
-import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
 from itertools import product
 from pathlib import Path
 from random import Random
 
-from ...definitions.errors import UsageError
+from ..making import copy_project, database
 
 JOBS = ("catalogue", "customers", "stock")
+STORY = (
+    "an ERP, a warehouse's files and a shop",
+    "Day one: the shop is empty, so everything is added.",
+    "Day two: a few things have changed.",
+    "Only the differences are written, and two bad lines in the stock file are named.",
+)
 
 _ERP = """
 CREATE TABLE vendors (vendor_no TEXT PRIMARY KEY, name TEXT NOT NULL);
@@ -67,18 +70,12 @@ _METALS = [
 
 def create(folder: Path) -> None:
     """Makes the project as it stands on day one, with an empty shop."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UsageError(f"{folder} exists and is not empty. Name a new folder: syncline demo FOLDER")
-    for path in Path(__file__).parent.rglob("*.yaml"):
-        copy = folder / path.relative_to(Path(__file__).parent)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(path, copy)
-    (folder / "inbox").mkdir()
+    copy_project(Path(__file__).parent, folder)
     random = Random(1)
     items = list(_items(random))
-    with _database(folder / "shop.db") as shop:
+    with database(folder / "shop.db") as shop:
         shop.executescript(_SHOP)
-    with _database(folder / "erp.db") as erp:
+    with database(folder / "erp.db") as erp:
         erp.executescript(_ERP)
         erp.executemany("INSERT INTO vendors VALUES (?, ?)", [(f"{n:04}", f"Supplier {n}") for n in range(1, 13)])
         erp.executemany("INSERT INTO item_groups VALUES (?, ?, ?)", _GROUPS)
@@ -94,7 +91,7 @@ def create(folder: Path) -> None:
 
 def next_day(folder: Path) -> None:
     """New prices, a new item, a withdrawn one, moved stock, and two bad lines."""
-    with _database(folder / "erp.db") as erp:
+    with database(folder / "erp.db") as erp:
         erp.executescript("""
             UPDATE items SET list_price = round(list_price * 1.04, 2) WHERE item_no IN ('000017', '000120');
             UPDATE items SET groups = groups || ',OUT' WHERE item_no = '000003';
@@ -126,12 +123,6 @@ def _items(random: Random) -> Iterator[tuple[object, ...]]:
             groups,
             launched,
         )
-
-
-@contextmanager
-def _database(path: Path) -> Iterator[sqlite3.Connection]:
-    with closing(sqlite3.connect(path)) as database, database:
-        yield database
 
 
 def _write(path: Path, rows: Iterable[Sequence[object]]) -> None:

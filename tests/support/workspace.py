@@ -84,6 +84,13 @@ class Workspace:
         (folder / "inbox").mkdir(parents=True)
         self.configure()
 
+    @classmethod
+    def at(cls, folder):
+        """A project that exists already."""
+        workspace = cls.__new__(cls)
+        workspace.folder = folder
+        return workspace
+
     def configure(self, **keys):
         """Sets top-level keys of syncline.yaml."""
         self.config |= keys

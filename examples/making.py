@@ -1,0 +1,26 @@
+"""What the sample projects share."""
+
+import shutil
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from ..definitions.errors import UsageError
+
+
+def copy_project(definitions: Path, folder: Path) -> None:
+    """Its YAML files, and an empty inbox."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UsageError(f"{folder} exists and is not empty. Name a new folder: syncline demo FOLDER")
+    for path in definitions.rglob("*.yaml"):
+        copy = folder / path.relative_to(definitions)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, copy)
+    (folder / "inbox").mkdir()
+
+
+@contextmanager
+def database(path: Path) -> Iterator[sqlite3.Connection]:
+    with closing(sqlite3.connect(path)) as connection, connection:
+        yield connection

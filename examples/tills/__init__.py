@@ -1,0 +1,70 @@
+"""A store's zipped XML batches, all made up, with a sale whose customer arrives a day late."""
+
+from pathlib import Path
+from zipfile import ZIP_DEFLATED, ZipFile
+
+from ..making import copy_project, database
+
+JOBS = ("tills",)
+STORY = (
+    "a store's zipped till files and a CRM",
+    "Day one: one sale is to a card that the CRM does not know yet, so it is deferred.",
+    "Day two: that customer has arrived.",
+    "The deferred sale is reposted with its lines, although its zip is long since in inbox/archive.",
+)
+
+_CRM = """
+CREATE TABLE department (id INTEGER PRIMARY KEY, code TEXT NOT NULL UNIQUE, name TEXT NOT NULL);
+CREATE TABLE item (
+    id INTEGER PRIMARY KEY, sku TEXT NOT NULL UNIQUE, name TEXT NOT NULL, price DECIMAL(7, 2),
+    department_id INTEGER REFERENCES department);
+CREATE TABLE customer (id INTEGER PRIMARY KEY, card TEXT NOT NULL UNIQUE, postcode TEXT);
+CREATE TABLE sale (
+    id INTEGER PRIMARY KEY, store TEXT NOT NULL, number INTEGER NOT NULL, sold_at DATETIME NOT NULL,
+    customer_id INTEGER REFERENCES customer, UNIQUE (store, number));
+CREATE TABLE sale_line (
+    sale_id INTEGER REFERENCES sale, position INTEGER, item_id INTEGER NOT NULL REFERENCES item,
+    quantity INTEGER NOT NULL, PRIMARY KEY (sale_id, position));
+"""
+_ITEMS = [
+    ("0101", "Rye loaf", "3.20", "BAKE"),
+    ("0102", "Roll", "0.55", "BAKE"),
+    ("0201", "Tea &amp; tin", "6.90", "DRY"),
+]
+
+
+def create(folder: Path) -> None:
+    copy_project(Path(__file__).parent, folder)
+    with database(folder / "crm.db") as crm:
+        crm.executescript(_CRM)
+    departments = [
+        f'<Department code="{c}"><Name>{n}</Name></Department>' for c, n in (("BAKE", "Bakery"), ("DRY", "Dry goods"))
+    ]
+    items = [
+        f'<Item sku="{sku}"><Name>{name}</Name><Price type="retail">{price}</Price>'
+        f"<Department>{code}</Department></Item>"
+        for sku, name, price, code in _ITEMS
+    ]
+    sales = [_sale(1, 1, "7001", "0101", "0102"), _sale(1, 2, None, "0102"), _sale(1, 3, "7003", "0201", "0101")]
+    _send(folder, 1, hierarchy=departments, items=items, customers=[_customer("7001"), _customer("7002")], sales=sales)
+
+
+def next_day(folder: Path) -> None:
+    _send(folder, 2, customers=[_customer("7003")], sales=[_sale(2, 4, "7002", "0201")])
+
+
+def _customer(card: str) -> str:
+    return f"<Customer><Card>{card}</Card><Postcode>0{card}</Postcode></Customer>"
+
+
+def _sale(day: int, number: int, card: str | None, *skus: str) -> str:
+    lines = "".join(f'<Line n="{n}" sku="{sku}"><Quantity>{n}</Quantity></Line>' for n, sku in enumerate(skus, 1))
+    holder = f"<Card>{card}</Card>" if card else ""
+    return f'<Sale number="{number}"><Time>2026-03-0{day}T1{number}:30:00</Time>{holder}{lines}</Sale>'
+
+
+def _send(folder: Path, day: int, **files: list[str]) -> None:
+    with ZipFile(folder / "inbox" / f"store012_2026030{day}.zip", "w", ZIP_DEFLATED) as batch:
+        for name, records in files.items():
+            lines = ['<?xml version="1.0" encoding="UTF-8"?>', '<Batch store="012">', *records, "</Batch>", ""]
+            batch.writestr(f"012_{name}.xml", "\n".join(lines))

@@ -1,0 +1,3 @@
+connections:
+  inbox: {type: files, path: inbox}
+  crm: {type: sql, url: "sqlite:///crm.db"}
