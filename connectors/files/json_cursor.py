@@ -1,0 +1,148 @@
+"""Walks through JSON text, a value at a time. The standard library's scanner reads each value."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from . import paths
+
+_SPACE = re.compile(r"[ \t\n]*")
+_STRINGS_AND_SCALARS = re.compile(r'"(?:[^"\\]++|\\.)*+"|[^"\[\]{}]++')
+_UNFINISHED = re.compile(r"[\w.+\\-]{0,12}\s*\Z")
+_LONGEST_EXPONENT_START = 2  # 1e- is a shorter number until its next digit is read
+
+
+class Repeated:
+    """Stands for the values of a key that one object has more than once."""
+
+
+class JsonError(Exception):
+    def __init__(self, line: int, problem: str, is_cut: bool = False) -> None:
+        self.line, self.problem, self.is_cut = line, problem, is_cut
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        found |= {key: Repeated() for key, count in Counter(key for key, _ in pairs).items() if count > 1}
+    return found
+
+
+# A number stays its own text, as bytes, which tells it from a string.
+_decode = json.JSONDecoder(
+    parse_int=str.encode, parse_float=str.encode, parse_constant=str.encode, object_pairs_hook=_object
+).raw_decode
+
+
+class Cursor:
+    def __init__(self, text: str, line: int = 1, read: Callable[[int], str] | None = None) -> None:
+        """`read` gives the text that follows."""
+        self._text, self._read, self._at = text, read, 0
+        self._line, self._counted = line, 0
+
+    @property
+    def line(self) -> int:
+        self._line += self._text.count("\n", self._counted, self._at)
+        self._counted = self._at
+        return self._line
+
+    @property
+    def rest(self) -> str:
+        return self._text[self._at : self._at + paths.SHOWN_CHARACTERS]
+
+    def peek(self) -> str:
+        """Moves to the next character that is not a space; nothing at the end."""
+        while True:
+            self._at = found.end() if (found := _SPACE.match(self._text, self._at)) else self._at
+            if self._at < len(self._text) or not self._read_on():
+                return self._text[self._at : self._at + 1]
+
+    def value(self) -> tuple[Any, str]:
+        """The value that `peek` has found, and its text."""
+        while True:
+            try:
+                value, end = _decode(self._text, self._at)
+            except json.JSONDecodeError as error:
+                is_cut = error.msg.startswith("Unterminated") or bool(_UNFINISHED.match(self._text, error.pos))
+                if is_cut and self._read_on():
+                    continue
+                line = self.line + self._text.count("\n", self._at, error.pos)
+                problem = re.sub("( starting)? at$", "", error.msg[0].lower() + error.msg[1:])
+                raise JsonError(line, f"is not valid JSON: {problem}", is_cut) from None
+            except RecursionError:
+                raise JsonError(self.line, paths.too_deep()) from None
+            if end + _LONGEST_EXPONENT_START < len(self._text) or not self._read_on():
+                break
+        text = self._text[self._at : end]
+        if len(text) > 2 * paths.MAX_DEPTH and _is_too_deep(text):
+            raise JsonError(self.line, paths.too_deep())
+        self._at = end
+        return value, text
+
+    def entries(self) -> Iterator[str | int]:
+        """The keys or indexes of the object or array that `peek` has found. The caller moves past each value."""
+        closing, index = "}" if self.peek() == "{" else "]", 0
+        self._at += 1
+        if self.peek() != closing:
+            while True:
+                yield self._key() if closing == "}" else index
+                if self.peek() == closing:
+                    break
+                self._pass(",")
+                index += 1
+        self._at += 1
+
+    def skip(self, depth: int = 0) -> None:
+        """Moves past a value of any size."""
+        if depth > paths.MAX_DEPTH:
+            raise JsonError(self.line, paths.too_deep())
+        if (opening := self.peek()) not in ("{", "["):
+            self.value()
+            return
+        for _ in self.entries():
+            self.skip(depth + 1) if opening == "{" else self.value()
+
+    def finish(self) -> None:
+        if self.peek():
+            raise JsonError(self.line, "has more text after its JSON value")
+
+    def _key(self) -> str:
+        if self.peek() != '"':
+            raise self._expecting("a key in double quotes")
+        key = self.value()[0]
+        self.peek()
+        self._pass(":")
+        return key
+
+    def _pass(self, mark: str) -> None:
+        if not self._text.startswith(mark, self._at):
+            raise self._expecting(f"'{mark}'")
+        self._at += 1
+        self.peek()
+
+    def _expecting(self, what: str) -> JsonError:
+        is_cut = not self._text[self._at :].strip(".eE+-")
+        return JsonError(self.line, f"is not valid JSON: expecting {what}", is_cut)
+
+    def _read_on(self) -> bool:
+        if self._read is None:
+            return False
+        rest = self._text[self._at :]
+        if len(rest) > paths.MAX_RECORD_BYTES:
+            raise JsonError(self.line, f"has a record longer than {paths.MAX_RECORD_BYTES >> 20} MB")
+        if not (more := self._read(len(rest))):
+            self._read = None
+            return False
+        self._line, self._text, self._at, self._counted = self.line, rest + more, 0, 0
+        return True
+
+
+def _is_too_deep(text: str) -> bool:
+    if text.count("[") + text.count("{") <= paths.MAX_DEPTH:
+        return False
+    brackets = np.frombuffer(_STRINGS_AND_SCALARS.sub("", text).encode(), np.uint8)
+    return bool(np.cumsum(np.where(np.isin(brackets, list(b"[{")), 1, -1)).max(initial=0) > paths.MAX_DEPTH)

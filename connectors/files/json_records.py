@@ -1,0 +1,156 @@
+"""Reads the records of a JSON or JSON Lines file as text."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from ...definitions.column_types import ColumnType
+from ...definitions.errors import SynclineError, suggestion
+from ..protocols import BrokenRecord, Chunk
+from . import paths
+from .json_columns import JsonRecord, children_of, columns_of, leaf_paths, matches
+from .json_cursor import Cursor, JsonError
+from .json_finding import all_at, array_paths, records_at, wrapped
+from .options import FileSourceOptions
+from .readers import Record
+
+_CHUNK_RECORDS = 4096
+
+
+class JsonReader:
+    empty_is_null = False
+
+    def __init__(self, stream: BinaryIO, name: str, options: FileSourceOptions, wanted: Sequence[str]) -> None:
+        self._stream, self._name, self._options = stream, name, options
+        self._encoding = options.encoding or "utf-8"
+        self.cut = False
+        self._sample = self._first_values()
+        self.columns: dict[str, ColumnType | None] = dict.fromkeys(leaf_paths(self._sample))
+        # An object is no leaf, unless the step asks for it whole.
+        self.columns |= {name: None for name in wanted if any(path.startswith(f"{name}.") for path in self.columns)}
+
+    def columns_inside(self, path: str) -> dict[str, ColumnType | None]:
+        return dict.fromkeys(leaf_paths(child for value in self._sample for child in matches(value, path)))
+
+    def chunks(self, columns: Sequence[str], nested: Mapping[str, Sequence[str]]) -> Iterator[Chunk]:
+        own, nulls = [path for path in columns if path not in nested], self._options.nulls
+        for records, broken in self._batches():
+            found = columns_of([record.value for record in records], own, nulls)
+            for path, inner in nested.items():
+                found |= children_of(records, path, inner, nulls)
+            yield Chunk(pa.table(found), self._name, np.array([record.line for record in records], np.int64), broken)
+
+    def extract(self, records: Sequence[Record]) -> bytes:
+        """A record that is cut is not whole, and is left out."""
+        ordinals, route, texts = {record.ordinal for record in records}, (), []
+        for ordinal, record in enumerate(one for one in self._records() if isinstance(one, JsonRecord)):
+            route = record.route
+            if ordinal in ordinals:
+                texts.append(record.text)
+        return (wrapped("[\n" + ",\n".join(texts) + "\n]", route) + "\n").encode(self._encoding)
+
+    def _first_values(self) -> list[object]:
+        first_broken = None
+        for records, broken in self._batches(paths.SAMPLE_RECORDS):
+            if records:
+                return [record.value for record in records]
+            first_broken = first_broken or broken[0]
+        if first_broken:
+            raise self._without_records(first_broken)
+        return []
+
+    def _without_records(self, first: BrokenRecord) -> SynclineError:
+        return paths.cut_too_early(self._name, first.line)
+
+    def _batches(self, most: int = _CHUNK_RECORDS) -> Iterator[tuple[list[JsonRecord], list[BrokenRecord]]]:
+        records, broken, size = [], [], 0
+        for record in self._records():
+            (records if isinstance(record, JsonRecord) else broken).append(record)
+            size += len(record.text)
+            if len(records) >= most or size > 4 * paths.BLOCK_BYTES:
+                yield records, broken
+                records, broken, size = [], [], 0
+        if records or broken:
+            yield records, broken
+
+    def _text(self) -> paths.Text:
+        self.cut = False
+        return paths.Text(self._stream, self._name, self._encoding)
+
+    def _records(self) -> Iterator[JsonRecord | BrokenRecord]:
+        cursor, path = Cursor("", 1, self._text().read), self._options.records
+        try:
+            if not (opening := cursor.peek()):
+                return
+            if not ((path or opening == "[") and (yield from records_at(cursor, path or "."))):
+                raise self._not_found()
+            cursor.finish()
+        except JsonError as error:
+            if not error.is_cut:
+                advice = (
+                    "For one record a line, set `format: jsonl`." if "more text" in error.problem else "Correct it."
+                )
+                raise SynclineError(f"{self._name}:{error.line}: the file {error.problem}. {advice}") from None
+            self.cut = True
+            yield BrokenRecord(cursor.line, cursor.rest, "the file ends here, inside its JSON; it may be cut short")
+
+    def _not_found(self) -> SynclineError:
+        cursor = Cursor("", 1, self._text().read)
+        arrays = list(dict.fromkeys(array_paths(cursor, "")))
+        cursor.finish()
+        if path := self._options.records:
+            return SynclineError(
+                f"{self._name} has no '{path}', which `records` names. {suggestion(path, arrays, 'arrays')}"
+            )
+        choices = f"to one of: {', '.join(arrays[:10])}; or " if arrays else ""
+        return SynclineError(
+            f"{self._name} is not an array of records. Set `records` {choices}to '.' if the whole file is one record."
+        )
+
+
+class JsonLinesReader(JsonReader):
+    def extract(self, records: Sequence[Record]) -> bytes:
+        ordinals, lines = {record.ordinal for record in records}, {one.line for one in records if one.ordinal is None}
+        texts, ordinal = [], 0
+        for record in self._records():
+            if isinstance(record, JsonRecord):
+                if ordinal in ordinals:
+                    texts.append(wrapped(f"[{record.text}]", record.route) if self._options.records else record.text)
+                ordinal += 1
+            elif record.line in lines:
+                texts.append(record.text)
+        return "".join(f"{text}\n" for text in texts).encode(self._encoding)
+
+    def _without_records(self, first: BrokenRecord) -> SynclineError:
+        return SynclineError(
+            f"{self._name}:{first.line}: no line can be read, and this one {first.reason}. "
+            "If a record spans several lines, set `format: json`."
+        )
+
+    def _records(self) -> Iterator[JsonRecord | BrokenRecord]:
+        text, rest, number = self._text(), "", 0
+        while True:
+            more = text.read(len(rest))
+            *lines, rest = (rest + (more or "\n")).split("\n")
+            for line in lines:
+                number += 1
+                try:
+                    yield from self._in_line(line, number)
+                except JsonError as error:
+                    self.cut = not more
+                    yield BrokenRecord(number, line, error.problem)
+            if len(rest) > paths.MAX_RECORD_BYTES:
+                raise paths.too_long(self._name, number + 1, "Check that each record has a line of its own.")
+            if not more:
+                return
+
+    def _in_line(self, line: str, number: int) -> list[JsonRecord]:
+        cursor = Cursor(line, number)
+        if not cursor.peek():
+            return []
+        path = self._options.records
+        records = all_at(cursor, path) if path else [JsonRecord(number, *cursor.value(), ())]
+        cursor.finish()
+        return records

@@ -1,0 +1,159 @@
+"""Reads the records of an XML file as text, a batch at a time."""
+
+import codecs
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from itertools import islice
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from ...definitions.column_types import ColumnType
+from ...definitions.errors import SynclineError, suggestion
+from ...delta.arrays import Positions
+from ..protocols import Chunk
+from . import paths
+from .options import FileSourceOptions
+from .readers import Record
+from .xml_batches import Batch, Surroundings, batches
+from .xml_columns import Selector
+from .xml_outline import leaf_paths, likely_typo, obvious_records, stated_records
+from .xml_parsing import declared_prefixes, etree
+from .xml_paths import XmlPath, checked_path, namespaces
+from .xml_surroundings import survey
+from .xml_tags import RecordPath
+
+_SEARCHED_BATCHES = 32  # for the wanted paths, where `records` is not set
+
+
+class XmlReader:
+    empty_is_null = True
+
+    def __init__(self, stream: BinaryIO, name: str, options: FileSourceOptions, wanted: Sequence[str]) -> None:
+        self._stream, self._name, self._options = stream, name, options
+        self._encoding = options.encoding or _stated_encoding(stream.read(256), name)
+        self.cut = False
+        self._records = stated_records(options.records, name) if options.records else RecordPath(())
+        if not options.records:
+            roots = (batch.parse()[0] for batch in islice(self._batches(), _SEARCHED_BATCHES))
+            self._records = obvious_records(roots, wanted, name)
+        self._sample = self._first_records()
+        self.columns: dict[str, ColumnType | None] = dict.fromkeys(leaf_paths(self._sample))
+
+    def columns_inside(self, path: str) -> dict[str, ColumnType | None]:
+        find = etree.XPath(path, namespaces=namespaces(_children_path(path).prefixes))
+        try:
+            matches = [match for record in self._sample for match in find(record)][: paths.SAMPLE_RECORDS]
+        except etree.XPathError:
+            raise SynclineError(f"The path '{path}' gives a function the wrong arguments. Correct it.") from None
+        return dict.fromkeys(leaf_paths(match for match in matches if isinstance(getattr(match, "tag", 0), str)))
+
+    def chunks(self, columns: Sequence[str], nested: Mapping[str, Sequence[str]]) -> Iterator[Chunk]:
+        own = [checked_path(path) for path in columns if path not in nested]
+        children = {_children_path(path): [checked_path(one, path) for one in nested[path]] for path in nested}
+        read = [*own, *children, *(path for inner in children.values() for path in inner)]
+        found, nulls = survey(self._batches, read), self._options.nulls
+        unknown, declared = {prefix for path in read for prefix in path.prefixes}, set[str]()
+
+        @cache
+        def selector(records: str, path: XmlPath | None) -> Selector:
+            return Selector(records, children[path] if path else own, path)
+
+        for batch in self._batches(found.whole_from):
+            root, elements = self._parse(batch, found.surroundings)
+            if not unknown <= declared:
+                declared |= declared_prefixes(batch.tags.data)
+            self.cut, broken = batch.cut is not None, [batch.cut] if batch.cut else []
+            if not len(batch.records):
+                if broken:
+                    yield Chunk(
+                        pa.table({path: pa.array([], pa.string()) for path in columns}),
+                        self._name,
+                        elements[:0],
+                        broken,
+                    )
+                continue
+            records, lines = self._xpath(batch), batch.lines(batch.records)
+            values = selector(records, None).columns(root, nulls, found.cut)
+            if children:
+                starts = np.where(elements < 0, 0, batch.lines(elements)).tolist()
+                by_element = dict(zip(root.iter(etree.Element), starts, strict=True))
+                for path in children:
+                    values |= selector(records, path).lists(root, by_element, lines, nulls, found.cut)
+            yield Chunk(pa.table(values), self._name, lines, broken)
+        for prefix in sorted(unknown - declared)[:1]:
+            raise SynclineError(
+                f"{self._name} does not declare the prefix '{prefix}', which a path uses. "
+                f"{suggestion(prefix, sorted(declared), 'prefixes')} The default namespace needs none."
+            )
+
+    def extract(self, records: Sequence[Record]) -> bytes:
+        """Drops the other records, and the elements that hold only those. A record that is cut is not whole."""
+        ordinals, done = [record.ordinal for record in records if record.ordinal is not None], 0
+        parts: list[bytes] = []
+        for batch in self._batches():
+            tags = batch.tags
+            kept = batch.records[np.isin(np.arange(done, done + len(batch.records)), ordinals)]
+            done += len(batch.records)
+            needed = np.concatenate([[0], kept, tags.ancestors(kept), np.arange(len(batch.above)), batch.still_open])
+            dropped = np.setdiff1d(np.union1d(batch.records, tags.ancestors(batch.records)), needed)
+            parts += [] if parts else [batch.prolog]
+            at = batch.start
+            for start, end in zip(tags.starts[dropped], tags.ends[tags.end_tags(dropped)], strict=True):
+                if start >= at:
+                    parts.append(tags.data[at:start].rstrip())
+                    at = end
+            parts += [tags.data[at : batch.end], *(batch.end_tags() if batch.cut else ())]
+        return b"".join(parts).decode().encode(self._encoding)
+
+    def _batches(self, whole_from: int = paths.MAX_DEPTH) -> Iterator[Batch]:
+        return batches(paths.Text(self._stream, self._name, self._encoding), self._name, self._records, whole_from)
+
+    def _parse(self, batch: Batch, surroundings: Surroundings) -> tuple[Any, Positions]:
+        try:
+            return batch.parse(surroundings)
+        except SynclineError:
+            # A fault in the surroundings has its true line only in its own batch.
+            for other in self._batches() if surroundings else ():
+                other.parse()
+            raise
+
+    def _xpath(self, batch: Batch) -> str:
+        return self._records.xpath(np.unique(batch.tags.depths[batch.records]).tolist())
+
+    def _first_records(self) -> list[Any]:
+        mistake: SynclineError | None = None
+        for batch in self._batches():
+            root, elements = batch.parse()
+            if len(batch.records):
+                are_records = np.isin(elements, batch.records).tolist()
+                found = (one for one, is_record in zip(root.iter(etree.Element), are_records, strict=True) if is_record)
+                return list(islice(found, paths.SAMPLE_RECORDS))
+            if batch.cut:
+                raise paths.cut_too_early(self._name, batch.cut.line)
+            if self._options.records and not mistake:
+                mistake = likely_typo(root, self._records, self._options.records, self._name)
+        if mistake:
+            raise mistake
+        return []
+
+
+def _children_path(text: str) -> XmlPath:
+    if not (path := checked_path(text)).selects_nodes:
+        raise SynclineError(f"'{text}' computes a value, and `children` need a path to elements, such as Lines/Line.")
+    return path
+
+
+def _stated_encoding(head: bytes, name: str) -> str:
+    """An XML file says what it is written in, by a byte order mark or its declaration."""
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    found = re.match(rb"""\s*<\?xml[^>]*?encoding\s*=\s*["']([\w.-]+)""", head)
+    encoding = found[1].decode() if found else "utf-8"
+    try:
+        "".encode(encoding)
+    except (LookupError, UnicodeError):
+        raise SynclineError(f"{name}:1: the encoding '{encoding}' is not known. Set `encoding`.") from None
+    return encoding
