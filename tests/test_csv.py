@@ -11,10 +11,16 @@ from hypothesis import strategies as st
 from support.workspace import counts, notes, public_data
 from syncline.connectors.files import delimited, records
 from syncline.connectors.files.options import FileSourceOptions
+from syncline.connectors.files.readers import Record
 from syncline.definitions.errors import SynclineError
 
 ITEM = "CREATE TABLE item (sku TEXT PRIMARY KEY, name TEXT, qty INTEGER)"
 CLEAN = "sku,name,qty\n007,Müller,1\nb,,2\n"
+
+
+def reader_of(data, wanted=("a", "b"), **options):
+    source = FileSourceOptions.model_validate({"files": ["feed.csv"], **options})
+    return delimited.DelimitedReader(io.BytesIO(data), "feed.csv", source, wanted)
 
 
 def read(content, block=1 << 16, head=1 << 16, wanted=("a", "b"), **options):
@@ -23,8 +29,8 @@ def read(content, block=1 << 16, head=1 << 16, wanted=("a", "b"), **options):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(records, "BLOCK_BYTES", block)
         patch.setattr(delimited, "_HEAD_BYTES", head)
-        source = FileSourceOptions.model_validate({"files": ["feed.csv"], **options})
-        reader = delimited.DelimitedReader(io.BytesIO(data), "feed.csv", source, wanted)
+        patch.setattr(delimited, "SEARCHED_RECORDS", 50 if head > 30 else 0)
+        reader = reader_of(data, wanted, **options)
         chunks = list(reader.chunks(list(reader.columns))) if reader.columns else []
     rows = [row for c in chunks for row in zip(c.lines.tolist(), *c.rows.to_pydict().values(), strict=True)]
     broken = sorted((record.line, record.text) for chunk in chunks for record in chunk.broken)
@@ -47,6 +53,17 @@ def read(content, block=1 << 16, head=1 << 16, wanted=("a", "b"), **options):
         (CLEAN.replace("\n", ",\n"), ""),
         ('" SKU ","Name",QTY\n"007","Müller","1"\n"b","","2"\n', ""),
         (CLEAN.encode("utf-16"), ", encoding: utf-16"),
+        (CLEAN.encode("utf-16"), ""),
+        (("\ufeff" + CLEAN.replace(",", "\t")).encode("utf-16-be"), ""),
+        (CLEAN.encode("utf-32"), ""),
+        (CLEAN.replace(",", "||"), ', delimiter: "||"'),
+        (CLEAN.replace(",", "§"), ', delimiter: "§"'),
+        (CLEAN.replace(",", ", "), ""),
+        (CLEAN.replace("Müller", ' "Müller" '), ""),
+        (CLEAN.replace("qty", "qty,"), ""),
+        (CLEAN.replace("1\n", "1,\n").replace("2\n", "2,\n"), ""),
+        (CLEAN.replace("\nb", "\nsku,name,qty\nb"), ""),
+        (CLEAN + ',,\nSource: ERP,,\n"Prices are net, in euros"\n', ""),
         (CLEAN.encode("cp1252"), ", encoding: cp1252"),
         (CLEAN.replace(",", "~"), ', delimiter: "~"'),
         (CLEAN.partition("\n")[2], ", columns: [sku, name, qty]"),
@@ -65,7 +82,8 @@ def test_a_file_as_people_save_it_gives_the_result_of_the_clean_one(workspace, s
 
 
 @pytest.mark.parametrize(
-    ("content", "line"), [(CLEAN.encode("cp1252"), 2), (CLEAN.encode("utf-16"), 1), ("a,b".encode("utf-16-le"), 1)]
+    ("content", "line"),
+    [(CLEAN.encode("cp1252"), 2), (CLEAN.replace("\n", "\r").encode("cp1252"), 2), (CLEAN.encode("utf-16")[:-1], 3)],
 )
 def test_another_encoding_fails_and_names_the_option(content, line):
     with pytest.raises(SynclineError, match=f"feed.csv:{line}: .*`encoding`"):
@@ -99,6 +117,46 @@ def test_a_broken_record_spoils_only_itself(block, body, rows, broken, cut):
     assert read("a,b\n" + body, block, head=4) == (["a", "b"], rows, broken, cut)
 
 
+@pytest.mark.parametrize("block", [1, 1000])
+@pytest.mark.parametrize(
+    ("body", "lines", "broken"),
+    [
+        ("1,x\n\nMade by hand\nNote: net\n", [2], []),
+        ("1,x\n\nMade by hand,\n2,y\n", [2, 4, 5], []),
+        ("1,x\nMade by hand,\n", [2, 3], []),
+        ("1,x\n\nA-17,\n", [2, 4], []),
+        ("1,x\n\nAcme Tools Lt", [2], [4]),
+    ],
+)
+def test_only_sentences_set_apart_below_the_last_row_are_notes(block, body, lines, broken):
+    _, rows, bad, _ = read("a,b\n" + body, block, head=4)
+    assert ([row[0] for row in rows], [record[0] for record in bad]) == (lines, broken)
+
+
+def test_a_separator_too_many_is_forgiven_only_where_every_row_has_it():
+    assert read("a,b\n1,x\n2,y,\n")[1:3] == ([(2, "1", "x")], [(3, "2,y,")])
+    assert read("a,b\n" + "1,x,\n" * 60 + "2,y,z\n")[2] == [(62, "2,y,z")]
+
+
+@pytest.mark.parametrize("block", [1, 1000])
+def test_a_long_separator_inside_quotes_is_text(block):
+    assert read('a~|~b\n"1~|~2"~|~x\n3~|~y~|~z\n', block, head=4, delimiter="~|~")[1:3] == (
+        [(2, "1~|~2", "x")],
+        [(3, "3~|~y~|~z")],
+    )
+
+
+@pytest.mark.parametrize(("codec", "separator"), [("utf-8", ";"), ("utf-16", "\t"), ("cp1252", "::")])
+def test_an_extract_holds_the_header_and_the_chosen_records_as_they_were(codec, separator):
+    lines = ["Title", "a;b", "1;x", '2;"é\r\n;"', "", '3;"x"y', "4;y", "5;too;many"]
+
+    def saved(numbers):
+        return "".join(f"{lines[number]}\r\n" for number in numbers).replace(";", separator).encode(codec)
+
+    reader = reader_of(saved(range(8)), encoding=codec, delimiter=separator)
+    assert reader.extract([Record(9, None), Record(4, 1), Record(7, None)]) == saved([0, 1, 3, 5, 7])
+
+
 CELLS = st.lists(st.sampled_from(["x", "é", "€", '"', ",", ";", "\t", " ", "\n", "\r\n", "\r"]), max_size=4).map(
     "".join
 )
@@ -127,7 +185,7 @@ def test_what_the_csv_module_writes_is_read_back_at_any_block_size(rows, separat
 @settings(max_examples=300)
 @given(st.text('x,,""\n\r \0\ufeff', max_size=25), st.integers(1, 9))
 def test_damaged_text_is_read_the_same_at_any_block_size(body, block):
-    whole = read("a,b\n" + body)
+    whole = read("a,b\n" + body, head=4)
     assert read("a,b\n" + body, block, head=4) == whole
     lines = [record[0] for record in (*whole[1], *whole[2])]
     assert len(set(lines)) == len(lines)
@@ -157,7 +215,8 @@ def test_a_header_that_never_ends_is_not_taken_for_an_empty_file(content):
 
 
 @pytest.mark.parametrize(
-    ("content", "note"), [("", "feed.csv is empty."), ("\ufeff\r\n", "feed.csv is empty."), ("sku,name,qty", "")]
+    ("content", "note"),
+    [("", "feed.csv has no records."), ("\ufeff\r\n", "feed.csv has no records."), ("sku,name,qty", "")],
 )
 def test_a_file_without_rows_loads_nothing(workspace, sqlite, content, note):
     sqlite.run(ITEM)

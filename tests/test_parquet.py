@@ -12,6 +12,7 @@ import pytest
 
 from support.workspace import counts
 from syncline.connectors.files.parquet import ParquetReader
+from syncline.connectors.files.readers import Record
 from syncline.definitions.errors import SynclineError
 
 FEED = "connection: inbox, files: feed.parquet"
@@ -87,6 +88,12 @@ def test_a_cut_file_fails_and_deletes_nothing(workspace, sqlite, kept):
     workspace.step("delete: {scope: all, max_percent: 100}", source=FEED)
     assert "feed.parquet is damaged, cut short or not Parquet" in workspace.run().error
     assert sqlite.rows("item") == [("old",)]
+
+
+def test_an_extract_holds_the_chosen_rows_with_all_their_columns():
+    reader = ParquetReader(io.BytesIO(parquet({"sku": list("abc"), "qty": [1, 2, 3]}, row_group_size=2)), "feed")
+    extract = pyarrow.parquet.read_table(io.BytesIO(reader.extract([Record(1, 0), Record(3, 2)])))
+    assert extract.to_pydict() == {"sku": ["a", "c"], "qty": [1, 3]}
 
 
 def test_a_damaged_file_gives_valid_rows_or_a_message():

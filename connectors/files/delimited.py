@@ -1,8 +1,8 @@
 """Reads a CSV file as text. Typing comes later, from the target."""
 
-import codecs
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -11,11 +11,24 @@ import pyarrow.csv
 
 from ...definitions.column_types import ColumnType
 from ...definitions.errors import SynclineError, plural
+from ...delta.arrays import keep_where, pc, present
 from ...delta.threads import in_order
 from ..protocols import BrokenRecord, Chunk
-from .header import Layout, find_layout, layout_of, split_lines, stated_delimiter
+from .header import (
+    SEARCHED_RECORDS,
+    Layout,
+    find_layout,
+    layout_of,
+    one_character,
+    position_of,
+    split_lines,
+    stated_delimiter,
+    with_habits,
+)
 from .options import FileSourceOptions
+from .readers import Record
 from .records import Block, blocks
+from .text import TextStream
 
 _HEAD_BYTES, _MAX_HEAD_BYTES = 1 << 18, 1 << 20
 
@@ -24,29 +37,31 @@ class DelimitedReader:
     empty_is_null = True
 
     def __init__(self, stream: BinaryIO, name: str, options: FileSourceOptions, wanted: Sequence[str]) -> None:
-        self._stream, self._name, self._options = stream, name, options
-        self._encoding = options.encoding or "utf-8"
-        self._decoder = codecs.getincrementaldecoder(self._encoding)()
+        self._text, self._name, self._options = TextStream(stream, name, options.encoding), name, options
         self.cut = False
         self._layout, lines = self._find_header(wanted)
+        self._single = one_character(self._layout.delimiter)
+        self._above = lines[: self._layout.lines_above]
         self._head = "".join(lines[self._layout.lines_above :]).encode()
         self.columns: dict[str, ColumnType | None] = dict.fromkeys(filter(None, self._layout.columns))
 
     def _find_header(self, wanted: Sequence[str]) -> tuple[Layout, list[str]]:
-        """Reads on until a line follows the header, which shows that it is whole."""
+        """Reads on until enough lines follow the header to show that it is whole, and how rows are written."""
         options, head = self._options, ""
         while True:
-            more = self._read(max(_HEAD_BYTES, len(head))).decode()
+            more = self._text.read(max(_HEAD_BYTES, len(head))).decode()
             head += more
             if "\0" in head[:4]:
-                raise self._undecodable(1)
+                raise self._text.undecodable(1)
             lines = split_lines(head.removeprefix("\ufeff"))
             if options.columns:
                 layout = layout_of(options.columns, lines, options.delimiter, options.has_header)
             else:
                 layout = find_layout(lines, options.delimiter, wanted)
-            if layout and (not more or layout.lines_above < len(lines)):
-                return layout, lines
+            enough = SEARCHED_RECORDS if len(head) <= _MAX_HEAD_BYTES else 0
+            if layout and (not more or layout.lines_above + enough < len(lines)):
+                whole = lines[: layout.lines_above + SEARCHED_RECORDS]
+                return with_habits(layout, whole, options.has_header), lines
             if not more and not re.search(r'[^\s,;|"]', "".join(lines[stated_delimiter(lines)[1] :])):
                 return Layout(",", [], 0), lines
             if not more or len(head) > _MAX_HEAD_BYTES:
@@ -57,40 +72,51 @@ class DelimitedReader:
 
     def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
         layout = self._layout
-        for name in columns:
-            if layout.columns.count(name) > 1:
-                raise SynclineError(
-                    f"{self._name}:{layout.lines_above}: two columns are named '{name}'. "
-                    "Rename one, or name all of them with `columns` and `header: true`."
-                )
-        picked = [str(layout.columns.index(name)) for name in columns]
-        cut = blocks(self._read, self._head, layout.lines_above + 1, layout.delimiter, self._name)
-        for block, (rows, ragged) in in_order(lambda block: (block, self._parse(block, picked)), cut, 1):
+        picked = [str(position_of(name, layout.columns, f"{self._name}:{layout.lines_above}")) for name in columns]
+        surplus = [str(len(layout.columns) + number) for number in range(layout.surplus)]
+        parsed = in_order(lambda block: (block, self._parse(block, picked + surplus)), self._blocks(), 1)
+        for block, (rows, ragged) in parsed:
             numbers = [row.number - 1 for row in ragged]
             broken = [*block.broken, *(self._ragged(row, block) for row in ragged)]
             if len(block.starts):
                 self.cut = bool(ragged) and numbers[-1] == len(block.starts) - 1 and self._is_short(ragged[-1])
             self.cut |= block.open_quote
+            lines = np.delete(block.lines, numbers)
+            if surplus:
+                overfull = np.any([present(rows[name]) for name in surplus], axis=0)
+                reason = f"has more cells than the header; put quotes around cells that hold {layout.delimiter!r}"
+                broken += [BrokenRecord(*one, reason) for one in self._texts(block, lines[overfull])]
+                rows, lines = keep_where(rows.drop_columns(surplus), ~overfull), lines[~overfull]
+            if self._single != layout.delimiter:
+                cells = [pc.replace_substring(column, self._single, layout.delimiter) for column in rows.columns]
+                rows = pa.table(cells, names=rows.schema.names)
+                broken = [replace(one, text=self._as_given(one.text)) for one in broken]
             if len(rows) or broken:
-                yield Chunk(rows, self._name, np.delete(block.lines, numbers), broken)
+                yield Chunk(rows, self._name, lines, broken)
 
-    def _read(self, size: int) -> bytes:
-        """The next part of the file as UTF-8; nothing only at its end."""
-        start, data = self._stream.tell(), self._stream.read(size)
-        if self._encoding == "utf-8" and not self._decoder.getstate()[0] and _is_utf8(data):
-            return data
-        try:
-            return self._decoder.decode(data, final=not data).encode() or (self._read(size) if data else b"")
-        except UnicodeError as error:
-            self._stream.seek(0)
-            good = self._stream.read(start + getattr(error, "start", 0))
-            raise self._undecodable(good.decode(self._encoding, "replace").count("\n") + 1) from None
+    def extract(self, records: Sequence[Record]) -> bytes:
+        wanted, found = {record.line for record in records}, list[tuple[int, str]]()
+        for block in self._blocks():
+            found += self._texts(block, list(wanted))
+            found += [(record.line, record.text) for record in block.broken if record.line in wanted]
+        above = "".join(self._above)
+        end = "\r\n" if above.endswith("\r\n") else "\n"
+        if self._options.has_header and self._layout.surplus:  # so that even one row is read as it was
+            above = above.rstrip("\r\n") + self._layout.delimiter * self._layout.surplus + end
+        return self._text.encoded((above + "".join(self._as_given(text) + end for _, text in sorted(found))).encode())
 
-    def _undecodable(self, line: int) -> SynclineError:
-        return SynclineError(
-            f"{self._name}:{line}: this is not {self._encoding} text. Set `encoding` to the one that "
-            'the file was saved in: often cp1252 for Excel\'s "CSV", or utf-16 for its "Unicode text".'
-        )
+    def _blocks(self) -> Iterator[Block]:
+        header = self._above[-1].rstrip("\r\n") if self._options.has_header and self._above else ""
+        is_whole = header.count('"') % 2 == 0
+        return blocks(self._text.read, self._head, self._layout, header.encode() * is_whole, self._name)
+
+    def _texts(self, block: Block, lines: Any) -> Iterator[tuple[int, str]]:
+        for record in np.flatnonzero(np.isin(block.lines, lines)):
+            text = bytes(block.data[block.starts[record] : block.ends[record]])
+            yield int(block.lines[record]), text.decode().rstrip("\r")
+
+    def _as_given(self, text: str) -> str:
+        return text.replace(self._single, self._layout.delimiter)
 
     def _parse(self, block: Block, picked: list[str]) -> tuple[pa.Table, list[Any]]:
         if not len(block.starts):
@@ -104,13 +130,11 @@ class DelimitedReader:
         rows = pyarrow.csv.read_csv(
             pa.py_buffer(block.data),
             pyarrow.csv.ReadOptions(
-                column_names=[str(number) for number in range(len(self._layout.columns))],
+                column_names=[str(number) for number in range(len(self._layout.columns) + self._layout.surplus)],
                 block_size=len(block.data) + 1,
                 use_threads=False,
             ),
-            pyarrow.csv.ParseOptions(
-                delimiter=self._layout.delimiter, newlines_in_values=True, invalid_row_handler=skip
-            ),
+            pyarrow.csv.ParseOptions(delimiter=self._single, newlines_in_values=True, invalid_row_handler=skip),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(picked, pa.string()),
                 include_columns=picked,
@@ -132,13 +156,3 @@ class DelimitedReader:
         )
         reason = f"has {plural(row.actual_columns, 'cell')} where {row.expected_columns} are expected; {hint}"
         return BrokenRecord(int(block.lines[row.number - 1]), row.text, reason)
-
-
-def _is_utf8(data: bytes) -> bool:
-    """Arrow checks many times faster than Python decodes."""
-    offsets = pa.py_buffer(np.array([0, len(data)], np.int64))
-    try:
-        pa.Array.from_buffers(pa.large_string(), 1, [None, offsets, pa.py_buffer(data)]).validate(full=True)
-    except pa.ArrowInvalid:
-        return False
-    return True

@@ -11,6 +11,7 @@ import pyarrow.parquet
 from ...definitions.errors import SynclineError
 from ..given import types_of
 from ..protocols import Chunk
+from .readers import Record
 
 _CHUNK_BYTES, _CHUNK_ROWS = 1 << 24, 1 << 17
 
@@ -35,6 +36,15 @@ class ParquetReader:
                 batch.validate(full=True)  # few writers add checksums
                 yield Chunk(pa.table(batch).select(columns), self._name, np.arange(1, len(batch) + 1) + done)
                 done += len(batch)
+
+    def extract(self, records: Sequence[Record]) -> bytes:
+        wanted, file = [record.line for record in records], pa.BufferOutputStream()
+        with self._explained(), pyarrow.parquet.ParquetWriter(file, self.schema) as writer:
+            done = 0
+            for batch in self._file.iter_batches(_CHUNK_ROWS):
+                writer.write_batch(batch.filter(np.isin(np.arange(1, len(batch) + 1) + done, wanted)))
+                done += len(batch)
+        return file.getvalue().to_pybytes()
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -3,6 +3,7 @@
 Arrow's parser gives no lines and lets some broken quoting through, so it only sees what passed here.
 """
 
+import csv
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,12 +13,14 @@ from numpy.typing import NDArray
 
 from ...definitions.errors import SynclineError
 from ..protocols import BrokenRecord
+from .header import SEARCHED_RECORDS, Layout, is_note, one_character
+from .text import line_breaks
+from .text_quotes import Offsets, Quotes, outside_quotes, scan_quotes
 
 BLOCK_BYTES = 1 << 24
 MAX_RECORD_BYTES = 1 << 26
-_QUOTE, _LF, _CR = b'"\n\r'
-
-Offsets = NDArray[np.int64]
+_NOTE_LENGTH = 2000
+_QUOTE, _LF, _SPACE = b'"\n '
 
 
 @dataclass(frozen=True)
@@ -26,42 +29,62 @@ class Block:
 
     data: memoryview
     starts: Offsets  # of each record that is left
+    ends: Offsets
     lines: Offsets
     broken: list[BrokenRecord]
     open_quote: bool  # the text ends inside quotes
 
 
-def blocks(read: Callable[[int], bytes], head: bytes, line: int, delimiter: str, name: str) -> Iterator[Block]:
-    """`head` was read already, and starts on `line`."""
-    rest, last = head, False
+def blocks(read: Callable[[int], bytes], head: bytes, layout: Layout, header: bytes, name: str) -> Iterator[Block]:
+    """`head` was read already, and starts below the header. The blocks have a separator of one character."""
+    given, single = layout.delimiter.encode(), one_character(layout.delimiter).encode()
+    rest, line, last = head, layout.lines_above + 1, False
+    header, unchecked = header.replace(given, single), head
     while not last:
         more = read(max(BLOCK_BYTES, len(rest)))
         last = not more
         # A blank line goes first, since Arrow would drop a byte-order mark at the start of any block.
         text = bytearray().join([b"\n", rest, more or b"\n"])
-        block, used, lines = _cut(text, delimiter.encode(), line - 1, last)
+        if given != single:
+            if single in more or single in unchecked:
+                raise SynclineError(f"{name} holds the control character U+001F, which this `delimiter` rules out.")
+            text, unchecked = text.replace(given, single), b""
+        block, used, lines = _cut(text, single, layout, header, line - 1, last)
         rest, line = bytes(memoryview(text)[used:]), line + lines - 1
-        if len(rest) > MAX_RECORD_BYTES:
-            raise SynclineError(
-                f"{name}:{line}: a record is longer than {MAX_RECORD_BYTES >> 20} MB. "
-                "Look there for a quote that is never closed."
-            )
+        limit_record(len(rest), name, line, "Look there for a quote that is never closed.")
         yield block
 
 
-def _cut(text: bytearray, delimiter: bytes, line: int, last: bool) -> tuple[Block, int, int]:
+def limit_record(size: int, name: str, line: int, advice: str) -> None:
+    if size > MAX_RECORD_BYTES:
+        raise SynclineError(f"{name}:{line}: a record is longer than {MAX_RECORD_BYTES >> 20} MB. {advice}")
+
+
+def _cut(
+    text: bytearray, delimiter: bytes, layout: Layout, header: bytes, line: int, last: bool
+) -> tuple[Block, int, int]:
     """The block, and how many bytes and lines it takes from the text."""
     data = np.frombuffer(text, np.uint8)
-    breaks = _line_breaks(text, data)
-    bad: list[tuple[int, bool]] = []
-    is_end = _outside_quotes(text, delimiter, breaks) if b'"' in text else np.ones(len(breaks), bool)
+    breaks, quotes = line_breaks(text, data), None
+    is_end = outside_quotes(text, delimiter, breaks) if b'"' in text else np.ones(len(breaks), bool)
     if is_end is None or (last and not is_end[-1]):
-        quotes, bad = _scan_quotes(text, delimiter, breaks, last)
-        is_end = np.searchsorted(quotes, breaks) % 2 == 0
+        quotes = scan_quotes(text, delimiter, breaks, last)
+        is_end = np.searchsorted(quotes.sound, breaks) % 2 == 0
     ends = breaks[is_end]
     end_lines = np.flatnonzero(is_end)
     starts, lines = np.append(0, ends[:-1] + 1), np.append(0, end_lines[:-1] + 1) + line
     broken, dropped = [], _blank(text, data, starts, ends, delimiter)
+    count = len(ends)
+    if len(layout.columns) > 1:
+        notes = _start_of_notes(text, starts, ends, dropped, delimiter)
+        if not last:
+            count = notes  # whether rows follow them is not known yet
+        elif dropped[-1]:  # without a last line break, it may be a record that was cut
+            dropped[notes:] = True
+        for spelling in (header, "\ufeff".encode() + header) if header else ():
+            dropped[_equal_to(spelling, data, starts, ends)] = True
+    starts, ends, lines, dropped = starts[:count], ends[:count], lines[:count], dropped[:count]
+    bad = quotes.bad if quotes else []
     for offset, unclosed in bad:
         record = int(np.searchsorted(ends, offset))
         if record < len(ends):
@@ -72,72 +95,49 @@ def _cut(text: bytearray, delimiter: bytes, line: int, last: bool) -> tuple[Bloc
     for start, end in zip(starts[dropped].tolist(), ends[dropped].tolist(), strict=True):
         data[start:end] = _LF
     used = int(ends[-1]) + 1
-    block = Block(memoryview(text)[:used], starts[~dropped], lines[~dropped], broken, any(u for _, u in bad))
-    return block, used, int(end_lines[-1]) + 1
+    kept, starts, ends = memoryview(text)[:used], starts[~dropped], ends[~dropped]
+    if len(padding := _padding(data[:used], delimiter, quotes, layout.spaced)):
+        kept = np.delete(data[:used], padding).data
+        starts, ends = starts - np.searchsorted(padding, starts), ends - np.searchsorted(padding, ends)
+    block = Block(kept, starts, ends, lines[~dropped], broken, any(unclosed for _, unclosed in bad))
+    return block, used, int(end_lines[count - 1]) + 1
 
 
-def _line_breaks(text: bytearray, data: NDArray[np.uint8]) -> Offsets:
-    """The last byte of each LF, CRLF or lone CR. A CR at the very end may be half of a CRLF."""
-    breaks = np.flatnonzero(data == _LF)
-    if b"\r" not in text:
-        return breaks
-    returns = np.flatnonzero(data[:-1] == _CR)
-    lone = returns[data[returns + 1] != _LF]
-    return np.sort(np.append(breaks, lone)) if len(lone) else breaks
+def _padding(data: NDArray[np.uint8], delimiter: bytes, quotes: Quotes | None, spaced: bool) -> Offsets:
+    """The spaces that belong to no cell."""
+    padding = np.array(quotes.padding if quotes else [], np.int64)
+    if spaced:
+        spaces = np.flatnonzero((data[:-1] == delimiter[0]) & (data[1:] == _SPACE)) + 1
+        sound = quotes.sound if quotes else np.flatnonzero(data == _QUOTE)
+        padding = np.union1d(padding, spaces[np.searchsorted(sound, spaces) % 2 == 0])
+    return padding[padding < len(data)]
 
 
-def _outside_quotes(text: bytearray, delimiter: bytes, breaks: Offsets) -> NDArray[np.bool_] | None:
-    """Which breaks end a record; None unless every quote opens a cell, closes one, or is one of a pair.
-
-    It works on one bit for each byte, 64 at a time.
-    """
-    data, one, top = np.frombuffer(text, np.uint8), np.uint64(1), np.uint64(63)
-
-    def bits_of(byte: int) -> NDArray[np.uint64]:
-        packed = np.zeros((len(data) // 64 + 1) * 8, np.uint8)
-        if byte in text:
-            packed[: (len(data) + 7) // 8] = np.packbits(data == byte, bitorder="little")
-        return packed.view("<u8")
-
-    quotes = bits_of(_QUOTE)
-    edges = quotes | bits_of(delimiter[0]) | bits_of(_LF) | bits_of(_CR)
-    edges[len(data) // 64] |= one << np.uint64(len(data) % 64)  # what follows the text is not known yet
-    inside = quotes.copy()  # becomes the parity of the quotes up to each byte
-    for shift in (1, 2, 4, 8, 16, 32):
-        inside ^= inside << np.uint64(shift)
-    inside[1:] ^= -np.bitwise_xor.accumulate(inside >> top)[:-1]
-    after_edge = edges << one | np.roll(edges, 1) >> top
-    before_edge = edges >> one | np.roll(edges, -1) << top
-    if (quotes & (inside & ~after_edge | ~inside & ~before_edge)).any():
-        return None
-    return inside[breaks >> 6] >> (breaks & 63).astype(np.uint64) & one == 0
+def _equal_to(record: bytes, data: NDArray[np.uint8], starts: Offsets, ends: Offsets) -> Offsets:
+    """Files that were joined, and reports with pages, repeat their header."""
+    found = np.flatnonzero(data.take(starts) == record[0])
+    found = found[ends[found] - starts[found] - (data[ends[found] - 1] == ord("\r")) == len(record)]
+    for offset, byte in enumerate(record):
+        found = found[data[starts[found] + offset] == byte]
+    return found
 
 
-def _scan_quotes(
-    text: bytearray, delimiter: bytes, breaks: Offsets, last: bool
-) -> tuple[Offsets, list[tuple[int, bool]]]:
-    """The quotes that open and close cells, and those that are broken. A quote inside a bare cell is text."""
-    edge = b"\r\n" + re.escape(delimiter)
-    cells = re.compile(rb'"(?<![^%b]")[^"]*+(?:""[^"]*+)*+(?:("(?![^%b]))|(")|\Z)' % (edge, edge))
-    quotes: list[int] = []
-    bad: list[tuple[int, bool]] = []
-    resume: int | None = 0
-    while resume is not None:
-        matches, resume = cells.finditer(text, resume), None
-        for found in matches:
-            start, end = found.span()
-            if found.lastindex == 1:
-                quotes += (start, end - 1)
-                continue
-            next_break = int(np.searchsorted(breaks, start))
-            if next_break == len(breaks) or (not found.lastindex and not last):
-                quotes.append(start)  # the rest of it is in the next block
-                break
-            # Whatever quote seemed to close it belongs to a later record, which gets its own chance.
-            resume = int(breaks[next_break])
-            bad.append((start, end > resume and not found.lastindex))
+def _start_of_notes(text: bytearray, starts: Offsets, ends: Offsets, blank: NDArray[np.bool_], delimiter: bytes) -> int:
+    """The blank record below which there are only notes, or else the number of records."""
+    filled, first = np.flatnonzero(~blank)[-SEARCHED_RECORDS:].tolist(), len(starts)
+    if len(starts) > 1 and blank[-1]:
+        first -= 1
+    while filled:
+        record = filled.pop()
+        line = text[starts[record] : ends[record]].decode(errors="replace").rstrip("\r")
+        if len(line) > _NOTE_LENGTH or "\n" in line or "\r" in line or line.count('"') % 2:
             break
-    return np.array(quotes, np.int64), bad
+        if not is_note(next(csv.reader([line], delimiter=delimiter.decode()))):
+            break
+        # Where blank lines lie between all rows, they set nothing apart.
+        if record > 1 and blank[record - 1] and (len(filled) < 2 or filled[-1] - filled[-2] == 1):
+            first = record - 1
+    return first
 
 
 def _blank(
@@ -154,5 +154,5 @@ def _blank(
     spaces = b" \t\x1a".replace(delimiter, b"")  # older systems end a file with Ctrl-Z
     nothing = re.compile(rb'(?:(?:"[ \t]*"|[%b]*+)(?:%b|\r?\Z))*+' % (spaces, re.escape(delimiter)))
     for record in suspects.tolist():
-        blank[record] = bool(nothing.fullmatch(text, starts[record], ends[record]))
+        blank[record] = bool(nothing.fullmatch(text, int(starts[record]), int(ends[record])))
     return blank

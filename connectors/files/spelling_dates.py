@@ -1,0 +1,127 @@
+"""Tells whether a column's dates have the day or the month first, and rewrites them in ISO order."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from ...definitions.column_types import ColumnType
+from ...delta.arrays import Mask, Positions, present
+from .spelling_shapes import DateShape, date_shape
+from .spelling_tally import ESTABLISHED, Bytes, Lines, Tally, are_rare, are_strays, buffers, shapes_of, text_of
+
+_ORDERS = ("day first", "month first")
+_ODD = (*_ORDERS, "either", "evident", "dotted, month first")
+
+
+class Dates:
+    """One chunk of a column. A reading is one of the two orders, or "plain": only what starts with its year."""
+
+    def __init__(self, text: pa.Array) -> None:
+        self._text = text
+        self._groups = list(_by_shape(text))
+        self._traits: dict[str, Mask] = {}
+        for shape, rows, cells in self._groups:
+            for trait, has in _traits(shape, cells).items():
+                if has.any():
+                    self._traits.setdefault(trait, np.zeros(len(text), bool))[rows] = has
+
+    @staticmethod
+    def counted_as_plain(text: pa.Array, tally: Tally, lines: Lines) -> bool:
+        """The quick way, for values that all start like 2026-12-31 and have no AM or PM."""
+        bounds, data = buffers(text)
+        starts = bounds[:-1][present(text)] if text.null_count else bounds[:-1]
+        if len(data) < 10 * len(starts) or (data.max(initial=0) > ord("9") and (data | 32 == ord("m")).any()):
+            return False
+        if len(starts) and not all((data[at:].take(starts, mode="clip") == ord("-")).all() for at in (4, 7)):
+            return False
+        tally.counts["plain"] += len(starts)
+        return True
+
+    def count(self, tally: Tally, lines: Lines) -> None:
+        for trait, rows in self._traits.items():
+            tally.note(trait, rows, self._text, lines)
+
+    def early_reading(self, tally: Tally) -> str | None:
+        """The reading of this chunk, if the rest of the file can only confirm it or fail the step."""
+        if self._traits.keys().isdisjoint(_ODD):
+            return "plain"
+        if tally(*_ODD) < ESTABLISHED:
+            return None
+        return next(filter(tally, _ORDERS), None if "either" in self._traits else _ORDERS[0])
+
+    @staticmethod
+    def reading(tally: Tally, type: ColumnType, others: Sequence[Tally]) -> str:
+        if _is_plain(tally):
+            return "plain"
+        if (dotted := tally("dotted, month first")) and not are_strays(dotted, tally("evident")):
+            problem = "has the month first, but dates with points are read day first."
+            raise tally.failure(("dotted, month first",), f'{problem} Set `date_format: "%m.%d.%Y"` on its field.')
+        if all(map(tally, _ORDERS)):
+            line, value = tally.first("day first")
+            problem = f"has the month first, but '{value}' on line {line} has the day first."
+            advice = f"Correct the file, or say which is right. {_advice(value)}"
+            raise tally.failure(("month first",), f"{problem} {advice}")
+        beside = {order for other in others if not _is_plain(other) for order in _ORDERS if other(order)}
+        if len(orders := set(filter(tally, _ORDERS)) or beside) == 1:
+            return orders.pop()
+        if not tally("either"):
+            return _ORDERS[0]
+        if are_rare(tally(*_ODD), tally("plain", "typed")):
+            return "plain"
+        problem = "can be read in two ways, day first or month first, and the column does not settle it."
+        raise tally.failure(("either",), f"{problem} {_advice(tally.first('either')[1])}")
+
+    def respelled(self, reading: str) -> pa.Array:
+        pieces, places, size = [], np.arange(len(self._text)), len(self._text)
+        for shape, rows, cells in self._groups:
+            if reading != "plain" or shape.kind == "plain":
+                swapped = reading == "month first" and shape.kind == "either"
+                fits, iso = shape.exists(cells, swapped), shape.in_iso_order(cells, swapped)
+                pieces.append(text_of(np.arange(len(iso) + 1, dtype=np.int32) * iso.shape[1], iso.ravel()))
+                if len(rows) == len(self._text) and fits.all():
+                    return pieces[0]
+                places[rows[fits]] = size + np.flatnonzero(fits)
+                size += len(rows)
+        return pa.concat_arrays([self._text, *pieces]).take(places) if pieces else self._text
+
+
+def _by_shape(text: pa.Array) -> Iterator[tuple[DateShape, Positions, Bytes]]:
+    """The rows of each shape that is a date's, and their bytes as a matrix."""
+    shapes, numbers = shapes_of(text)
+    order = np.argsort(numbers.astype(np.min_scalar_type(len(shapes))), kind="stable")
+    sizes = np.bincount(numbers, minlength=len(shapes))
+    for spelled, end, size in zip(shapes, np.cumsum(sizes).tolist(), sizes.tolist(), strict=True):
+        if shape := date_shape(spelled):
+            rows = order[end - size : end]
+            yield shape, rows, buffers(text if size == len(text) else text.take(rows))[1].reshape(size, -1)
+
+
+def _traits(shape: DateShape, cells: Bytes) -> dict[str, Mask]:
+    straight = shape.exists(cells, swapped=False)
+    if shape.kind in ("plain", "evident"):
+        return {shape.kind: straight}
+    swapped = shape.exists(cells, swapped=True)
+    if shape.kind == "dotted":
+        return {"evident": straight, "dotted, month first": swapped & ~straight}
+    same = shape.number(cells, "day") == shape.number(cells, "month")
+    return {
+        "evident": straight & same,
+        "either": straight & swapped & ~same,
+        "day first": straight & ~swapped,
+        "month first": swapped & ~straight,
+    }
+
+
+def _is_plain(tally: Tally) -> bool:
+    return are_strays(tally(*_ODD), tally("plain"))
+
+
+def _advice(value: str) -> str:
+    mark = "/" if "/" in value else "-"
+    clock = ":".join(("%H", "%M", "%S")[: value.count(":") + 1]) if ":" in value else ""
+    if re.search("[AP]M", value, re.IGNORECASE):
+        clock = f"{clock.replace('%H', '%I')} %p"
+    first, second = (f"{mark.join(order)} {clock}".strip() for order in (("%d", "%m", "%Y"), ("%m", "%d", "%Y")))
+    return f'Set `date_format: "{first}"` or `date_format: "{second}"` on its field.'

@@ -1,0 +1,141 @@
+"""Tells whether a column's decimal mark is the point or the comma, and rewrites its numbers."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+
+from ...definitions.column_types import ColumnType
+from ...delta.arrays import choose, mask, pc
+from .spelling_tally import ESTABLISHED, Lines, Tally, are_rare, are_strays, buffers, shapes_of
+
+# Traits, each named by an example.
+_POINT, _COMMA = ("1.5", "1,234.5"), ("1,5", "1.234,5")
+_SPACES = " \u00a0\u202f\u2009'\u2019"
+_FIRST_ROWS = 4096
+_ADVICE = 'Set `decimal_mark: ","` or `decimal_mark: "."` on its field.'
+
+
+def _pattern(mark: str, other: str) -> re.Pattern[str]:
+    grouped = rf"9[09]{{0,2}}(?P<by>[{other}{_SPACES}])[09]{{3}}(?:(?P=by)[09]{{3}})*"
+    lakhs = r"|99?(?:,[09]{2})+,[09]{3}(?=\.)" if mark == "." else ""
+    number = rf"(?:{grouped}{lakhs}|[09]+|(?=[{mark}][09]))(?:[{mark}][09]+)?(?:[eE][+-]?[09]+)?"
+    return re.compile(rf"\s*[+\u2212-]?{number}-?\s*")
+
+
+_WITH_POINT, _WITH_COMMA = _pattern(".", ","), _pattern(",", ".")
+
+
+@lru_cache(4096)
+def _traits(shape: str) -> tuple[str, ...]:
+    point, comma = _WITH_POINT.fullmatch(shape), _WITH_COMMA.fullmatch(shape)
+    # Where thousands go ungrouped, or there are three places, 1,234 is as likely a slip as a thousand.
+    ungrouped = ("1234",) if re.search(r"(?<![.09])[09]{4}|\.[09]{3}(?![09])", shape) else ()
+    if point and comma:
+        return ("1,234" if "," in shape else "1.234" if "." in shape else "1", *ungrouped)
+    if point:
+        return ("1,234.5",) if "," in shape else ("1.5", *ungrouped)
+    return ("1.234,5" if "." in shape else "1,5",) if comma else ()
+
+
+class Numbers:
+    """One chunk of a column. A reading is "comma", "point", or "plain": the point, with 1,234 left alone."""
+
+    def __init__(self, text: pa.Array) -> None:
+        self._text = text
+        self._shapes, self._rows = shapes_of(text, leading_zeros=True)
+        self._held = {trait for shape in self._shapes for trait in _traits(shape)}
+
+    @staticmethod
+    def counted_as_plain(text: pa.Array, tally: Tally, lines: Lines) -> bool:
+        """The quick way, for digits, signs and points that no later value can give another meaning."""
+        _, data = buffers(text)
+        if data.min(initial=ord("-")) < ord("-") or data.max(initial=0) > ord("9"):
+            return False
+        points = int(np.count_nonzero(data == ord(".")))
+        if points and tally("1.5") < ESTABLISHED:
+            Numbers(text[:_FIRST_ROWS]).count(sample := Tally(tally.file, tally.column), lines)
+            if sample("1.5") < ESTABLISHED // 4 or points < ESTABLISHED:
+                return False
+            tally.firsts.setdefault("1.5", sample.first("1.5"))
+        tally.counts.update({"1.5": points, "1": max(len(text) - text.null_count - points, 0)})
+        return True
+
+    def count(self, tally: Tally, lines: Lines) -> None:
+        for trait in self._held:
+            rows = np.array([trait in _traits(shape) for shape in self._shapes]).take(self._rows)
+            tally.note(trait, rows, self._text, lines)
+            if trait == "1.234":
+                tally.note("1.000", rows & mask(pc.match_substring(self._text, ".000")), self._text, lines)
+
+    def early_reading(self, tally: Tally) -> str | None:
+        """The reading of this chunk, if the rest of the file can only confirm it or fail the step."""
+        if tally(*_COMMA) >= ESTABLISHED:
+            return "comma"
+        if tally(*_POINT) >= ESTABLISHED and tally("1,234.5"):
+            return "point"
+        open_to_doubt = {"1,234"} if tally(*_POINT) >= ESTABLISHED else {"1,234", "1.234", *_COMMA}
+        return None if self._held & open_to_doubt else "plain"
+
+    @staticmethod
+    def reading(tally: Tally, type: ColumnType, others: Sequence[Tally]) -> str:
+        marks = {mark for other in others if (mark := _proven_mark(other))}
+        beside = next(iter(marks)) if len(marks) == 1 else None
+        if tally(*_POINT):
+            if tally(*_COMMA) and not are_strays(tally(*_COMMA), tally(*_POINT, "1.234")):
+                line, value = tally.first(*_POINT)
+                problem = f"has a decimal comma, but '{value}' on line {line} has a decimal point."
+                raise tally.failure(_COMMA, f"{problem} Correct the file, or say which is right. {_ADVICE}")
+            return "point" if tally("1,234.5") or not tally("1234", *_COMMA) else "plain"
+        if _proven_mark(tally) or (tally(*_COMMA) and beside == "comma"):
+            return "comma"
+        if tally(*_COMMA):  # one odd value must not make a thousand times more of the others
+            if beside == "point" or are_rare(tally(*_COMMA), tally("1.234")):
+                return "plain"
+            raise _in_doubt(tally, "1.234")
+        if tally("1,234") and beside and not tally("1.234"):
+            return beside
+        if tally("1,234") and not (
+            are_rare(tally("1,234"), tally("1", "1.234")) or are_strays(tally("1,234"), tally("1.234"))
+        ):
+            raise _in_doubt(tally, "1,234")
+        if not tally("1.234") or beside == "point":
+            return "plain"
+        if type.kind == "integer" and beside == "comma" and not tally("1,234"):
+            return "comma"
+        # In an integer column 1.234 is rejected later, whereas 1.000 would pass for 1.
+        is_stray = are_rare(tally("1.234"), tally("1")) and not tally("1.000")
+        if "comma" in marks or (type.kind == "integer" and not is_stray):
+            raise _in_doubt(tally, "1.234")
+        return "plain"
+
+    def respelled(self, reading: str) -> pa.Array:
+        traits = {"1", "1.234", *(_COMMA if reading == "comma" else _POINT), *["1,234"] * (reading != "plain")}
+        fits = [not traits.isdisjoint(_traits(shape)) for shape in self._shapes]
+        held = set("".join(shape for shape, fit in zip(self._shapes, fits, strict=True) if fit))
+        text = self._text
+        for grouping in held & {*_SPACES, "." if reading == "comma" else ","}:
+            text = pc.replace_substring(text, grouping, "")
+        if reading == "comma" and "," in held:
+            valid, offsets, data = text.buffers()
+            data = np.frombuffer(data, np.uint8)
+            points = pa.py_buffer(data + (data == ord(",")).view(np.uint8) * np.uint8(ord(".") - ord(",")))
+            text = pa.Array.from_buffers(pa.string(), len(text), [valid, offsets, points], offset=text.offset)
+        if text is self._text or all(fit or not shape for shape, fit in zip(self._shapes, fits, strict=True)):
+            return text
+        return choose(np.array(fits).take(self._rows), text, self._text)
+
+
+def _proven_mark(tally: Tally) -> str | None:
+    if tally(*_POINT):
+        return "point"
+    is_slip = not tally("1.234,5") and are_strays(tally("1,5"), tally("1.234"))
+    return "comma" if tally(*_COMMA) and not is_slip else None
+
+
+def _in_doubt(tally: Tally, trait: str) -> Exception:
+    mark = "comma" if "," in trait else "point"
+    problem = f"can be read in two ways: its {mark} may mark decimals or thousands, and the column does not settle it."
+    return tally.failure((trait,), f"{problem} {_ADVICE}")

@@ -1,0 +1,65 @@
+"""Turns a file's bytes into UTF-8 text, and finds its lines."""
+
+import codecs
+import json
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ...definitions.errors import SynclineError
+
+_LF, _CR = b"\n\r"
+
+
+class TextStream:
+    def __init__(self, stream: BinaryIO, name: str, encoding: str | None) -> None:
+        self._stream, self._name = stream, name
+        self._encoding = (encoding or json.detect_encoding(stream.read(4))).removesuffix("-sig")
+        self._decoder = codecs.getincrementaldecoder(self._encoding)()
+        stream.seek(0)
+
+    def read(self, size: int) -> bytes:
+        """The next part of the file as UTF-8; nothing only at its end. It may start with a byte-order mark."""
+        start, data = self._stream.tell(), self._stream.read(size)
+        held = self._decoder.getstate()[0]
+        if self._encoding == "utf-8" and not held and _is_utf8(data):
+            return data
+        try:
+            return self._decoder.decode(data, final=not data).encode() or (self.read(size) if data else b"")
+        except UnicodeError as error:
+            self._stream.seek(0)
+            good = self._stream.read(start - len(held) + getattr(error, "start", 0))
+            lines = f"{good.decode(self._encoding, 'replace')}.".encode().splitlines()
+            raise self.undecodable(len(lines)) from None
+
+    def encoded(self, text: bytes) -> bytes:
+        """What was read, as the file had it."""
+        return text.decode().encode(self._encoding)
+
+    def undecodable(self, line: int) -> SynclineError:
+        return SynclineError(
+            f"{self._name}:{line}: this is not {self._encoding} text. Set `encoding` to the one that "
+            'the file was saved in: often cp1252 for Excel\'s "CSV", or utf-16 for its "Unicode text".'
+        )
+
+
+def line_breaks(text: bytes | bytearray, data: NDArray[np.uint8]) -> NDArray[np.int64]:
+    """The last byte of each LF, CRLF or lone CR. A CR at the very end may be half of a CRLF."""
+    breaks = np.flatnonzero(data == _LF)
+    if b"\r" not in text:
+        return breaks
+    returns = np.flatnonzero(data[:-1] == _CR)
+    lone = returns[data[returns + 1] != _LF]
+    return np.sort(np.append(breaks, lone)) if len(lone) else breaks
+
+
+def _is_utf8(data: bytes) -> bool:
+    """Arrow checks many times faster than Python decodes."""
+    offsets = pa.py_buffer(np.array([0, len(data)], np.int64))
+    try:
+        pa.Array.from_buffers(pa.large_string(), 1, [None, offsets, pa.py_buffer(data)]).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True

@@ -1,0 +1,79 @@
+"""Finds the quotes that open and close the cells of delimited text."""
+
+import re
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+_QUOTE, _LF, _CR, _SPACE = b'"\n\r '
+
+Offsets = NDArray[np.int64]
+
+
+@dataclass
+class Quotes:
+    sound: list[int] = field(default_factory=list)
+    bad: list[tuple[int, bool]] = field(default_factory=list)  # each with whether it is never closed
+    padding: list[int] = field(default_factory=list)  # spaces between a quoted cell and its separators
+
+
+def outside_quotes(text: bytearray, delimiter: bytes, breaks: Offsets) -> NDArray[np.bool_] | None:
+    """Which breaks end a record; None unless every quote opens a cell, closes one, or is one of a pair.
+
+    It works on one bit for each byte, 64 at a time.
+    """
+    data, one, top = np.frombuffer(text, np.uint8), np.uint64(1), np.uint64(63)
+
+    def bits_of(byte: int) -> NDArray[np.uint64]:
+        packed = np.zeros((len(data) // 64 + 1) * 8, np.uint8)
+        if byte in text:
+            packed[: (len(data) + 7) // 8] = np.packbits(data == byte, bitorder="little")
+        return packed.view("<u8")
+
+    quotes = bits_of(_QUOTE)
+    edges = quotes | bits_of(delimiter[0]) | bits_of(_LF) | bits_of(_CR)
+    edges[len(data) // 64] |= one << np.uint64(len(data) % 64)  # what follows the text is not known yet
+    inside = quotes.copy()  # becomes the parity of the quotes up to each byte
+    for shift in (1, 2, 4, 8, 16, 32):
+        inside ^= inside << np.uint64(shift)
+    inside[1:] ^= -np.bitwise_xor.accumulate(inside >> top)[:-1]
+    after_edge = edges << one | np.roll(edges, 1) >> top
+    before_edge = edges >> one | np.roll(edges, -1) << top
+    if (quotes & (inside & ~after_edge | ~inside & ~before_edge)).any():
+        return None
+    return inside[breaks >> 6] >> (breaks & 63).astype(np.uint64) & one == 0
+
+
+def scan_quotes(text: bytearray, delimiter: bytes, breaks: Offsets, last: bool) -> Quotes:
+    """The slow way, for text with broken or padded quotes. A quote inside a bare cell is text."""
+    edges = b"\r\n" + delimiter
+    edge, spaces = re.escape(edges), b"" if delimiter == b" " else b" *+"
+    cells = re.compile(rb'"(?<![^%b ]")[^"]*+(?:""[^"]*+)*+(?:("%b(?![^%b]))|(")|\Z)' % (edge, spaces, edge))
+    quotes = Quotes()
+    resume: int | None = 0
+    while resume is not None:
+        matches, resume = cells.finditer(text, resume), None
+        for found in matches:
+            start, end = found.span()
+            cell = start
+            while spaces and text[cell - 1] == _SPACE:
+                cell -= 1
+            opens_cell = text[cell - 1] in edges
+            if opens_cell and found.lastindex == 1:
+                closing = found.start(1)
+                quotes.sound += (start, closing)
+                if cell < start or closing + 1 < end:
+                    quotes.padding += (*range(cell, start), *range(closing + 1, end))
+                continue
+            next_break = int(np.searchsorted(breaks, start))
+            if opens_cell and (next_break == len(breaks) or (not found.lastindex and not last)):
+                quotes.sound.append(start)  # the rest of it is in the next block
+            elif cell < start:
+                resume = start + 1
+            else:
+                # Whatever quote seemed to close it belongs to a later record, which gets its own chance.
+                resume = int(breaks[next_break])
+                quotes.bad.append((start, end > resume and not found.lastindex))
+            break
+    return quotes
