@@ -80,12 +80,15 @@ def test_an_empty_element_is_null_a_missing_one_absent_and_a_repeated_one_flawed
         ("count(Price)", "2"),
         ("concat(@id, '/', x:Note)", "7/a<b> & é, Acme"),
         ("Own/Inner", "deep"),
+        ("Own/../x:Note/@xml:lang", "en"),
+        ("concat(../x:Head, /r/x:Head)", "hh"),
         ("x:Note/@xml:lang", "en"),
         ("Own/@id", ABSENT),
     ],
 )
 def test_a_path_is_xpath_with_the_documents_own_prefixes(path, value):
-    content = """<!DOCTYPE r [<!ENTITY firm "Acme"> <!-- it's ] > -->]><r xmlns="urn:a" xmlns:x='urn:b'><i id="7">
+    content = """<!DOCTYPE r [<!ENTITY firm "Acme"> <!-- it's ] > -->]><r xmlns="urn:a" xmlns:x='urn:b'>
+        <x:Head>h</x:Head><i id="7">
         <Price type="net">1.10</Price><Price type="gross">1.31</Price><Own xmlns="urn:c"><Inner>deep</Inner></Own>
         <x:Note xml:lang="en"><![CDATA[a<b>]]> &amp; &#233;,<!-- no --> &firm;</x:Note></i></r>"""
     assert values(content, path, records="i") == [(value,)]
@@ -118,6 +121,8 @@ def test_an_invalid_path_is_a_clear_error(path, message):
         ("../../Trailer/Total", "3 3 3"),
         ("/Batch/Trailer/Total", "3 3 3"),
         ("ancestor::Batch/@store", "7 7 7"),
+        ("concat(../Till, '(../Till', ../../Header/Id)", "T1(../TillH T1(../TillH T2(../TillH"),
+        ("parent::Sale[contains(., 'y')]/@no", "1 1 (absent)"),
         ("count(../Item)", "2 2 1"),
         ("count(preceding-sibling::*)", "0 1 1"),
         ("count(//Item)", "3 3 3"),
@@ -329,6 +334,19 @@ def test_a_job_keeps_what_is_absent_clears_what_is_empty_and_deletes_nothing_aft
     workspace.feed("<Items>", *items, "<Item sk", name="feed.xml")
     assert sorted(workspace.rejects(workspace.run(), "line")) == [(4,), (5,)]
     assert sqlite.rows("item") == [("a", "old"), ("b", None), ("c", "old"), ("d", "old")]
+
+
+def test_a_flawed_child_rejects_its_parent_in_whichever_batch_it_lies(any_block, workspace, sqlite):
+    sqlite.run(
+        "CREATE TABLE item (sku TEXT PRIMARY KEY)",
+        "CREATE TABLE line (sku TEXT REFERENCES item (sku), pos INTEGER, qty INTEGER, PRIMARY KEY (sku, pos))",
+    )
+    workspace.step("children: [{table: line, rows: {from: L}}]", source="connection: inbox, files: f.xml, records: i")
+    lines = {"a": "<qty>5</qty>", "b": "", "c": "<qty>1</qty><qty>2</qty>"}
+    items = [f'<i sku="{sku}"><L pos="1">{qty}</L></i>' for sku, qty in lines.items()]
+    workspace.feed("<r>", *items, '<i sku="d"/>', "</r>", name="f.xml")
+    assert counts(workspace.run()) == {"added": 3, "rejected": 1}
+    assert sqlite.rows("line") == [("a", 1, 5), ("b", 1, None)]
 
 
 def load_public(workspace, sqlite, file, records, fields, children, child_fields):

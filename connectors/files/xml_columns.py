@@ -1,5 +1,6 @@
 """Reads paths from all the records of a batch at once: a stylesheet prints them, and Arrow splits the print."""
 
+import re
 from collections.abc import Mapping, Sequence
 from secrets import token_hex
 from typing import Any
@@ -11,9 +12,12 @@ from ...definitions.errors import SynclineError
 from ...delta.arrays import Positions, numbers, pc
 from .paths import Columns, child_lists, with_marks, without
 from .xml_parsing import etree
-from .xml_paths import XmlPath, namespaces
+from .xml_paths import NAME, XmlPath, namespaces
 
 _XSL = "http://www.w3.org/1999/XSL/Transform"
+_CHILD_OF_ANCESTOR = re.compile(
+    rf""""[^"]*"|'[^']*'|(?:^|(?<=[(\[,|=]))\s*(?P<ancestor>(?:\.\./)*\.\.|/{NAME})/(?P<child>{NAME})(?![\w.-]|\s*[:(])"""
+)
 _DOUBTED = "lies outside the record, and may be in the part of the file that is cut off"
 
 
@@ -21,7 +25,7 @@ class Selector:
     """Reads `paths` from each record or, given `children`, from each match of that path in each record."""
 
     def __init__(self, records: str, paths: Sequence[XmlPath], children: XmlPath | None = None) -> None:
-        self._paths, self._children = paths, children
+        self._paths, self._children, self._indexes = paths, children, set[str]()
         # Two of Unicode's noncharacters, with a suffix that no file can foresee.
         self._cell, self._match = (mark + token_hex(3) for mark in "\ufdd0\ufdd1")
         prefixes = {prefix for path in [*paths, children] if path for prefix in path.prefixes}
@@ -34,12 +38,25 @@ class Selector:
             row = _add(row, "for-each", select=children.text)
         for path in paths:
             if path.selects_nodes:
-                _add(each := _add(row, "for-each", select=path.text), "value-of", select=".")
+                _add(each := _add(row, "for-each", select=self._indexed(path, sheet)), "value-of", select=".")
             else:
-                _add(each := row, "value-of", select=path.text)
+                _add(each := row, "value-of", select=self._indexed(path, sheet))
             _add(each, "text").text = self._match
             _add(row, "text").text = self._cell
         self._print = etree.XSLT(sheet, access_control=etree.XSLTAccessControl.DENY_ALL)
+
+    def _indexed(self, path: XmlPath, sheet: Any) -> str:
+        """Takes ../Header from an index. To search for it among the records, once for each, would be quadratic."""
+
+        def from_index(found: re.Match[str]) -> str:
+            if not (child := found["child"]):
+                return found[0]
+            if child not in self._indexes:
+                self._indexes.add(child)
+                _add(sheet, "key", name=child, match=child, use="generate-id(..)")
+            return f"key('{child}', generate-id({found['ancestor']}))"
+
+        return _CHILD_OF_ANCESTOR.sub(from_index, path.text)
 
     def columns(self, root: Any, nulls: Sequence[str], is_cut: bool) -> Columns:
         try:

@@ -19,8 +19,12 @@ _FUNCTIONS = (
 _OPERATORS = ("and", "or", "div", "mod")
 _POSITION = r"(position|last)\s*\(\s*\)"
 _UNBOUNDED = r"(^|[(\[,|=<>+]|\s-|\s(and|or|div|mod)\s)\s*/|(ancestor|ancestor-or-self|preceding|following)::"
-_INDISCRIMINATE = r"(?<!@)\*|//|(node|text)\s*\(|(descendant|preceding|following)[\w-]*::"
-_ENDS_AT_ANCESTOR = rf"(\.\.|(parent|ancestor|ancestor-or-self)::{NAME})(?![\w.:-]|\s*/)|/\.(?![./])|^/({NAME})?$"
+_INDISCRIMINATE = (
+    r"(?<!@)\*|//|(node|text)\s*\(|(descendant|preceding|following)[\w-]*::"
+    # The text of an ancestor is that of everything in it.
+    r"|(string|string-length|normalize-space|number)\s*\(\s*\)|(?<![\w.])\.\.?(?![\w.]|\s*/)"
+)
+_ENDS_AT_ANCESTOR = rf"(parent|ancestor|ancestor-or-self)::{NAME}(?![\w.:-]|\s*/)|(?<![\w.*)/])/({NAME})?(?![\w.:/@-])"
 
 
 @dataclass(frozen=True)
