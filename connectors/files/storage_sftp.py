@@ -1,5 +1,6 @@
 """A folder on an SFTP server, whose host key is checked before anything is sent to it."""
 
+import io
 import logging
 import posixpath
 import socket
@@ -53,6 +54,10 @@ class _CheckedFileSystem(SFTPFileSystem):
         if (channel := self.ftp.get_channel()) is None or channel.closed:
             self.client.close()
             self._connect()
+
+    def pipe_file(self, path: str, value: bytes, mode: str = "overwrite", **_: Any) -> None:
+        """fsspec would wait for an answer after each packet. This also has the server confirm the size."""
+        self.ftp.putfo(io.BytesIO(value), path)
 
     @staticmethod
     def _decode_stat(stat: paramiko.SFTPAttributes, parent_path: str | None = None) -> dict[str, Any]:
