@@ -14,11 +14,12 @@ from pathlib import Path
 from tests.support.databases import MissingServer
 
 from . import report
-from .cases import CASES, Case
+from .cases import CASES, GROWTHS, Case, Growth
 from .contenders import DLT_PYTHON, Dlt, Sitting
 from .timing import Failure, Measurement, alternate
 
 FEWEST_ROWS = 1_000
+ALL_FORMATS = "formats"
 
 
 def main() -> int:
@@ -31,34 +32,48 @@ def main() -> int:
         _use_default_settings(folder)
         sitting = Sitting(options.rows, prefect=cache(lambda: _start_prefect(folder / "server", stack)))
         print(report.heading(options.rows, options.runs, folder), flush=True)
-        for name in options.cases:
-            case = CASES[name]
-            try:
-                line = report.result(case, _measure(case, sitting, options.runs, folder))
-            except Exception as error:
-                expected = isinstance(error, Failure | MissingServer)
-                print(f"{name}: {error if expected else traceback.format_exc()}", file=sys.stderr)
-                line, failed = report.failure(case), True
-            print(line, flush=True)
+        for table, columns in ((CASES, report.COLUMNS), (GROWTHS, report.GROWTH_COLUMNS)):
+            if names := [name for name in options.cases if name in table]:
+                print(report.table_head(columns), flush=True)
+            for name in names:
+                failed |= not _print_line(name, table[name], sitting, options.runs, folder)
     return int(failed)
 
 
+def _print_line(name: str, case: Case | Growth, sitting: Sitting, runs: int, folder: Path) -> bool:
+    """Whether the case could be measured."""
+    try:
+        found = _measure(case, sitting, runs, folder)
+    except Exception as error:
+        expected = isinstance(error, Failure | MissingServer)
+        print(f"{name}: {error if expected else traceback.format_exc()}", file=sys.stderr)
+        print(report.failure(case), flush=True)
+        return False
+    print(
+        report.result(case, found) if isinstance(case, Case) else report.growth(case, found, sitting.rows), flush=True
+    )
+    return True
+
+
 def _parse_arguments() -> argparse.Namespace:
+    titles = {name: case.title for name, case in CASES.items()} | {ALL_FORMATS: "all of the following"}
+    titles |= {name: f"`plan` of {case.title} at three sizes" for name, case in GROWTHS.items()}
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description=__doc__,
-        epilog="cases:\n" + "\n".join(f"  {name:15} {case.title}" for name, case in CASES.items()),
+        epilog="cases:\n" + "\n".join(f"  {name:15} {title}" for name, title in titles.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("cases", nargs="*", metavar="case", default=list(CASES), help="default: all")
+    parser.add_argument("cases", nargs="*", metavar="case", default=[*CASES, ALL_FORMATS], help="default: all")
     parser.add_argument("--rows", type=int, default=1_000_000, metavar="N", help="default: %(default)s")
     parser.add_argument("--runs", type=int, default=3, metavar="N", help="timed runs; default: %(default)s")
     options = parser.parse_args()
-    if unknown := [name for name in options.cases if name not in CASES]:
-        parser.error(f"no case is named {unknown[0]}; choose from {', '.join(CASES)}")
+    if unknown := [name for name in options.cases if name not in titles]:
+        parser.error(f"no case is named {unknown[0]}; choose from {', '.join(titles)}")
     if options.rows < FEWEST_ROWS or options.runs < 1:
         parser.error(f"--rows must be at least {FEWEST_ROWS}, and --runs at least 1")
-    contenders = [contender for name in options.cases for contender in CASES[name].contenders]
+    options.cases = [one for name in options.cases for one in (GROWTHS if name == ALL_FORMATS else [name])]
+    contenders = [contender for name in options.cases for contender in (CASES | GROWTHS)[name].contenders]
     if any(isinstance(contender, Dlt) for contender in contenders) and not DLT_PYTHON.exists():
         parser.error("dlt is not installed: `make bench` puts benchmarks/requirements.txt into .venv-dlt")
     return options
@@ -87,7 +102,7 @@ def _start_prefect(folder: Path, stack: ExitStack) -> Mapping[str, str]:
     return client_environment(folder)
 
 
-def _measure(case: Case, sitting: Sitting, runs: int, parent: Path) -> list[Measurement]:
+def _measure(case: Case | Growth, sitting: Sitting, runs: int, parent: Path) -> list[Measurement]:
     with ExitStack() as stack:
         turns = []
         for contender in case.contenders:

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 from . import feed
 from .contenders import Contender, Dlt, EmptyFlow, PsqlCopy, Syncline, SynclineCommand
+from .formats import FORMATS, write_european_csv
 from .goals import Goal, seconds_over, times_as_fast, times_as_long, within
+from .readers import Plan, XmlScript
 from .work import Work
 
 FIRST_LOAD = Work(timed_day=1)
@@ -16,6 +18,19 @@ class Case:
     title: str
     contenders: tuple[Contender, ...]  # ours, then the peer if there is one
     goal: Goal | None = None
+
+
+@dataclass(frozen=True)
+class Growth:
+    """The same work at three sizes, the smallest first."""
+
+    title: str
+    contenders: tuple[Plan, ...]
+
+
+def _growth(format: str) -> Growth:
+    divisors = (100, 20, 10) if format == "excel" else (100, 10, 1)
+    return Growth(FORMATS[format].title, tuple(Plan(format, divisor) for divisor in divisors))
 
 
 def _against_dlt(title: str, work: Work, goal: Goal | None = None) -> Case:
@@ -46,6 +61,14 @@ CASES = {
     "refused-rows": _against_plain(
         "day two, 100 rows break a constraint", Work(feed.with_refused_rows), times_as_long(2)
     ),
+    "european-csv": _against_plain(
+        "day two, semicolons, decimal commas and dotted dates", Work(write_csv=write_european_csv), times_as_long(1.5)
+    ),
+    "xml": Case(
+        "reading XML, a fifth of the rows",
+        (XmlScript("xml_reader.py", "Syncline"), XmlScript("xml_loop.py", "an `iterparse` loop")),
+        times_as_long(1),
+    ),
     "wide": _against_dlt("day two, 200 columns, a tenth of the rows", Work(feed.wide)),
     "composite-key": _against_dlt("day two, a composite key", Work(feed.composite_key)),
     "churn": _against_dlt("day two, 50% changed", Work(feed.high_churn)),
@@ -59,3 +82,4 @@ CASES = {
     "validate": _start_up("validate"),
     "history": _start_up("history"),
 }
+GROWTHS = {f"format-{format}": _growth(format) for format in FORMATS}

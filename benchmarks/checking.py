@@ -4,8 +4,8 @@ import json
 from collections.abc import Mapping
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from .texts import pc, text_schema, typed
 from .timing import Failure
 
 
@@ -30,6 +30,15 @@ def check_counts(output: str, expected: Mapping[str, int]) -> None:
         raise Failure(f"Syncline did not print the result of one step\n{output}") from error
     if reported != expected:
         raise Failure(f"Syncline reported {reported}, not {expected}")
+
+
+def check_sample(output: str, rows: pa.Table, key: str, count: int) -> None:
+    """The rows that a plan shows as added must be the feed's."""
+    differences = json.loads(output)["steps"][0]["differences"]
+    if len(differences) != count:
+        raise Failure(f"Syncline's plan showed {len(differences)} rows, not {count}")
+    text = pa.Table.from_pylist([{key: one["key"]} | one["after"] for one in differences], text_schema(rows.schema))
+    check_rows("Syncline's plan", typed(text, rows.schema), rows.filter(pc.is_in(rows[key], text[key])), (key,))
 
 
 def _first_difference(left: pa.ChunkedArray, right: pa.ChunkedArray) -> int:

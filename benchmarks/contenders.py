@@ -3,9 +3,10 @@
 import shutil
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from tests.support.databases import postgres_program
 
@@ -26,6 +27,13 @@ class Sitting:
 
     rows: int
     prefect: Callable[[], Mapping[str, str]]
+
+
+class Contender(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def enter(self, sitting: Sitting, folder: Path) -> AbstractContextManager[Turn]: ...
 
 
 @dataclass(frozen=True)
@@ -91,7 +99,7 @@ class Dlt:
             schema = folder / "schema.arrow"
             schema.write_bytes(site.feed.unchanged.schema.serialize())
             source = site.source if isinstance(site.source, Path) else site.source.url
-            command = [*_script(DLT_PYTHON, "dlt_peer.py"), source, site.target.url, schema, *site.feed.key]
+            command = [*script(DLT_PYTHON, "dlt_peer.py"), source, site.target.url, schema, *site.feed.key]
             environment = {"DLT_DATA_DIR": str(folder / "dlt")}
             yield lambda: take_turn(self.name, site, lambda _timed: run(command, folder, environment)[0])
 
@@ -122,13 +130,10 @@ class EmptyFlow:
     @contextmanager
     def enter(self, sitting: Sitting, folder: Path) -> Iterator[Turn]:
         environment = sitting.prefect() if self.server else {"PREFECT_SERVER_EPHEMERAL_ENABLED": "true"}
-        yield lambda: run(_script(Path(sys.executable), "empty_flow.py"), folder, environment)[0]
+        yield lambda: run(script(Path(sys.executable), "empty_flow.py"), folder, environment)[0]
 
 
-Contender = Syncline | SynclineCommand | Dlt | PsqlCopy | EmptyFlow
-
-
-def _script(python: Path, name: str) -> list[str | Path]:
+def script(python: Path, name: str) -> list[str | Path]:
     # -P keeps this folder's modules from shadowing the script's imports.
     return [python, "-P", HERE / name]
 

@@ -14,6 +14,8 @@ import sqlalchemy as sa
 
 from tests.support.databases import mariadb_server, postgres_server
 
+from .texts import text_schema, typed
+
 Kind = Literal["postgresql", "mariadb", "sqlite"]
 
 _TYPES = {
@@ -65,15 +67,11 @@ class Database:
 
     def read(self, name: str, schema: pa.Schema) -> pa.Table:
         """Every row, fetched as text so that no driver rounds or reinterprets a value."""
-        as_text = pa.schema(dict.fromkeys(schema.names, pa.string()))
         query = sa.select(*(sa.cast(sa.column(column), sa.Text) for column in schema.names))
         query = query.select_from(sa.table(name))
         with self.connect() as connection:
             fetch = _copy_out if self.kind == "postgresql" else _fetch
-            text = fetch(connection, query, as_text)
-        # Some writers spell whole seconds with a fraction of zeros, which only the finer unit parses.
-        fine = [field.with_type(pa.timestamp("us")) if _is_time(field) else field for field in schema]
-        return text.cast(pa.schema(fine)).cast(schema)
+            return typed(fetch(connection, query, text_schema(schema)), schema)
 
     def settle(self) -> None:
         """Do now the background work that would otherwise fall into somebody's timing."""
@@ -107,10 +105,6 @@ def empty_database(kind: Kind, folder: Path) -> Iterator[Database]:
 
 def _sql_type(arrow: pa.DataType) -> sa.types.TypeEngine:
     return sa.Numeric(arrow.precision, arrow.scale) if pa.types.is_decimal(arrow) else _TYPES[arrow]
-
-
-def _is_time(field: pa.Field) -> bool:
-    return pa.types.is_timestamp(field.type)
 
 
 def _copy_out(connection: sa.Connection, query: sa.Select, schema: pa.Schema) -> pa.Table:

@@ -5,6 +5,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from .database import Database
 from .feed import Feed
 from .work import TABLE, Site
 
@@ -14,17 +15,21 @@ JOB = "products"
 def write_project(site: Site) -> None:
     if isinstance(site.source, Path):
         connection = {"type": "files", "path": str(site.source.parent)}
-        source = {"connection": "erp", "files": site.source.name}
+        source = {"files": site.source.name}
     else:
         connection = {"type": "sql", "url": site.source.url}
-        source = {"connection": "erp", "table": TABLE}
-    connections = {"erp": connection, "shop": {"type": "sql", "url": site.target.url}}
-    step = {"source": source, "target": {"connection": "shop", "table": TABLE}, "delete": "remove"}
-    if site.feed.lookups:
-        step["fields"] = _fields(site.feed)
-    (site.folder / "jobs").mkdir()
-    YAML().dump({"connections": connections}, site.folder / "syncline.yaml")
-    YAML().dump({"steps": [step]}, site.folder / "jobs" / f"{JOB}.yaml")
+        source = {"table": TABLE}
+    fields = {"fields": _fields(site.feed)} if site.feed.lookups else {}
+    write_job(site.folder, connection, source, site.target, delete="remove", **fields)
+
+
+def write_job(folder: Path, connection: dict[str, Any], source: dict[str, Any], target: Database, **keys: Any) -> None:
+    """A project whose one job has one step, with these further keys."""
+    connections = {"erp": connection, "shop": {"type": "sql", "url": target.url}}
+    step = {"source": {"connection": "erp", **source}, "target": {"connection": "shop", "table": TABLE}, **keys}
+    (folder / "jobs").mkdir()
+    YAML().dump({"connections": connections}, folder / "syncline.yaml")
+    YAML().dump({"steps": [step]}, folder / "jobs" / f"{JOB}.yaml")
 
 
 def _fields(feed: Feed) -> dict[str, Any]:

@@ -11,6 +11,7 @@ import pyarrow.csv
 from .checking import check_rows
 from .database import Database, Kind, define, empty_database
 from .feed import Day, Feed, reference
+from .formats import Writer
 from .timing import Measurement
 
 TABLE = "product"
@@ -23,6 +24,7 @@ class Work:
     target: Kind = "postgresql"
     timed_day: Day = 2
     other_writer: bool = False
+    write_csv: Writer = pyarrow.csv.write_csv
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Site:
 
     def publish(self, day: Day) -> None:
         if isinstance(self.source, Path):
-            pyarrow.csv.write_csv(self.feed.sent(day), self.source)
+            self.work.write_csv(self.feed.sent(day), self.source)
         else:
             self.source.load(TABLE, self.feed.sent(day))
 
