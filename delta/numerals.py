@@ -84,6 +84,8 @@ def _parse(text: str, mark: str | None) -> Decimal:
     text = text.replace("\N{MINUS SIGN}", "-")
     if text.endswith("-"):
         text = "-" + text[:-1].rstrip()
+    elif text.startswith("(") and text.endswith(")"):  # as accountants write it
+        text = "-" + text[1:-1]
     if mark:
         grouping = "[. \u00a0\u202f']" if mark == "," else "[, \u00a0\u202f']"
         if re.fullmatch(rf"[+-]?[1-9][0-9]{{0,2}}({grouping}[0-9]{{3}})+([{mark}][0-9]*)?", text):

@@ -133,6 +133,10 @@ def test_only_sentences_set_apart_below_the_last_row_are_notes(block, body, line
     assert ([row[0] for row in rows], [record[0] for record in bad]) == (lines, broken)
 
 
+def test_a_broken_quote_after_a_spaced_separator_spoils_only_its_record():
+    assert read('a, b\n1, "open\n2, y\n')[1:3] == ([(3, "2", "y")], [(2, '1, "open')])
+
+
 def test_a_separator_too_many_is_forgiven_only_where_every_row_has_it():
     assert read("a,b\n1,x\n2,y,\n")[1:3] == ([(2, "1", "x")], [(3, "2,y,")])
     assert read("a,b\n" + "1,x,\n" * 60 + "2,y,z\n")[2] == [(62, "2,y,z")]
@@ -183,10 +187,16 @@ def test_what_the_csv_module_writes_is_read_back_at_any_block_size(rows, separat
 
 
 @settings(max_examples=300)
-@given(st.text('x,,""\n\r \0\ufeff', max_size=25), st.integers(1, 9))
-def test_damaged_text_is_read_the_same_at_any_block_size(body, block):
-    whole = read("a,b\n" + body, head=4)
-    assert read("a,b\n" + body, block, head=4) == whole
+@given(
+    st.text('x,,""\n\r \0\ufeff', max_size=25),
+    st.integers(1, 9),
+    st.sampled_from(["", " "]),
+    st.sampled_from([",", "|~"]),
+)
+def test_damaged_text_is_read_the_same_at_any_block_size(body, block, space, separator):
+    text = f"a,{space}b\n{body}".replace(",", separator)
+    whole = read(text, head=4, delimiter=separator)
+    assert read(text, block, head=4, delimiter=separator) == whole
     lines = [record[0] for record in (*whole[1], *whole[2])]
     assert len(set(lines)) == len(lines)
 

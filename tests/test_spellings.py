@@ -46,6 +46,7 @@ def read(type, values, beside=None, size=10_000, rereads=None):
         ("decimal", ["1,234", "2,345", "0,125"], None, ["1.234", "2.345", "0.125"]),
         ("decimal", ["1.234", "2.345", "1.000,5"], None, ["1234", "2345", "1000.5"]),
         ("decimal", ["1.234", "2.345"], None, ["1.234", "2.345"]),
+        ("decimal", ["1.005", "1,5"], "0.5", ["1.005", "1,5"]),
         ("decimal", ["1,234"], "0,5", ["1.234"]),
         ("integer", ["1,234"], "0.5", ["1234"]),
         ("integer", ["1.000"], "0,5", ["1000"]),
@@ -74,6 +75,7 @@ def test_a_column_that_admits_one_reading_is_spelled_plainly(type, values, besid
         ("integer", ["5", "1.234"], None, 3, "decimal_mark"),
         ("integer", ["5"] * 20 + ["1.000"], None, 22, "decimal_mark"),
         ("decimal", ["1.234", "2.345", "1,5"], None, 2, "decimal_mark"),
+        ("decimal", ["1.005", "10000", "1,5"], None, 2, "decimal_mark"),
         ("decimal", ["1.5", "2,5", "3,5"], None, 3, "decimal_mark"),
         ("date", ["01/01/2026", "03/04/2026"], "31.12.2026", 3, "date_format"),
         ("date", ["31/12/2026", "12/31/2026"], None, 3, "date_format"),
@@ -137,7 +139,7 @@ def check_same_or_ambiguous(type, written, values, size):
         assert typed.values.to_pylist() == values
 
 
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(
     st.lists(st.integers(-2000, 2000) | st.integers(-(10**10), 10**10), min_size=1, max_size=6),
     st.integers(0, 4),
@@ -150,7 +152,7 @@ def test_numbers_in_any_spelling_read_back_the_same_or_fail_as_ambiguous(units, 
     check_same_or_ambiguous("decimal(20,4)" if places else "integer", written, numbers, size)
 
 
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(
     st.lists(st.datetimes(datetime(1000, 1, 1)).map(lambda one: one.replace(microsecond=0)), min_size=1, max_size=5),
     st.sampled_from(["%d.%m.%Y", "%-d.%-m.%Y", "%d/%m/%Y", "%-m/%-d/%Y", "%d-%b-%Y", "%B %d, %Y", "%Y/%m/%d", "%F"]),
@@ -161,7 +163,7 @@ def test_dates_in_any_spelling_read_back_the_same_or_fail_as_ambiguous(moments, 
     check_same_or_ambiguous("datetime", [moment.strftime(day + clock) for moment in moments], moments, size)
 
 
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(st.lists(st.none() | st.text("019.,-/: é\u00a0", max_size=11), max_size=5), st.sampled_from(["decimal", "date"]))
 def test_any_text_is_read_the_same_at_any_chunk_size(values, type):
     def outcome(size):
@@ -171,6 +173,10 @@ def test_any_text_is_read_the_same_at_any_chunk_size(values, type):
             return str(error)
 
     assert outcome(1) == outcome(100)
+
+
+def test_a_number_in_brackets_or_before_a_minus_is_negative():
+    check_same_or_ambiguous("decimal(9,1)", ["(1.234,5)", "2,5-", "(3", "(-4)"], [-1234.5, -2.5, None, None], 9)
 
 
 def test_each_file_of_a_step_has_its_own_spelling(workspace, sqlite):

@@ -49,7 +49,9 @@ def blocks(read: Callable[[int], bytes], head: bytes, layout: Layout, header: by
             if single in more or single in unchecked:
                 raise SynclineError(f"{name} holds the control character U+001F, which this `delimiter` rules out.")
             text, unchecked = text.replace(given, single), b""
-        block, used, lines = _cut(text, single, layout, header, line - 1, last)
+        # The last bytes may be the start of a separator.
+        known = text if last or given == single else text[: max(1, len(text) - len(given) + 1)]
+        block, used, lines = _cut(known, single, layout, header, line - 1, last)
         rest, line = bytes(memoryview(text)[used:]), line + lines - 1
         limit_record(len(rest), name, line, "Look there for a quote that is never closed.")
         yield block
@@ -68,7 +70,7 @@ def _cut(
     breaks, quotes = line_breaks(text, data), None
     is_end = outside_quotes(text, delimiter, breaks) if b'"' in text else np.ones(len(breaks), bool)
     if is_end is None or (last and not is_end[-1]):
-        quotes = scan_quotes(text, delimiter, breaks, last)
+        quotes = scan_quotes(text, delimiter, breaks, last, layout.spaced)
         is_end = np.searchsorted(quotes.sound, breaks) % 2 == 0
     ends = breaks[is_end]
     end_lines = np.flatnonzero(is_end)

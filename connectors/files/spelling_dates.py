@@ -32,10 +32,13 @@ class Dates:
         """The quick way, for values that all start like 2026-12-31 and have no AM or PM."""
         bounds, data = buffers(text)
         starts = bounds[:-1][present(text)] if text.null_count else bounds[:-1]
-        if len(data) < 10 * len(starts) or (data.max(initial=0) > ord("9") and (data | 32 == ord("m")).any()):
+        if len(data) < 10 * len(starts) or (data.max(initial=0) > ord(":") and (data | 32 == ord("m")).any()):
             return False
-        if len(starts) and not all((data[at:].take(starts, mode="clip") == ord("-")).all() for at in (4, 7)):
-            return False
+        width = len(data) // max(len(starts), 1)
+        is_even = len(data) == width * len(starts) and (np.diff(starts) == width).all()
+        for at in (4, 7) if len(starts) else ():
+            if not ((data[at::width] if is_even else data[at:].take(starts, mode="clip")) == ord("-")).all():
+                return False
         tally.counts["plain"] += len(starts)
         return True
 

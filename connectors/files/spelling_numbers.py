@@ -22,7 +22,7 @@ def _pattern(mark: str, other: str) -> re.Pattern[str]:
     grouped = rf"9[09]{{0,2}}(?P<by>[{other}{_SPACES}])[09]{{3}}(?:(?P=by)[09]{{3}})*"
     lakhs = r"|99?(?:,[09]{2})+,[09]{3}(?=\.)" if mark == "." else ""
     number = rf"(?:{grouped}{lakhs}|[09]+|(?=[{mark}][09]))(?:[{mark}][09]+)?(?:[eE][+-]?[09]+)?"
-    return re.compile(rf"\s*[+\u2212-]?{number}-?\s*")
+    return re.compile(rf"\s*[+\u2212(-]?{number}[)-]?\s*")
 
 
 _WITH_POINT, _WITH_COMMA = _pattern(".", ","), _pattern(",", ".")
@@ -31,13 +31,13 @@ _WITH_POINT, _WITH_COMMA = _pattern(".", ","), _pattern(",", ".")
 @lru_cache(4096)
 def _traits(shape: str) -> tuple[str, ...]:
     point, comma = _WITH_POINT.fullmatch(shape), _WITH_COMMA.fullmatch(shape)
-    # Where thousands go ungrouped, or there are three places, 1,234 is as likely a slip as a thousand.
-    ungrouped = ("1234",) if re.search(r"(?<![.09])[09]{4}|\.[09]{3}(?![09])", shape) else ()
+    ungrouped = ("1234",) if re.match(r"[^.,09]*9[09]{3}", shape) else ()
+    places = ("0.125",) if re.search(r"\.[09]{3}(?![09])", shape) else ()
     if point and comma:
         return ("1,234" if "," in shape else "1.234" if "." in shape else "1", *ungrouped)
     if point:
-        return ("1,234.5",) if "," in shape else ("1.5", *ungrouped)
-    return ("1.234,5" if "." in shape else "1,5",) if comma else ()
+        return ("1,234.5",) if "," in shape else ("1.5", *ungrouped, *places)
+    return ("1.234,5" if "." in shape else "1,5", *ungrouped) if comma else ()
 
 
 class Numbers:
@@ -88,13 +88,10 @@ class Numbers:
                 line, value = tally.first(*_POINT)
                 problem = f"has a decimal comma, but '{value}' on line {line} has a decimal point."
                 raise tally.failure(_COMMA, f"{problem} Correct the file, or say which is right. {_ADVICE}")
-            return "point" if tally("1,234.5") or not tally("1234", *_COMMA) else "plain"
-        if _proven_mark(tally) or (tally(*_COMMA) and beside == "comma"):
-            return "comma"
-        if tally(*_COMMA):  # one odd value must not make a thousand times more of the others
-            if beside == "point" or are_rare(tally(*_COMMA), tally("1.234")):
-                return "plain"
-            raise _in_doubt(tally, "1.234")
+            # Where thousands go ungrouped, or there are three places, 1,234 is as likely a slip as a thousand.
+            return "point" if tally("1,234.5") or not tally("1234", "0.125", "1.234", *_COMMA) else "plain"
+        if tally(*_COMMA):
+            return _beside_commas(tally, beside)
         if tally("1,234") and beside and not tally("1.234"):
             return beside
         if tally("1,234") and not (
@@ -131,8 +128,19 @@ class Numbers:
 def _proven_mark(tally: Tally) -> str | None:
     if tally(*_POINT):
         return "point"
-    is_slip = not tally("1.234,5") and are_strays(tally("1,5"), tally("1.234"))
-    return "comma" if tally(*_COMMA) and not is_slip else None
+    is_weak = tally("1.234") and not tally("1.234,5") and (tally("1234") or are_strays(tally("1,5"), tally("1.234")))
+    return "comma" if tally(*_COMMA) and not is_weak else None
+
+
+def _beside_commas(tally: Tally, beside: str | None) -> str:
+    """One odd 1,5 must not make a thousand times more of each 1.234."""
+    if beside == "point" and tally("1.234") and tally("1,5") == 1 and not tally("1.234,5"):
+        return "plain"
+    if _proven_mark(tally) or (beside == "comma" and not tally("1234")):
+        return "comma"
+    if are_rare(tally("1,5"), tally("1.234")):
+        return "plain"
+    raise _in_doubt(tally, "1.234")
 
 
 def _in_doubt(tally: Tally, trait: str) -> Exception:

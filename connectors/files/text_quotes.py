@@ -45,8 +45,11 @@ def outside_quotes(text: bytearray, delimiter: bytes, breaks: Offsets) -> NDArra
     return inside[breaks >> 6] >> (breaks & 63).astype(np.uint64) & one == 0
 
 
-def scan_quotes(text: bytearray, delimiter: bytes, breaks: Offsets, last: bool) -> Quotes:
-    """The slow way, for text with broken or padded quotes. A quote inside a bare cell is text."""
+def scan_quotes(text: bytearray, delimiter: bytes, breaks: Offsets, last: bool, spaced: bool) -> Quotes:
+    """The slow way, for text with broken or padded quotes. A quote inside a bare cell is text.
+
+    So is a broken one after a space, unless the file is `spaced` and that space belongs to the separator.
+    """
     edges = b"\r\n" + delimiter
     edge, spaces = re.escape(edges), b"" if delimiter == b" " else b" *+"
     cells = re.compile(rb'"(?<![^%b ]")[^"]*+(?:""[^"]*+)*+(?:("%b(?![^%b]))|(")|\Z)' % (edge, spaces, edge))
@@ -69,7 +72,7 @@ def scan_quotes(text: bytearray, delimiter: bytes, breaks: Offsets, last: bool) 
             next_break = int(np.searchsorted(breaks, start))
             if opens_cell and (next_break == len(breaks) or (not found.lastindex and not last)):
                 quotes.sound.append(start)  # the rest of it is in the next block
-            elif cell < start:
+            elif cell < start and not (opens_cell and spaced):
                 resume = start + 1
             else:
                 # Whatever quote seemed to close it belongs to a later record, which gets its own chance.
