@@ -64,9 +64,9 @@ def wanted_columns(fields: Mapping[str, Field]) -> list[str]:
 
 
 def fields_by_name(
-    feed: Columns, names: Sequence[str], side: Side, place: Place
+    feed: Columns, names: Sequence[str], side: Side, place: Place, nested: Sequence[str] = ()
 ) -> tuple[dict[str, Field], list[Note]]:
-    """A field for each of the target's `names` that the source has."""
+    """A field for each of the target's `names` that the source has. Children are read from the `nested` paths."""
     matched = {name: column for name in names if (column := find_name(name, feed.types))}
     if not matched:
         raise of_input(
@@ -77,9 +77,14 @@ def fields_by_name(
             )
         )
     notes = []
-    if unused := [column for column in feed.types if column not in matched.values()]:
+    used = [*matched.values(), *nested]
+    if unused := [column for column in feed.types if not any(_overlap(column, other) for other in used)]:
         notes.append(Note("info", f"Not loaded, since {side.name} has no column of that name: {_listed(unused)}."))
     return {name: Field.model_validate(column) for name, column in matched.items()}, notes
+
+
+def _overlap(path: str, other: str) -> bool:
+    return any(a == b or a.startswith((f"{b}/", f"{b}.")) for a, b in ((path, other), (other, path)))
 
 
 def _listed(names: Sequence[str] | Mapping[str, object]) -> str:

@@ -176,7 +176,8 @@ def _fields(
         else:
             names = [name for name in target.wanted if find_name(name, feed.types)]
             names = names or [find_name(column, key) or column for column in feed.types]
-        fields, notes = fields_by_name(feed, names, side, step.source.place)
+        nested = [child.rows.column for child in step.definition.children if child.rows.column]
+        fields, notes = fields_by_name(feed, names, side, step.source.place, nested)
     for name in step.target.field_names():
         if name not in (*fields, *key, *run.values.bound) and not feed.is_void:
             hint = suggestion(name, [*fields, *run.values.bound], "names")

@@ -210,6 +210,15 @@ def test_a_sensitive_source_shows_no_values(workspace, postgres):
     assert "4111" not in repr([planned[1], workspace.rejects(result), result.steps[0].notes])
 
 
+def test_a_sensitive_source_shows_no_value_that_is_in_doubt(workspace, sqlite):
+    sqlite.run("CREATE TABLE person (sku text PRIMARY KEY, born date)")
+    workspace.step("fields: {born}", source=source("sensitive: true"), target="table: person")
+    workspace.feed("sku,born", "a,03/04/1971")
+    error = workspace.run().steps[0].error
+    assert "day first or month first" in error
+    assert "1971" not in error
+
+
 @pytest.mark.parametrize(
     ("text", "options", "says"),
     [

@@ -3,12 +3,13 @@
 import re
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from ...definitions.errors import suggestion
 from ...definitions.job import WaitFor
-from .folder import File, Folder
+from .folder import File, Folder, FolderError
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,10 @@ def match(folder: Folder, mask: str, wait_for: WaitFor | None, skipped: Sequence
         markers = {wait_for.marker_of(file.name) for file in found}
         found = [file for file in found if file.name not in markers]
     ready = [file for file in found if _is_ready(folder, file, wait_for)]
-    beside = () if found else folder.find(str(PurePosixPath(mask).with_name("*")), skipped)
+    beside = []
+    if not found:
+        with suppress(FolderError):  # a link cannot be listed
+            beside = folder.find(str(PurePosixPath(mask).with_name("*")), skipped)
     unready = [file for file in found if not any(file is other for other in ready)]
     return Match(mask, ready, unready, folder.shown, [PurePosixPath(file.name).name for file in beside])
 

@@ -54,7 +54,8 @@ class FileSource:
                     self._lacks(f"{file.name} has no records", "warning")
                     continue
                 chunks = self._read(reader, file, selection.columns, selection)
-                for chunk in respelled(chunks, selection.kinds, partial(self._reread, file, selection)):
+                reread = partial(self._reread, file, selection)
+                for chunk in respelled(chunks, selection.kinds, reread, self._options.sensitive):
                     self._reading.progress = (number + share()) / len(self._files)
                     yield chunk
             if reader.cut:

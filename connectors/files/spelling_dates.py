@@ -63,7 +63,7 @@ class Dates:
             raise tally.failure(("dotted, month first",), f'{problem} Set `date_format: "%m.%d.%Y"` on its field.')
         if all(map(tally, _ORDERS)):
             line, value = tally.first("day first")
-            problem = f"has the month first, but '{value}' on line {line} has the day first."
+            problem = f"has the month first, but {tally.shown(value)} on line {line} has the day first."
             advice = f"Correct the file, or say which is right. {_advice(value)}"
             raise tally.failure(("month first",), f"{problem} {advice}")
         beside = {order for other in others if not _is_plain(other) for order in _ORDERS if other(order)}

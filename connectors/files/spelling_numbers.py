@@ -86,7 +86,7 @@ class Numbers:
         if tally(*_POINT):
             if tally(*_COMMA) and not are_strays(tally(*_COMMA), tally(*_POINT, "1.234")):
                 line, value = tally.first(*_POINT)
-                problem = f"has a decimal comma, but '{value}' on line {line} has a decimal point."
+                problem = f"has a decimal comma, but {tally.shown(value)} on line {line} has a decimal point."
                 raise tally.failure(_COMMA, f"{problem} Correct the file, or say which is right. {_ADVICE}")
             # Where thousands go ungrouped, or there are three places, 1,234 is as likely a slip as a thousand.
             return "point" if tally("1,234.5") or not tally("1234", "0.125", "1.234", *_COMMA) else "plain"

@@ -21,6 +21,7 @@ class Tally:
 
     file: str | None
     column: str
+    sensitive: bool = False
     counts: Counter[str] = field(default_factory=Counter)
     firsts: dict[str, tuple[int, str]] = field(default_factory=dict)  # the line and the value
 
@@ -36,9 +37,12 @@ class Tally:
     def first(self, *traits: str) -> tuple[int, str]:
         return min(self.firsts[trait] for trait in traits if trait in self.firsts)
 
+    def shown(self, value: str) -> str:
+        return "a value" if self.sensitive else f"'{value}'"
+
     def failure(self, traits: tuple[str, ...], problem: str) -> SynclineError:
         line, value = self.first(*traits)
-        return SynclineError(f"{self.file}:{line}: '{value}' in the column '{self.column}' {problem}")
+        return SynclineError(f"{self.file}:{line}: {self.shown(value)} in the column '{self.column}' {problem}")
 
 
 def are_rare(odd: int, usual: int) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain, islice
 
 import numpy as np
@@ -27,30 +28,34 @@ class SheetChunk(Chunk):
 
 
 def respelled(
-    chunks: Iterable[Chunk], kinds: Mapping[str, ColumnType], reread: Callable[[Sequence[str]], Iterator[Chunk]]
+    chunks: Iterable[Chunk],
+    kinds: Mapping[str, ColumnType],
+    reread: Callable[[Sequence[str]], Iterator[Chunk]],
+    sensitive: bool = False,
 ) -> Iterator[Chunk]:
     """One file's chunks, with the columns in `kinds` spelled plainly. `reread` starts at the file's first row."""
     kinds = {name: type for name, type in kinds.items() if type.is_number or type.has_date or type.kind == "time"}
     chunks, tallies = iter(chunks), dict[str, Tally]()
+    count = partial(_count, kinds=kinds, sensitive=sensitive)
     for number, chunk in enumerate(chunks):
-        columns = _count(chunk, kinds, tallies, quickly=True)
+        columns = count(chunk, tallies, quickly=True)
         early = {name: reading for name, column in columns.items() if (reading := column.early_reading(tallies[name]))}
         if len(early) == len(columns):
             yield _rewritten(chunk, columns, early)
             continue
         following, names, tallies = list(islice(chunks, 1)), list(tallies), {}
         for part in reread(names) if number or following else [chunk]:
-            _count(part, kinds, tallies, quickly=False)
+            count(part, tallies, quickly=False)
         readings = _readings(tallies, kinds)
         yield _rewritten(chunk, columns, readings)
         for later in chain(following, chunks):
-            yield _rewritten(later, _count(later, kinds, {}, quickly=False), readings)
+            yield _rewritten(later, count(later, {}, quickly=False), readings)
         return
     _readings(tallies, kinds)  # a late value may contradict the early ones
 
 
 def _count(
-    chunk: Chunk, kinds: Mapping[str, ColumnType], tallies: dict[str, Tally], quickly: bool
+    chunk: Chunk, tallies: dict[str, Tally], kinds: Mapping[str, ColumnType], sensitive: bool, quickly: bool
 ) -> dict[str, Numbers | Dates]:
     """Adds the chunk to the tallies, and returns those of its columns that may need rewriting."""
     columns: dict[str, Numbers | Dates] = {}
@@ -58,7 +63,7 @@ def _count(
     for name, type in kinds.items():
         if not len(chunk.rows) or name not in chunk.rows.schema.names or not is_text(chunk.rows[name].type):
             continue
-        tally, text = tallies.setdefault(name, Tally(chunk.file, name)), as_text(chunk.rows[name])
+        tally, text = tallies.setdefault(name, Tally(chunk.file, name, sensitive)), as_text(chunk.rows[name])
         if (typed := _typed(chunk, name)) is not None:
             tally.counts.update(dict.fromkeys(("typed", "1"), int(typed.sum())))
             text = choose(typed, pa.scalar(None, pa.string()), text)

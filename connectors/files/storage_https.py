@@ -34,21 +34,17 @@ class _Refused(FolderError):
 class LinkFolder(StoredFolder):
     def __init__(self, connection: FilesConnection, project: Path) -> None:
         super().__init__(link := _LinkStore(connection, project))
-        self._link, self._missed = link, False
+        self._link = link
 
     def find(self, mask: str, skipped: Sequence[str] = ()) -> list[File]:
         link, mask = self._link, self._inside(mask)
-        after_a_miss, self._missed = self._missed, False
         link.is_file |= mask == link.own_name
         if link.is_file and not fits(link.own_name, mask.removeprefix("**/")):
             return []
         if not link.is_file and has_wildcards(mask):
-            if after_a_miss and PurePosixPath(mask).name == "*":  # asks only for names to suggest
-                return []
             raise FolderError(f"{self.shown} is a link, which cannot be listed. Give a file's name in place of {mask}.")
         with link.doing(f"look for {mask} in"):
             entry = link.entry(link.own_name if link.is_file else mask)
-        self._missed = entry is None
         return [StoredFile(link, entry)] if entry else []
 
     def move(self, file: File, subfolder: str) -> str:
