@@ -188,3 +188,18 @@ def test_the_readxl_mixed_cells_load_where_they_fit(workspace, sqlite, sheet, ty
     workspace.step(source=f"{FEED}, sheet: {sheet}_coercion, columns: [cell, about], header: true")
     assert sorted(line for (line,) in workspace.rejects(workspace.run(), "line")) == rejected
     assert [cell for (cell,) in sqlite.rows("item", "cell")] == values
+
+
+@pytest.mark.parametrize("name", ["feed.xlsx", "feed.csv"])
+@pytest.mark.parametrize(
+    ("last", "is_record"),
+    [(["Total", 1003.75, 3], False), (["SUMME:", None, 3], False), (["Total", 9, 9], True), (["c", 1003.75, 3], True)],
+)
+def test_a_last_row_is_left_out_when_it_is_labelled_and_adds_up(workspace, sqlite, name, last, is_record):
+    sqlite.run(ITEM)
+    rows = [HEADER, ["a", 1001.5, 1], ["b", 2.25, 2], last]
+    text = "".join(";".join(str(cell or "").replace(".", ",") for cell in row) + "\n" for row in rows)
+    workspace.write(f"inbox/{name}", workbook(rows) if name == "feed.xlsx" else text)
+    workspace.step(source=f"connection: inbox, files: {name}")
+    assert counts(workspace.run()) == {"added": 2 + is_record}
+    assert {sku for (sku,) in sqlite.rows("item", "sku")} == {"a", "b", *last[:is_record]}

@@ -23,6 +23,7 @@ from .folder import File, Folder, FolderError
 from .options import PATH_FORMATS, FileSourceOptions
 from .readers import FileReader, PathReader, Record, reader_for
 from .spellings import respelled
+from .totals import without_totals
 
 
 class FileSource:
@@ -53,9 +54,11 @@ class FileSource:
                 if not reader.columns:
                     self._lacks(f"{file.name} has no records", "warning")
                     continue
-                chunks = self._read(reader, file, selection.columns, selection)
-                reread = partial(self._reread, file, selection)
-                for chunk in respelled(chunks, selection.kinds, reread, self._options.sensitive):
+                chunks = self._respelled(self._read(reader, file, selection.columns, selection), file, selection)
+                if self._format(file) in ("csv", "excel", "fixed"):
+                    again = self._respelled(self._reread(file, selection, selection.columns), file, selection)
+                    chunks = without_totals(chunks, again, self._reading.notes)
+                for chunk in chunks:
                     self._reading.progress = (number + share()) / len(self._files)
                     yield chunk
             if reader.cut:
@@ -130,6 +133,9 @@ class FileSource:
             own = reader.chunks([self._own_name(name, reader, file) for name in columns])
             chunks = (replace(chunk, rows=chunk.rows.rename_columns(list(columns))) for chunk in own)
         return (replace(chunk, rows=self._trimmed(chunk.rows, columns)) for chunk in chunks)
+
+    def _respelled(self, chunks: Iterator[Chunk], file: File, selection: Selection) -> Iterator[Chunk]:
+        return respelled(chunks, selection.kinds, partial(self._reread, file, selection), self._options.sensitive)
 
     def _reread(self, file: File, selection: Selection, columns: Sequence[str]) -> Iterator[Chunk]:
         with self._reader(file) as (reader, _):
