@@ -64,10 +64,10 @@ def wanted_columns(fields: Mapping[str, Field]) -> list[str]:
 
 
 def fields_by_name(
-    feed: Columns, names: Sequence[str], side: Side, place: Place, nested: Sequence[str] = ()
+    feed: Columns, names: Sequence[str], side: Side, place: Place, elsewhere: Sequence[str] = ()
 ) -> tuple[dict[str, Field], list[Note]]:
-    """A field for each of the target's `names` that the source has. Children are read from the `nested` paths."""
-    matched = {name: column for name in names if (column := find_name(name, feed.types))}
+    """A field for each of the target's `names` that the source has. The columns `elsewhere` have another use."""
+    matched = {name: column for name in names if (column := feed.named(name))}
     if not matched:
         raise of_input(
             place.error(
@@ -77,7 +77,7 @@ def fields_by_name(
             )
         )
     notes = []
-    used = [*matched.values(), *nested]
+    used = [*matched.values(), *elsewhere]
     if unused := [column for column in feed.types if not any(_overlap(column, other) for other in used)]:
         notes.append(Note("info", f"Not loaded, since {side.name} has no column of that name: {_listed(unused)}."))
     return {name: Field.model_validate(column) for name, column in matched.items()}, notes

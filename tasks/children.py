@@ -154,7 +154,9 @@ class ChildBinder:
         names = [name for name, column in columns.items() if column.writable and name not in parent]
         if feed.is_void and (remembered := [name for name in self._remembered(number) if name in names]):
             return dict.fromkeys(remembered, Field())
-        fields, _ = fields_by_name(feed, names, Side.of(table), place)
+        ties = [column for name in (*parent, *child.rows.match) if (column := feed.named(name))]
+        fields, notes = fields_by_name(feed, names, Side.of(table), place, ties)
+        self.notes += [] if child.rows.split else notes
         # The source's `id` is not the table's generated one, unless nothing else tells the rows apart.
         generated = [name for name in table.primary_key if columns[name].has_default and len(table.primary_key) == 1]
         others = {name: one for name, one in fields.items() if name not in generated}

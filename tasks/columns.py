@@ -1,5 +1,6 @@
 """The columns of a source, or of the records nested in one, and which of them a step reads."""
 
+import re
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -43,6 +44,14 @@ class Columns:
             if self.types[name] is None and uses[0] and all(use and use.kind == uses[0].kind for use in uses)
         }
         return Selection(self.used, kinds, {path: inner.selection for path, inner in self._nested.items()})
+
+    def named(self, name: str) -> str | None:
+        """The column that matches by name. A namespace prefix is no part of an element's name."""
+        if (column := find_name(name, self.types)) or not self.has_paths:
+            return column
+        local = [(path, re.sub(r"^(@?)[\w.-]+:", r"\1", path)) for path in self.types]
+        found = find_name(name, [own for _, own in local])
+        return next((path for path, own in local if own == found), None)
 
     def column(self, name: str, place: Place, read_as: ColumnType | None = None) -> str:
         """The source's own name for a column, which will now be read: `read_as` a number or date, or as it is."""

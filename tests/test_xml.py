@@ -349,6 +349,20 @@ def test_a_flawed_child_rejects_its_parent_in_whichever_batch_it_lies(any_block,
     assert sqlite.rows("line") == [("a", 1, 5), ("b", 1, None)]
 
 
+def test_prefixed_names_match_and_only_what_is_left_over_is_noted(workspace, sqlite):
+    sqlite.run(
+        "CREATE TABLE item (sku TEXT PRIMARY KEY)",
+        "CREATE TABLE line (sku TEXT REFERENCES item (sku), pos INTEGER, qty INTEGER, PRIMARY KEY (sku, pos))",
+    )
+    source = "connection: inbox, files: f.xml, records: 'o:i'"
+    workspace.step("children: [{table: line, rows: {from: 'o:L'}}]", source=source)
+    item = '<o:i o:sku="a"><o:L pos="1"><o:Qty>5</o:Qty><o:Tax>2</o:Tax></o:L></o:i>'
+    workspace.feed('<r xmlns:o="urn:o">', item, "</r>", name="f.xml")
+    notes = [note.text for note in workspace.run().steps[0].notes]
+    assert sqlite.rows("line") == [("a", 1, 5)]
+    assert notes == ["Not loaded, since line has no column of that name: o:Tax."]
+
+
 def load_public(workspace, sqlite, file, records, fields, children, child_fields):
     sqlite.run(
         "CREATE TABLE item (code TEXT PRIMARY KEY, note TEXT)",
