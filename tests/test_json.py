@@ -118,6 +118,7 @@ def test_records_may_be_one_object_or_lie_in_each_line():
         (ORDERS, {"records": "data.order"}, "Did you mean 'data.orders'"),
         ('{"a": [1], "a": [2]}', {"records": "a"}, "'a' more than once"),
         ('{"a": 1}\n{"a": 2}\n', {}, "feed:2: .*`format: jsonl`"),
+        ('[{"a": 1}, {"a": 2}]', {"kind": JsonLinesReader}, "one array of records.*`format: json`"),
         ("[{\n}]", {"kind": JsonLinesReader}, "feed:1: .*`format: json`"),
         (ORDERS.replace('"id": 2,', '"id": 2'), {"records": "data.orders"}, "feed:7: .*not valid JSON"),
         ('[1,\n"é"]'.encode("cp1252"), {}, "feed:2: .*`encoding`"),
@@ -125,7 +126,7 @@ def test_records_may_be_one_object_or_lie_in_each_line():
         ("[" * 300 + "]" * 300, {}, "more than 256 levels"),
         ("[" * 5000, {}, "more than 256 levels"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_file_that_cannot_be_read_fails_with_the_cause(any_block, content, options, message):
     with pytest.raises(SynclineError, match=message):

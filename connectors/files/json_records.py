@@ -123,6 +123,13 @@ class JsonLinesReader(JsonReader):
                 texts.append(record.text)
         return "".join(f"{text}\n" for text in texts).encode(self._encoding)
 
+    def _first_values(self) -> list[object]:
+        match values := super()._first_values():
+            case [[dict(), *_]] if not self._options.records:
+                raise SynclineError(f"{self._name} is one array of records, not a record a line. Set `format: json`.")
+            case _:
+                return values
+
     def _without_records(self, first: BrokenRecord) -> SynclineError:
         return SynclineError(
             f"{self._name}:{first.line}: no line can be read, and this one {first.reason}. "
