@@ -1,11 +1,11 @@
 """The `server` commands."""
 
 import shlex
-from dataclasses import asdict
 from pathlib import Path
 
 from ..definitions.project import load_project
 from ..deployments import background
+from ..flows.server_local import Running
 from ..state.folders import make_home
 from .commands import Common
 from .reports import command
@@ -43,9 +43,10 @@ def _home(common: Common) -> Path:
     return make_home(load_project(common.project, common.env))
 
 
-def _print_status(running: background.Status | None, common: Common) -> int:
+def _print_status(running: Running | None, common: Common) -> int:
     if common.json:
-        print_json({"running": running is not None, **(asdict(running) if running else {})})
+        details = {"url": running.url, "pid": running.pid, "login": running.login} if running else {}
+        print_json({"running": running is not None, **details})
     elif running:
         say(f"Dashboard:    {running.url}")
         say(f"Sign in with: {running.login}")

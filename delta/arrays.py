@@ -121,3 +121,7 @@ def slices(rows: pa.Table, size: int, max_bytes: int = 1 << 25) -> Iterator[pa.T
     size = max(1, min(size, max_bytes * len(rows) // max(rows.nbytes, 1)))
     for start in range(0, len(rows), size):
         yield rows.slice(start, size)
+
+
+def without(values: pa.Array, nulls: Sequence[str]) -> pa.Array:
+    return pc.if_else(pc.is_in(values, pa.array(nulls, pa.string())), None, values) if nulls else values

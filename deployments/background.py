@@ -6,7 +6,6 @@ import subprocess
 import threading
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from filelock import FileLock
@@ -18,26 +17,19 @@ _CONTROL_LOCK = "control.lock"
 _STOP_SECONDS = 60
 
 
-@dataclass(frozen=True)
-class Status:
-    url: str
-    pid: int
-    login: str = field(repr=False)
-
-
-def start(folder: Path, port: int | None = None) -> Status:
+def start(folder: Path, port: int | None = None) -> local.Running:
     """Start the server and wait until it answers. One that is running already is left as it is."""
     if port is not None and not 0 < port < 65536:
         raise UsageError(f"{port} is not a port. Choose a number from 1 to 65535.")
     home = local.make_home(folder)
     with FileLock(home / _CONTROL_LOCK):
         if running := _find(home):
-            return _status(running)
+            return running
         if port is not None and not local.is_free(port):
             raise SynclineError(f"Port {port} is in use or not allowed. Choose another with --port.")
         process = local.launch(home, "background", *([port] if port else [local.DEFAULT_PORT, 0]))
         try:
-            return _status(local.wait_until_ready(home, process))
+            return local.wait_until_ready(home, process)
         except BaseException:
             process.terminate()
             process.wait()
@@ -64,20 +56,15 @@ def stop(folder: Path) -> bool:
         return True
 
 
-def status(folder: Path) -> Status | None:
-    running = local.find(local.home_of(folder))
-    return _status(running) if running else None
+def status(folder: Path) -> local.Running | None:
+    return local.find(local.home_of(folder))
 
 
 def client_environment(folder: Path) -> dict[str, str]:
     """The variables that point Prefect's own commands, or any flow, at the server."""
-    if not (running := local.find(local.home_of(folder))):
+    if not (running := status(folder)):
         raise SynclineError("The project's Prefect server is not running. Start it with `syncline server start`.")
     return {"PREFECT_API_URL": running.api_url, "PREFECT_API_AUTH_STRING": running.login, "DO_NOT_TRACK": "1"}
-
-
-def _status(running: local.Running) -> Status:
-    return Status(running.url, running.pid, running.login)
 
 
 def _find(home: Path) -> local.Running | None:

@@ -47,9 +47,8 @@ class _Delivery:
         definition, traits = opened.step.definition, opened.target.traits
         self._shape = opened.shape
         self.commits_batches = definition.commits_chunks or not traits.transactional
-        self._size = min(definition.chunking.size or traits.batch_rows, traits.batch_rows)
-        if self.commits_batches and traits.transactional:
-            self._size = definition.chunking.size or traits.batch_rows
+        size = definition.chunking.size or traits.batch_rows
+        self._size = size if self.commits_batches and traits.transactional else min(size, traits.batch_rows)
         self._threads = min(definition.chunking.threads or 1, traits.max_threads) if self.commits_batches else 1
         self._seal = None if self.commits_batches else planned.seal
         self._idle: list[Writer] = []

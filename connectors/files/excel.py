@@ -14,7 +14,7 @@ from python_calamine import CellError
 from ...definitions.column_types import ColumnType
 from ...definitions.errors import SynclineError, suggestion
 from ...definitions.names import find_name, loosely
-from ...delta.arrays import Mask, pc
+from ...delta.arrays import Mask, without
 from ..protocols import Chunk
 from .excel_workbook import Rows, Workbook, shown
 from .header import SEARCHED_RECORDS, is_note, position_of, tidy
@@ -52,7 +52,7 @@ class ExcelReader:
         self.columns: dict[str, ColumnType | None] = dict.fromkeys(filter(None, self._table.columns))
 
     def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
-        table, nulls = self._table, pa.array(["", *self._options.nulls])
+        table, nulls = self._table, ["", *self._options.nulls]
         places = [position_of(name, table.columns, f"{self._name}:{table.rows_above}") for name in columns]
         numbers = self._data_rows()
         for start in range(0, len(numbers), _CHUNK_ROWS):
@@ -63,7 +63,7 @@ class ExcelReader:
                 cells = [row[place] for row in rows] if place < len(rows[0]) else [""] * len(rows)
                 kinds = set(map(type, cells))
                 text = pa.array(cells if kinds == {str} else list(map(shown, cells)), pa.string())
-                texts.append(pc.if_else(pc.is_in(text, nulls), None, text))
+                texts.append(without(text, nulls))
                 typed.append(_typed(cells, kinds))
                 if CellError in kinds:
                     errors[position] = pa.array(map(self._error_in, cells), pa.string())

@@ -36,12 +36,12 @@ def match(folder: Folder, mask: str, wait_for: WaitFor | None, skipped: Sequence
     if wait_for and wait_for.marker:
         markers = {wait_for.marker_of(file.name) for file in found}
         found = [file for file in found if file.name not in markers]
-    ready = [file for file in found if _is_ready(folder, file, wait_for)]
-    beside = []
+    ready, unready, beside = [], [], []
+    for file in found:
+        (ready if _is_ready(folder, file, wait_for) else unready).append(file)
     if not found:
         with suppress(FolderError):  # a link cannot be listed
             beside = folder.find(str(PurePosixPath(mask).with_name("*")), skipped)
-    unready = [file for file in found if not any(file is other for other in ready)]
     return Match(mask, ready, unready, folder.shown, [PurePosixPath(file.name).name for file in beside])
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ...definitions.column_types import ColumnType
 from ...definitions.errors import SynclineError, plural
-from ...delta.arrays import Positions, keep_where, mask, pc
+from ...delta.arrays import Positions, keep_where, mask, pc, without
 from ..protocols import BrokenRecord, Chunk
 from . import records
 from .options import FileSourceOptions
@@ -35,7 +35,7 @@ class FixedReader:
         self.columns: dict[str, ColumnType | None] = dict.fromkeys(self._spans) if first else {}
 
     def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
-        shortest, nulls = self._width, pa.array(["", *self._options.nulls])
+        shortest, nulls = self._width, ["", *self._options.nulls]
         for text, lines in self._records():
             lengths, broken = pc.utf8_length(pc.ascii_rtrim(text, "\r\n")).to_numpy(), []
             # A line may lack its trailing blanks, so only one without a line break can be told to be cut.
@@ -50,7 +50,7 @@ class FixedReader:
             shortest = int(lengths.min(initial=shortest))
             is_ascii = pc.all(pc.string_is_ascii(text), min_count=0).as_py()
             cells = [pc.utf8_trim_whitespace(_slice(text, *self._spans[name], is_ascii)) for name in columns]
-            cells = [pc.if_else(pc.is_in(cell, nulls), None, cell) for cell in cells]
+            cells = [without(cell, nulls) for cell in cells]
             yield Chunk(pa.table(cells, names=list(columns)), self._name, lines, broken)
 
     def extract(self, records: Sequence[Record]) -> bytes:

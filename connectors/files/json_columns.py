@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ...delta.arrays import Mask
+from ...delta.arrays import Mask, without
 from .json_cursor import Cursor, Repeated
-from .paths import Columns, child_lists, with_marks, without
+from .paths import Columns, child_lists, with_marks
 
 Step = str | int
 _ABSENT = object()

@@ -2,14 +2,14 @@
 
 import codecs
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 
 from ...definitions.errors import SynclineError
-from ...delta.arrays import Mask, Positions, pc
+from ...delta.arrays import Mask, Positions
 from ...delta.rows import LINE, absent, flaw
 
 BLOCK_BYTES = 1 << 20
@@ -65,10 +65,6 @@ def cut_too_early(name: str, line: int) -> SynclineError:
 
 def too_deep() -> str:
     return f"is nested more than {MAX_DEPTH} levels deep"
-
-
-def without(values: pa.Array, nulls: Sequence[str]) -> pa.Array:
-    return pc.if_else(pc.is_in(values, pa.array(nulls, pa.string())), None, values) if nulls else values
 
 
 def with_marks(path: str, values: pa.Array, missing: Mask, flaws: Mapping[int, str]) -> Columns:

@@ -12,7 +12,7 @@ from ...definitions.column_types import ColumnType
 from ...definitions.errors import SynclineError, of_input, suggestion
 from ...definitions.names import find_name
 from ...definitions.results import Note
-from ...delta.arrays import pc
+from ...delta.arrays import pc, without
 from ...delta.text import as_text, is_text
 from ..connection import Context
 from ..given import columns_inside
@@ -154,7 +154,7 @@ class FileSource:
             if is_text(rows[name].type):
                 text = pc.utf8_trim_whitespace(as_text(rows[name]))
                 if self._reading.empty_is_null:
-                    text = pc.if_else(pc.is_in(text, pa.array(["", *self._options.nulls])), None, text)
+                    text = without(text, ["", *self._options.nulls])
                 rows = rows.set_column(rows.schema.get_field_index(name), name, text)
         return rows
 

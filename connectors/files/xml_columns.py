@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from ...definitions.errors import SynclineError
-from ...delta.arrays import Positions, numbers, pc
-from .paths import Columns, child_lists, with_marks, without
+from ...delta.arrays import Positions, numbers, pc, without
+from .paths import Columns, child_lists, with_marks
 from .xml_parsing import etree
 from .xml_paths import NAME, XmlPath, namespaces
 
