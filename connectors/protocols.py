@@ -14,7 +14,7 @@ from ..definitions.document import Place
 from ..definitions.errors import SynclineError
 from ..definitions.results import Note
 from ..delta.plan import Operation
-from ..delta.shape import Column, Shape
+from ..delta.shape import Column, Fold, Shape
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,8 @@ class Reading:
     inside: Callable[[str], Mapping[str, ColumnType | None] | None] = lambda _: None  # of a column that holds records
     blank: bool = False  # a file holds nothing at all, not even an empty list
     pin: Callable[[], None] = lambda: None  # rows that the source gets after this call are not read
+    # How the source itself compares a text column. None where that is not known.
+    fold: Callable[[str], Fold | None] = lambda column: None
     gaps: list[str] = field(default_factory=list)  # why the read is not complete
     notes: list[Note] = field(default_factory=list)
     progress: float | None = None  # from 0 to 1, where that can be told

@@ -81,6 +81,7 @@ class Shape:
     children: Mapping[str, "ChildShape"] = field(default_factory=dict)
     deactivation: Deactivation | None = None
     carried: Mapping[str, str] = field(default_factory=dict)  # columns of the source that go along, unseen
+    scope: str | None = None  # SQL that a row must still meet when it is deleted
 
     @cached_property
     def value_names(self) -> list[str]:

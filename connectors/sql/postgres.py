@@ -13,10 +13,11 @@ from ...delta.shape import Column
 from ...delta.text import as_text
 from ..protocols import Recent, Survey
 from .database import Database, Update
-from .postgres_catalog import declared_name, describe, result_type
+from .postgres_catalog import describe
 from .postgres_copy import array_literals, copy_in, copy_out
 from .postgres_link import message_of, open_link
 from .postgres_seals import Seal, survey, written_since
+from .postgres_types import declared_name, result_type
 from .session import Refusal
 from .sqlstates import blames_data
 from .staged import StagedDatabase

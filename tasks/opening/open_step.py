@@ -140,6 +140,8 @@ def _mapper(step: ResolvedStep, feed: Feed, target: Target, bound: Bound, binder
     shape = Shape(bound.slots, bound.key, {name: rule.child for name, rule in children.items()}, carried=along)
     if definition.delete and definition.delete.set:
         shape = with_deactivation(shape, definition.delete, Side.of(target), step.place / "delete")
+    if definition.delete and definition.delete.scope != "all":
+        shape = replace(shape, scope=definition.delete.scope)
     delete_when = None
     if definition.source.delete_when and not feed.is_void:
         delete_when = feed.expression(definition.source.delete_when, step.source.place / "delete_when").condition
