@@ -17,6 +17,8 @@ from .model import Duration, FunctionName, LimitOption, Model, Names, Scalar, in
 
 CORRECTIONS = "rejected"  # the subfolder for records that are to be corrected
 
+DEFAULT_MAX_PERCENT = Decimal(20)
+
 
 class End(Model):
     """A source or a target. Its connector validates the keys that are not listed here."""
@@ -91,6 +93,12 @@ class ChildRows(Source):
         return self
 
 
+def _as_percentage(value: Any) -> str:
+    if value == "unlimited":
+        return "100"
+    return str(value).removesuffix("%")
+
+
 class Child(Model):
     table: str | None = None
     field: str | None = None  # in a target that takes nested records
@@ -99,7 +107,13 @@ class Child(Model):
     key: Names | None = None
     fields: dict[str, Field] | None = None
     delete: Literal["remove", "ignore"] = "remove"
+    max_percent: Decimal | None = Option(default=None, ge=0, le=100)
     if_absent: Literal["keep", "clear"] = "keep"
+
+    @field_validator("max_percent", mode="before")
+    @classmethod
+    def _percentage(cls, value: Any) -> Any:
+        return _as_percentage(value)
 
     @property
     def name(self) -> str:
@@ -111,6 +125,8 @@ class Child(Model):
             raise invalid(None, "children go either into a 'table', or into a 'field' of the record. Name one.")
         if self.has("if_absent") and self.rows.match:
             raise invalid("if_absent", "'if_absent' has no effect on children with a source of their own. Remove it.")
+        if self.has("max_percent") and self.delete == "ignore":
+            raise invalid("max_percent", "'max_percent' has no effect with 'delete: ignore'. Remove one of them.")
         for key in ("parent", "delete"):
             if self.field and self.has(key):
                 raise invalid(key, f"'{key}' has no effect: a 'field' always holds all of its children. Remove it.")
@@ -120,13 +136,13 @@ class Child(Model):
 class Delete(Model):
     set: dict[str, Scalar] = Option(default_factory=dict)
     restore: dict[str, Scalar] = Option(default_factory=dict)
-    max_percent: Decimal = Option(default=Decimal(20), ge=0, le=100)
+    max_percent: Decimal = Option(default=DEFAULT_MAX_PERCENT, ge=0, le=100)
     scope: str | None = None
 
     @field_validator("max_percent", mode="before")
     @classmethod
     def _percentage(cls, value: Any) -> Any:
-        return "100" if value == "unlimited" else str(value).removesuffix("%")
+        return _as_percentage(value)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

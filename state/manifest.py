@@ -1,7 +1,7 @@
 """The manifest: the one file of a step's state that is ever replaced. It names all the others."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,8 @@ from xxhash import xxh3_128_hexdigest
 from ..definitions.errors import SynclineError
 from .shelf import MANIFEST, shelf_of
 
-FORMAT = 1
+FORMAT = 2
+_PART_LISTS = ("parts", "voids", "held", "kept", "lookups")
 
 
 class Damaged(SynclineError):
@@ -49,10 +50,13 @@ class Manifest:
     voids: tuple[Part, ...] = ()  # positions of rows that a later one replaces
     held: tuple[Part, ...] = ()
     kept: tuple[Part, ...] = ()  # source records that are to be tried again
+    lookups: tuple[Part, ...] = ()  # what the lookups in keys have returned, by the feed's own values
+    removal: str | None = None  # a digest of the call that the target has been seen to delete by
+    feed: dict[str, Any] = field(default_factory=dict)  # the source's columns and spellings, as last read
 
     @property
     def files(self) -> tuple[Part, ...]:
-        return (*self.parts, *self.voids, *self.held, *self.kept)
+        return (*self.parts, *self.voids, *self.held, *self.kept, *self.lookups)
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
@@ -71,7 +75,7 @@ def read_manifest(folder: Path) -> Manifest:
             raise Damaged(f"{MANIFEST} was altered")
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         raise Damaged(f"{MANIFEST} is missing or unreadable") from None
-    parts = {name: tuple(map(Part.from_json, content[name])) for name in ("parts", "voids", "held", "kept")}
+    parts = {name: tuple(map(Part.from_json, content.get(name, ()))) for name in _PART_LISTS}
     owner = Owner(**content["owner"] | {"key": tuple(content["owner"]["key"])})
     return Manifest(**content | parts | {"owner": owner, "fields": tuple(content["fields"])})
 

@@ -112,7 +112,7 @@ def form_of(key: Key, nested: Callable[[type[Model]], Form]) -> Form:
             return mapping_of(nested(Connection))
         case "Connection", "type":
             return Form({"type": "string"}, choice(*connection_models()).words)
-        case "Delete", "max_percent":
+        case "Delete" | "Child", "max_percent":
             return Form(_AMOUNT.schema | {"maximum": 100}, "a percentage, or unlimited")
         case "Then", "when":
             return one_or_list(choice(*STATUSES, "always"))

@@ -225,6 +225,7 @@ Child:
     key: "What tells one parent's children apart. Default: a primary or unique key; in a `field`, their order."
     fields: 'As on a step, without `max_change`. Default: by name.'
     delete: '`remove` the children that a parent no longer has, or `ignore` them.'
+    max_percent: "More removals than this share of the children are all held until `syncline approve`. Default: the step's, or 20."
     if_absent: 'For a record that lacks the path altogether: `keep` the children that it has, or `clear` them.'
 
 ChildRows:
