@@ -45,6 +45,7 @@ class Manifest:
     owner: Owner
     fields: tuple[str, ...] = ()
     filter: str | None = None  # a digest of what selected the rows of the last complete read
+    child_filters: dict[str, str] = field(default_factory=dict)  # the same, for each entry of `children`
     seal: str | None = None  # while the target still has it, the snapshot stands in for the target
     parts: tuple[Part, ...] = ()  # the snapshot's rows; their positions count on from part to part
     voids: tuple[Part, ...] = ()  # positions of rows that a later one replaces
