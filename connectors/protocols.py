@@ -110,6 +110,7 @@ class Traits:
     calls: bool = False  # it is a CallTarget
     replays: bool = False  # it knows a request that it has had before, and does not act on it again
     replaces: bool = False  # one call can put a set of rows in place of all that it holds
+    swaps: bool = False  # its writer is a SwappingWriter
     # For a target without columns: a field's column as the target can hold it. `respell` rejects what does not fit.
     fit: Callable[[Column], Column] = field(default=lambda column: column)
 
@@ -148,6 +149,14 @@ class ReadingWriter(Writer, Protocol):
 
     def select(self, columns: Sequence[Column], where: str | None) -> Iterator[pa.Table]:
         """As `ReadableTarget.select`, its own writes included."""
+        ...
+
+
+class SwappingWriter(Writer, Protocol):
+    """The writer of a target whose traits say `swaps`."""
+
+    def swap(self, rows: pa.Table, reasons: Sequence[str]) -> Outcomes:
+        """Makes those of these blocked changes that wait only for each other. The rest stay blocked for `reasons`."""
         ...
 
 
@@ -221,6 +230,32 @@ class ForeignKey:
     columns: tuple[str, ...]
     table: str  # its identity
     referenced: tuple[str, ...]
+
+
+class OnDelete(Enum):
+    """What the database does to the rows that refer to a deleted one."""
+
+    CASCADE = "CASCADE"
+    SET_NULL = "SET NULL"
+    SET_DEFAULT = "SET DEFAULT"
+    NONE = "NO ACTION"  # it refuses the delete
+
+    @classmethod
+    def of(cls, rule: str | None) -> "OnDelete":
+        """From the words after ON DELETE."""
+        return next((action for action in cls if action.value == (rule or "").upper()), cls.NONE)
+
+
+@dataclass(frozen=True)
+class Referrer:
+    """A foreign key, seen from the table that it refers to."""
+
+    schema: str | None
+    table: str  # the name of the table that has the key
+    columns: tuple[str, ...]
+    referenced: tuple[str, ...]
+    on_delete: OnDelete
+    readable: bool  # the role may read all of that table's rows and columns
 
 
 class ReadableTarget(WriteTarget, Protocol):

@@ -14,6 +14,7 @@ from ...delta.shape import ChildShape, Column
 from ...delta.values import convert
 from .database import Database
 from .statements import insert, update
+from .swaps import Parking
 from .table import Table
 from .table_rows import complete, distinct, schema_of, with_status
 
@@ -45,20 +46,40 @@ class ChildTable:
 
     def mend(self, parents: pa.Table, wanted: pa.ChunkedArray) -> None:
         """Compares with the table as it is now, so that only the children that differ are written."""
-        shape, links = self.child.shape, self._links(parents)
+        shape = self.child.shape
+        removals, changes, adds = self._differences(parents, wanted)
+        self._remove(removals)
+        update(self.database, self.table, changes, self._key, shape)
+        insert(self.database, self.table, adds, [*self.child.parent, *shape.slots])
+
+    def make_room(self, parents: pa.Table, wanted: pa.ChunkedArray) -> Parking:
+        """Frees the unique values that these parents' children give up. `mend` must follow."""
+        removals, changes, _ = self._differences(parents, wanted)
+        self._remove(removals)
+        parking = Parking(self.database, self.table, self._key)
+        parking.park(changes, self.child.shape)
+        return parking
+
+    @property
+    def _key(self) -> tuple[str, ...]:
+        return (*self.child.parent, *self.child.shape.key)
+
+    def _remove(self, rows: pa.Table) -> None:
+        if len(rows):
+            self.database.delete(self.table, distinct(rows.select(self._key), self.table))
+
+    def _differences(self, parents: pa.Table, wanted: pa.ChunkedArray) -> tuple[pa.Table, pa.Table, pa.Table]:
+        """The children to remove, to change and to add, each with its foreign key."""
+        links = self._links(parents)
         held = nest(*self.finder(parents)(parents), len(parents))
         changes = compare_children(wanted, pa.chunked_array([held]), self.child)
-        key = (*self.child.parent, *shape.key)
 
         def linked(rows: pa.Table, owners: Positions) -> pa.Table:
             for name in links.schema.names:
                 rows = put(rows, name, take(links[name], owners))
             return rows
 
-        if len(removals := linked(*changes.removals)):
-            self.database.delete(self.table, distinct(removals.select(key), self.table))
-        update(self.database, self.table, linked(*changes.changes), key, shape)
-        insert(self.database, self.table, linked(*changes.adds), [*self.child.parent, *shape.slots])
+        return linked(*changes.removals), linked(*changes.changes), linked(*changes.adds)
 
     def remove_under(self, parents: pa.Table) -> None:
         if len(links := distinct(self._links(parents), self.table)):

@@ -11,7 +11,7 @@ import pyarrow as pa
 from ...definitions.column_types import ColumnType
 from ...delta.rows import kept
 from ...delta.shape import Column
-from ..protocols import Recent, Survey
+from ..protocols import Recent, Referrer, Survey
 from .session import DatabaseError, Refusal, Session
 from .sql_text import parts_of
 from .table import Table
@@ -35,6 +35,7 @@ class Database(Session):
     max_parameters: ClassVar[int] = 999  # in one statement; the least that any dialect allows
     max_threads: ClassVar[int] = 64
     batch_rows: ClassVar[int] = 5_000
+    _savepoints = 0  # that are open
 
     @abstractmethod
     def run(self, sql: str, parameters: Sequence[Any] = ()) -> int:
@@ -58,6 +59,10 @@ class Database(Session):
 
     @abstractmethod
     def describe(self, schema: str | None, name: str) -> Table: ...
+
+    @abstractmethod
+    def referrers(self, table: Table) -> list[Referrer]:
+        """The foreign keys that refer to a table. `describe(referrer.schema, referrer.table)` opens the other end."""
 
     @abstractmethod
     def type_name(self, type: ColumnType, in_key: bool) -> str: ...
@@ -85,17 +90,22 @@ class Database(Session):
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:
-        self.run("SAVEPOINT syncline")
+        # In MariaDB, a savepoint would replace an outer one of the same name.
+        name = f"syncline_{self._savepoints}"
+        self.run(f"SAVEPOINT {name}")
+        self._savepoints += 1
         try:
             yield
         except Refusal as refusal:
             try:
-                self.run("ROLLBACK TO SAVEPOINT syncline")
+                self.run(f"ROLLBACK TO SAVEPOINT {name}")
             except DatabaseError:
                 raise DatabaseError(f"The connection '{self.name}' ended the transaction: {refusal}") from None
-            self.run("RELEASE SAVEPOINT syncline")
+            self.run(f"RELEASE SAVEPOINT {name}")
             raise
-        self.run("RELEASE SAVEPOINT syncline")
+        finally:
+            self._savepoints -= 1
+        self.run(f"RELEASE SAVEPOINT {name}")
 
     # Reading
 

@@ -15,9 +15,10 @@ from ...definitions.errors import UsageError
 from ...definitions.stopping import Stop
 from ...delta.shape import Column
 from ...delta.values import type_of
+from ..protocols import Referrer
 from .cursors import tables_of
 from .database import Database
-from .reflection import declared_name, reflect, table_names
+from .reflection import declared_name, referrers, reflect, table_names
 from .session import Refusal, require_one_statement
 from .sqlstates import blames_data
 from .table import Table
@@ -122,6 +123,10 @@ class General(Database):
     def describe(self, schema: str | None, name: str) -> Table:
         with self.explained():
             return reflect(self, self._connection, schema, name)
+
+    def referrers(self, table: Table) -> list[Referrer]:
+        with self.explained():
+            return referrers(self, self._connection, table)
 
     def close(self) -> None:
         self._connection.invalidate()

@@ -10,18 +10,21 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 import pymysql
+import sqlalchemy as sa
 from pymysql.constants import FIELD_TYPE, FLAG, SERVER_STATUS
 
 from ...definitions.column_types import TEXT, ColumnType
 from ...definitions.placeholders import placeholders
 from ...delta.shape import Column
 from ...delta.text import as_text
+from ..protocols import OnDelete, Referrer
 from .cursors import tables_of
 from .database import Database, Update
 from .general import General
 from .mariadb_collations import Collation
 from .mariadb_packing import SHORT_TYPES, packed, unpacked
 from .mariadb_spellings import respelling
+from .reflection import referrer_of
 from .session import DatabaseError, Refusal
 from .sql_text import from_mariadb
 from .staged import StagedDatabase
@@ -30,6 +33,12 @@ from .table import Table
 _BLOCKED = {1062, 1169, 1216, 1217, 1451, 1452, 1586}
 _REFUSED = {1048, 1264, 1265, 1292, 1364, 1365, 1366, 1369, 1406, 1411, 1526, 1644, 1690, 3140, 3819, 4025}
 _BINARY_CHARSET = 63
+_REFERRERS = """
+    SELECT table_schema, table_name, constraint_name, column_name, referenced_column_name
+    FROM information_schema.key_column_usage
+    WHERE referenced_table_schema = coalesce(%s, database()) AND referenced_table_name = BINARY %s
+    ORDER BY table_schema, table_name, constraint_name, ordinal_position
+"""
 _RESULT_TYPES = {
     **dict.fromkeys((FIELD_TYPE.TINY, FIELD_TYPE.SHORT, FIELD_TYPE.INT24, FIELD_TYPE.LONG), ColumnType("integer")),
     **dict.fromkeys((FIELD_TYPE.FLOAT, FIELD_TYPE.DOUBLE), ColumnType("float")),
@@ -119,6 +128,23 @@ class MariaDb(StagedDatabase, General):
             estimated_rows=int(estimate or 0) or None,
             transactional=engine is None or transactions == "YES",
         )
+
+    def referrers(self, table: Table) -> list[Referrer]:
+        """The server lists only tables on which the role has some right."""
+        keys: dict[tuple[str, str, str], list[tuple[str, str]]] = {}
+        for schema, name, constraint, column, referenced in self.all_rows(_REFERRERS, [table.schema, table.name]):
+            keys.setdefault((schema, name, constraint), []).append((column, referenced))
+        found = []
+        for (schema, name, constraint), pairs in keys.items():
+            try:
+                with self.explained():
+                    reflected = sa.inspect(self._connection).get_foreign_keys(name, schema)
+            except DatabaseError:  # a right on some columns does not show the rule, so the worst is assumed
+                columns, referenced = zip(*pairs, strict=True)
+                found.append(Referrer(schema, name, columns, referenced, OnDelete.CASCADE, False))
+            else:
+                found += [referrer_of(self, schema, name, key) for key in reflected if key["name"] == constraint]
+        return found
 
     @cached_property
     def _second(self) -> "MariaDb":

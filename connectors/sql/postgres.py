@@ -11,9 +11,9 @@ import pyarrow as pa
 from ...definitions.column_types import ColumnType
 from ...delta.shape import Column
 from ...delta.text import as_text
-from ..protocols import Recent, Survey
+from ..protocols import Recent, Referrer, Survey
 from .database import Database, Update
-from .postgres_catalog import describe
+from .postgres_catalog import describe, referrers
 from .postgres_copy import array_literals, copy_in, copy_out
 from .postgres_link import message_of, open_link
 from .postgres_seals import Seal, survey, written_since
@@ -104,7 +104,10 @@ class Postgres(StagedDatabase):
         return self.all_rows(sql, [schema])
 
     def describe(self, schema: str | None, name: str) -> Table:
-        return describe(self, f"{self.quote(schema or 'public')}.{self.quote(name)}", name, self._ask)
+        return describe(self, schema or "public", name, self._ask)
+
+    def referrers(self, table: Table) -> list[Referrer]:
+        return referrers(self, table)
 
     @cached_property
     def _second(self) -> "Postgres":

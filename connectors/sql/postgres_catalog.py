@@ -4,10 +4,10 @@ import json
 
 from xxhash import xxh3_128_hexdigest
 
-from ..protocols import ForeignKey
+from ..protocols import ForeignKey, OnDelete, Referrer
 from .database import Database
 from .postgres_types import Ask, column_of
-from .table import Table
+from .table import Table, named_in
 
 _TABLE = """
     SELECT c.oid, relkind, reltuples, relrowsecurity OR relhasrules, pg_postmaster_start_time()::text,
@@ -43,9 +43,37 @@ _FOREIGN = """
     FROM pg_constraint JOIN pg_class c ON c.oid = confrelid JOIN pg_namespace n ON n.oid = relnamespace
     WHERE conrelid = %s AND contype = 'f'
 """
+_EXCLUSIVE = """
+    SELECT split_part(pg_get_indexdef(indexrelid), ' USING ', 2) FROM pg_index
+    WHERE indrelid = %s AND (indisexclusion OR indisunique AND (indpred IS NOT NULL OR indexprs IS NOT NULL))
+"""
+# A delete reaches partitions and inheriting tables too. Each partition of a referring table has a copy of its key.
+_REFERRERS = """
+    WITH RECURSIVE family(oid) AS (
+        SELECT %s::regclass::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid)
+    SELECT DISTINCT nspname, relname,
+        ARRAY(SELECT attname::text FROM unnest(conkey) WITH ORDINALITY k(attnum, n)
+            JOIN pg_attribute USING (attnum) WHERE attrelid = conrelid ORDER BY n),
+        ARRAY(SELECT attname::text FROM unnest(confkey) WITH ORDINALITY k(attnum, n)
+            JOIN pg_attribute USING (attnum) WHERE attrelid = confrelid ORDER BY n),
+        CASE confdeltype WHEN 'c' THEN 'CASCADE' WHEN 'n' THEN 'SET NULL' WHEN 'd' THEN 'SET DEFAULT' END,
+        has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT') AND NOT row_security_active(c.oid)
+    FROM pg_constraint f JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE contype = 'f' AND confrelid IN (SELECT oid FROM family)
+        AND NOT EXISTS (SELECT FROM pg_constraint p WHERE p.oid = f.conparentid AND p.conrelid <> f.conrelid)
+    ORDER BY 1, 2, 3
+"""
 
 
-def describe(database: Database, sql: str, name: str, ask: Ask) -> Table:
+def referrers(database: Database, table: Table) -> list[Referrer]:
+    return [
+        Referrer(schema, name, tuple(columns), tuple(referenced), OnDelete.of(rule), readable)
+        for schema, name, columns, referenced, rule, readable in database.all_rows(_REFERRERS, [table.sql % ()])
+    ]
+
+
+def describe(database: Database, schema: str, name: str, ask: Ask) -> Table:
+    sql = f"{database.quote(schema)}.{database.quote(name)}"
     oid, kind, estimate, guarded, started, rewrites = database.one_row(_TABLE, [sql % ()])
     described = database.all_rows(_COLUMNS, [oid, oid])
     names = {column[-1]: column[0] for column in described}
@@ -53,10 +81,10 @@ def describe(database: Database, sql: str, name: str, ask: Ask) -> Table:
     foreign = tuple(
         ForeignKey(
             tuple(map(names.__getitem__, key)),
-            f"{database.identity}/{database.quote(schema)}.{database.quote(table)}",
+            f"{database.identity}/{database.quote(other_schema)}.{database.quote(table)}",
             tuple(to),
         )
-        for key, schema, table, to in database.all_rows(_FOREIGN, [oid])
+        for key, other_schema, table, to in database.all_rows(_FOREIGN, [oid])
     )
     # A restart may follow a restore, after which transaction numbers are used a second time.
     version = xxh3_128_hexdigest(json.dumps([oid, started, described]).encode())
@@ -72,5 +100,7 @@ def describe(database: Database, sql: str, name: str, ask: Ask) -> Table:
         estimated_rows=int(estimate) if estimate > 0 else None,
         rewrites=rewrites,
         takes_copy=kind in "rp" and not guarded,
+        schema=schema,
+        exclusive=named_in((text for (text,) in database.all_rows(_EXCLUSIVE, [oid])), names.values()),
         version=version if kind in "rp" and not guarded else None,
     )

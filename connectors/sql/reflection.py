@@ -7,9 +7,10 @@ import sqlalchemy as sa
 
 from ...definitions.column_types import TEXT, ColumnType
 from ...delta.shape import Column
-from ..protocols import ForeignKey
+from ..protocols import ForeignKey, OnDelete, Referrer
 from .database import Database
-from .table import Table
+from .session import DatabaseError
+from .table import Table, named_in
 
 _INTEGER_BITS = {"TINYINT": 8, "SMALLINT": 16, "MEDIUMINT": 24}
 
@@ -58,6 +59,40 @@ def reflect(database: Database, connection: sa.Connection, schema: str | None, n
             for key in foreign
         ),
         {column["name"]: type(column["type"]).__name__ for column in described},
+        schema=schema,
+        exclusive=named_in(
+            (text for index in indexes if index["unique"] for text in index.get("expressions", ())), columns
+        ),
+    )
+
+
+def referrers(database: Database, connection: sa.Connection, table: Table) -> list[Referrer]:
+    inspector = sa.inspect(connection)
+    own_schema = table.schema or inspector.default_schema_name
+    found = []
+    for schema in inspector.get_schema_names():
+        for (_, name), keys in inspector.get_multi_foreign_keys(schema, postgresql_ignore_search_path=True).items():
+            for key in keys:
+                # Some dialects leave out a schema that is the referring table's, others the default one.
+                schemas = (
+                    [key["referred_schema"]] if key["referred_schema"] else [schema, inspector.default_schema_name]
+                )
+                if key["referred_table"] == table.name and own_schema in schemas:
+                    found.append(referrer_of(database, schema, name, key))
+    return found
+
+
+def referrer_of(database: Database, schema: str, name: str, key: Any) -> Referrer:
+    """From a foreign key as SQLAlchemy reflects it."""
+    try:
+        with database.savepoint():
+            database.all_rows(f"SELECT * FROM {database.quote(schema)}.{database.quote(name)} WHERE 1 = 0")
+        readable = True
+    except DatabaseError:
+        readable = False
+    on_delete = OnDelete.of(key.get("options", {}).get("ondelete"))
+    return Referrer(
+        schema, name, tuple(key["constrained_columns"]), tuple(key["referred_columns"]), on_delete, readable
     )
 
 

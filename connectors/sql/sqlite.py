@@ -21,11 +21,12 @@ from ...delta.arrays import pc
 from ...delta.shape import Column
 from ...delta.text import as_text
 from ...delta.values import type_of
+from ..protocols import Referrer
 from . import sqlite_spellings
 from .cursors import tables_of
 from .session import DatabaseError, Refusal
 from .sql_text import unquoted
-from .sqlite_catalog import column_type, declared_name, describe
+from .sqlite_catalog import column_type, declared_name, describe, referrers
 from .staged import StagedDatabase
 from .table import Table
 
@@ -130,6 +131,9 @@ class Sqlite(StagedDatabase):
 
     def describe(self, schema: str | None, name: str) -> Table:
         return describe(self, name)
+
+    def referrers(self, table: Table) -> list[Referrer]:
+        return referrers(self, table)
 
     def close(self) -> None:
         self._connection.close()

@@ -7,12 +7,20 @@ from typing import Any
 from ...definitions.column_types import TEXT, ColumnType
 from ...delta.arrays import pc
 from ...delta.shape import Column
-from ..protocols import ForeignKey
+from ..protocols import ForeignKey, OnDelete, Referrer
 from .database import Database
-from .table import Table
+from .table import Table, named_in
 
 _DIGITS = 15  # of a fraction, which SQLite stores as a float
 _FOLDS = {"NOCASE": lambda text: pc.ascii_lower(text), "RTRIM": lambda text: pc.ascii_rtrim(text, " ")}
+_EXCLUSIVE = """
+    SELECT substr(sql, instr(sql, '(')) FROM pragma_index_list(?) list JOIN sqlite_master USING (name)
+    WHERE "unique" AND (partial OR EXISTS (SELECT 1 FROM pragma_index_info(list.name) WHERE name IS NULL))
+"""
+_REFERRERS = """
+    SELECT name, id, on_delete, "from", "to" FROM sqlite_master, pragma_foreign_key_list(name)
+    WHERE type = 'table' AND "table" = ? COLLATE NOCASE ORDER BY name, id, seq
+"""
 
 
 def column_type(declared: str) -> ColumnType:
@@ -86,7 +94,24 @@ def describe(database: Database, name: str) -> Table:
         collations,
         rewrites=any(kind == "trigger" for kind, _ in entries),
         settles_conflicts=any(kind == "table" and re.search(r"(?i)\bON\s+CONFLICT\b", text) for kind, text in entries),
+        exclusive=named_in((text for (text,) in database.all_rows(_EXCLUSIVE, [name])), columns),
     )
+
+
+def referrers(database: Database, table: Table) -> list[Referrer]:
+    """Every connection turns `foreign_keys` on, but SQLite can be built without them."""
+    if database.all_rows("PRAGMA foreign_keys") != [(1,)]:
+        return []
+    keys: dict[tuple[str, int, str], list[tuple[str, str | None]]] = {}
+    for name, number, rule, column, referenced in database.all_rows(_REFERRERS, [table.name]):
+        keys.setdefault((name, number, rule), []).append((column, referenced))
+    spelled = {name.lower(): name for name in table.columns}
+    found = []
+    for (name, _, rule), pairs in keys.items():
+        columns = tuple(column for column, _ in pairs)
+        referenced = tuple(spelled.get(other.lower(), other) for _, other in pairs if other)
+        found.append(Referrer(None, name, columns, referenced or table.primary_key, OnDelete.of(rule), True))
+    return found
 
 
 def _identity(database: Database, name: str) -> str:

@@ -1,6 +1,7 @@
 """A table as its database describes it."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from ...delta.shape import Column
@@ -23,4 +24,12 @@ class Table:
     transactional: bool = True
     settles_conflicts: bool = False  # by itself, replacing or ignoring rows
     takes_copy: bool = False
+    schema: str | None = None
+    exclusive: tuple[str, ...] = ()  # columns under a partial or computed unique index, or an exclusion constraint
     version: str | None = None  # where rows can be sealed: changes whenever the definition does
+
+
+def named_in(definitions: Iterable[str], columns: Iterable[str]) -> tuple[str, ...]:
+    """The columns that the SQL of these indexes mentions."""
+    text = " ".join(definitions)
+    return tuple(name for name in columns if re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", text))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ...delta.arrays import Mask, keep_where, present, put, stack
+from ...delta.arrays import Mask, keep_where, present, put, stack, take
 from ...delta.index import Index, Keys
 from ...delta.rows import STATUS, Status
 from ...delta.shape import Column, Shape
@@ -64,3 +64,8 @@ def distinct(keys: pa.Table, table: Table) -> pa.Table:
 
 def fetched(database: Database, table: Table, columns: Sequence[Column], keys: pa.Table) -> pa.Table:
     return gathered(database.fetch(table, columns, distinct(keys, table)), columns)
+
+
+def matched(found: pa.Table, rows: pa.Table, table: Table, key: Sequence[str]) -> pa.Table:
+    """For each of `rows`, the row of `found` with its key, or nulls."""
+    return take(found, Index(keys_of(found, table, key)).find(keys_of(rows, table, key)))

@@ -10,7 +10,7 @@ from ...delta.nesting import nest
 from ...delta.rows import STATUS, Status
 from ...delta.shape import Column, Shape
 from ..connection import Context
-from ..protocols import Recent, Survey, Traits, Writer
+from ..protocols import Recent, Referrer, Survey, Traits, Writer
 from .child_tables import ChildTable, Finder
 from .connect import Connect
 from .database import Database
@@ -52,6 +52,7 @@ class TableTarget:
             max_threads=database.max_threads,
             prefers_key_order=True,
             rewrites=table.rewrites,
+            swaps=table.transactional,
         )
         self._others: dict[str, Table] = {}
 
@@ -59,6 +60,9 @@ class TableTarget:
         table = self._database.describe(*find_table(self._database, name, place / "table"))
         self._others[table.name] = table
         return TableTarget(self._connect, self._database, table, self._context)
+
+    def referrers(self) -> list[Referrer]:
+        return self._database.referrers(self._table)
 
     def survey(self, seal: str | None) -> Survey:
         return self._database.survey(self._table, seal)
@@ -130,6 +134,9 @@ class NewTable(TableTarget):
     def __init__(self, connect: Connect, database: Database, name: str, context: Context) -> None:
         super().__init__(connect, database, Table(name, "", f"{database.identity}/new/{name}", {}), context)
         self.columns = None
+
+    def referrers(self) -> list[Referrer]:
+        return []
 
     def survey(self, seal: str | None) -> Survey:
         return Survey(0)

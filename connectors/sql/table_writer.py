@@ -19,6 +19,7 @@ from .child_tables import ChildTable
 from .database import Database, Update
 from .session import Refusal
 from .statements import insert, update
+from .swaps import Parking, may_be_in_cycle
 from .table import Table
 from .table_rows import fetched, keys_of, selected
 
@@ -53,6 +54,44 @@ class TableWriter:
 
     def write(self, operation: Operation, rows: pa.Table) -> Outcomes:
         self._begin()
+        outcomes = self._apply(operation, rows)
+        self._tell_seal(operation, rows, outcomes)
+        return outcomes
+
+    def swap(self, rows: pa.Table, reasons: Sequence[str]) -> Outcomes:
+        self._begin()
+        found, partners = self._now(rows)
+        chosen = partners >= 0
+        if not self._children:
+            chosen &= may_be_in_cycle(self._table, rows, take(found, partners))
+        while chosen.any():
+            failed = self._exchange(keep_where(rows, chosen))
+            if not failed:
+                break
+            chosen[np.flatnonzero(chosen)[failed]] = False
+        outcomes: Outcomes = {row: (Outcome.BLOCKED, reasons[row]) for row in np.flatnonzero(~chosen).tolist()}
+        self._tell_seal(Operation.CHANGE, rows, outcomes)
+        return outcomes
+
+    def _exchange(self, rows: pa.Table) -> list[int]:
+        """Changes all of these rows or none. Returns those that stood in the way."""
+        failed = []
+        try:
+            with self._database.savepoint():
+                parkings = [Parking(self._database, self._table, self._shape.key)]
+                parkings[0].park(keep_where(rows, mask(rows[FIELDS_DIFFER])), self._shape)
+                for name, child in self._children.items():
+                    parkings.append(child.make_room(self._parents(rows), rows[name]))
+                failed = list(self._apply(Operation.CHANGE, rows))
+                if failed:
+                    raise Refusal("a row would keep its spare value")
+                for parking in parkings:
+                    parking.check_left()
+        except Refusal:
+            return failed or list(range(len(rows)))
+        return []
+
+    def _apply(self, operation: Operation, rows: pa.Table) -> Outcomes:
         apply = {Operation.ADD: self._add, Operation.CHANGE: self._change, Operation.DELETE: self._delete}[operation]
         missing: Outcomes = {}
 
@@ -68,7 +107,9 @@ class TableWriter:
                 )
 
         refused = isolate(len(rows), attempt, Refusal)
-        outcomes = {row: outcome_of(refusal) for row, refusal in refused.items()} | missing
+        return {row: outcome_of(refusal) for row, refusal in refused.items()} | missing
+
+    def _tell_seal(self, operation: Operation, rows: pa.Table, outcomes: Outcomes) -> None:
         if self._seal:
             keys = keep_where(rows.select(self._shape.key), np.isin(np.arange(len(rows)), list(outcomes), invert=True))
             keys = detached(keys)
@@ -76,7 +117,6 @@ class TableWriter:
                 self._seal.replaced(keys)
             if operation != Operation.DELETE or self._shape.deactivation:
                 self._seal.wrote(keys)
-        return outcomes
 
     def select(self, columns: Sequence[Column], where: str | None) -> Iterator[pa.Table]:
         self._begin()

@@ -9,7 +9,7 @@ from typing import cast
 import numpy as np
 import pyarrow as pa
 
-from ...connectors.protocols import Outcome, Outcomes, ReadingWriter, Writer, WriteTarget
+from ...connectors.protocols import Outcome, Outcomes, ReadingWriter, SwappingWriter, Writer, WriteTarget
 from ...delta.arrays import keep_where, pc, put, slices
 from ...delta.differences import deactivating
 from ...delta.plan import Operation, Rows
@@ -99,8 +99,8 @@ class Writes:
     def _send_all(self, operation: Operation, batches: Iterable[pa.Table]) -> None:
         each_on_threads(partial(self._send, operation), batches, self._threads)
 
-    def _send(self, operation: Operation, rows: pa.Table) -> None:
-        outcomes = self._write(operation, rows)
+    def _send(self, operation: Operation, rows: pa.Table, blocked_for: list[str] | None = None) -> None:
+        outcomes = self._write(operation, rows, blocked_for)
         with self._lock:
             self._acknowledged += len(rows) - len(outcomes)
             blocked = sorted(row for row, (outcome, _) in outcomes.items() if outcome == Outcome.BLOCKED)
@@ -114,7 +114,8 @@ class Writes:
                 )
             self._record(operation, rows, outcomes)
 
-    def _write(self, operation: Operation, rows: pa.Table) -> Outcomes:
+    def _write(self, operation: Operation, rows: pa.Table, blocked_for: list[str] | None = None) -> Outcomes:
+        """With `blocked_for`, the rows are changes that were blocked for these reasons, and are to be swapped."""
         outgoing = deactivating(rows, self._shape) if operation == Operation.DELETE else rows
         started = time.monotonic()
         self._courier.check_turn()
@@ -122,7 +123,10 @@ class Writes:
             entry = self._entered(operation, rows)
             may_have_lasted = not self._opened.target.traits.transactional
             try:
-                outcomes = writer.write(operation, outgoing)
+                if blocked_for:
+                    outcomes = cast(SwappingWriter, writer).swap(rows, blocked_for)
+                else:
+                    outcomes = writer.write(operation, outgoing)
                 self._courier.log.note(operation, rows, outcomes)
                 if self.commits_batches:
                     if not may_have_lasted:
@@ -174,14 +178,25 @@ class Writes:
 
     def _send_blocked(self) -> None:
         """A unique value may have been freed since, or a referenced row written."""
-        tried_at = 0
+        self._retry_blocked(0)
+        changes = [batch for batch in self._blocked if batch[0] == Operation.CHANGE]
+        if changes and self._opened.target.traits.swaps:
+            # Rows that wait for each other go together, whichever batches they came in.
+            self._blocked = [batch for batch in self._blocked if batch[0] != Operation.CHANGE]
+            tried_at = self._acknowledged
+            rows = pa.concat_tables([rows for _, rows, _ in changes], promote_options="default")
+            self._send(Operation.CHANGE, rows, [reason for _, _, reasons in changes for reason in reasons])
+            self._retry_blocked(tried_at)
+        for operation, rows, reasons in self._blocked:
+            self._record(operation, rows, {row: (Outcome.REJECTED, reason) for row, reason in enumerate(reasons)})
+
+    def _retry_blocked(self, tried_at: int) -> None:
+        """For as long as more rows are acknowledged than at the last try."""
         while self._blocked and self._acknowledged > tried_at:
             tried_at, blocked, self._blocked = self._acknowledged, self._blocked, []
             for operation, rows, _ in blocked:
                 # Backwards, so that a chain of rows that each wait for the next does not take a round for each.
                 self._send(operation, rows.take(np.arange(len(rows))[::-1]))
-        for operation, rows, reasons in self._blocked:
-            self._record(operation, rows, {row: (Outcome.REJECTED, reason) for row, reason in enumerate(reasons)})
 
     def _send_waiting(self) -> None:
         """Rows whose lookup finds a row of this very run: parents first, a generation at a time."""
