@@ -8,6 +8,7 @@ from pydantic import AfterValidator, field_validator, model_validator
 from pydantic import Field as Option
 
 from .column_types import TypeOption
+from .date_formats import checked_format
 from .model import LimitOption, Model, Names, Scalar, invalid
 
 _ORIGINS = {"column": "from", "value": "value", "expr": "expr", "lookup": "lookup", "field": "field"}
@@ -53,6 +54,8 @@ class Field(Model):
     date_format: str | None = None
     timezone: Zone | None = None
     decimal_mark: Literal[".", ","] | None = None
+    currency: Names | None = None
+    credit: Literal["negative", "positive"] | None = None
     round: int | None = Option(default=None, ge=0, le=18)
     trim: bool = False
     map: dict[str, Scalar] | None = None
@@ -87,9 +90,22 @@ class Field(Model):
     @field_validator("date_format")
     @classmethod
     def _known_format(cls, name: str | None) -> str | None:
-        if name is not None and "%" not in name and name not in ("jde_julian", "cyymmdd"):
-            raise ValueError('must be a strftime pattern such as "%d.%m.%Y", or jde_julian, or cyymmdd')
-        return name
+        return None if name is None else checked_format(name)
+
+    @field_validator("currency")
+    @classmethod
+    def _known_currency(cls, signs: list[str] | None) -> list[str] | None:
+        for sign in signs or ():
+            if re.search(r"[-+(),\d]|^[.\s]*$", sign):
+                raise ValueError(f"cannot be '{sign}'. Give the sign or code as the amounts have it, such as $ or EUR")
+        return signs
+
+    @model_validator(mode="after")
+    def _amounts_have_a_mark(self) -> Self:
+        for key in ("currency", "credit"):
+            if getattr(self, key) and not self.decimal_mark:
+                raise invalid(key, f"""'{key}' needs the amounts' decimal mark. Add `decimal_mark: "."` or ",".""")
+        return self
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

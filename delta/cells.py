@@ -11,6 +11,7 @@ from ..definitions.column_types import ColumnType
 from ..definitions.fields import Field
 from ..definitions.names import find_name
 from .arrays import Mask, blank, choose, mask, pc, present, put, whole
+from .exponents import cut_codes
 from .rows import absent, flaw
 from .shape import Column
 from .spelling import PLAIN, Spelling
@@ -90,7 +91,14 @@ def reason_where(rows: Mask, reason: str) -> pa.Array | None:
 
 
 def spelling_of(options: Field) -> Spelling:
-    return Spelling(options.date_format, options.timezone, options.decimal_mark, options.round)
+    return Spelling(
+        date_format=options.date_format,
+        timezone=options.timezone,
+        decimal_mark=options.decimal_mark,
+        round=options.round,
+        currency=tuple(options.currency or ()),
+        credit=options.credit,
+    )
 
 
 @dataclass(frozen=True)
@@ -135,6 +143,11 @@ class FieldRule:
 
     def _typed(self, values: pa.Array) -> tuple[pa.Array, pa.Array | None]:
         spelling, faults = spelling_of(self.options), None
+        if self.empty_is_null and self.column.type.kind == "text" and not self.options.type and is_text(values.type):
+            values = as_text(values)
+            faults = cut_codes(values)
+            if faults is not None:
+                values = choose(present(faults), None, values)
         types: list[ColumnType] = [self.options.type] if self.options.type else []
         for type in (*types, self.column.type):
             typed = convert(values, type, spelling)

@@ -9,7 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from ..definitions.column_types import ColumnType
+from .amounts import bare_amount, bare_amounts, refuse_marked_amount
 from .arrays import pc
+from .exponents import CUT_NUMBER, has_lost_digits
 from .spelling import Spelling, Unfit, arrow_type, only, where
 from .text import as_text, without_trailing_zeros
 
@@ -21,6 +23,7 @@ _NOT_FINITE = re.compile(r"nan|[+-]?inf(?:inity)?", re.IGNORECASE)
 
 def read_plain_numbers(text: pa.Array, type: ColumnType, spelling: Spelling) -> pa.Array:
     """The values that are plainly spelled and surely fit; null for the rest."""
+    text = bare_amounts(text, spelling)
     if spelling.decimal_mark == ",":
         text = pc.replace_substring(where(pc.invert(pc.match_substring(text, ".")), text), ",", ".")
     if spelling.round is not None:
@@ -63,7 +66,14 @@ def read_number(text: str, type: ColumnType, spelling: Spelling) -> int | float 
         if type.finite:
             raise Unfit("this column cannot hold NaN or infinity; `map` can turn it into null")
         return float(text)
-    number = _parse(text, spelling.decimal_mark)
+    if type.kind != "float" and has_lost_digits(text):
+        raise Unfit(CUT_NUMBER)
+    text = bare_amount(text, spelling)
+    try:
+        number = _parse(text, spelling.decimal_mark)
+    except Unfit:
+        refuse_marked_amount(text, spelling)
+        raise
     if spelling.round is not None:
         number = _rounded(number, spelling.round)
     if type.kind == "float":

@@ -20,6 +20,8 @@ class Spelling:
     timezone: str | None = None
     decimal_mark: str | None = None
     round: int | None = None
+    currency: tuple[str, ...] = ()
+    credit: str | None = None  # the sign of an amount with CR: negative or positive
 
 
 PLAIN = Spelling()

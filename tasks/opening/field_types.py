@@ -5,6 +5,7 @@ import re
 import pyarrow as pa
 
 from ...definitions.column_types import TEXT, ColumnType
+from ...definitions.date_formats import EPOCH_UNITS, ZERO_DATE, gives_date, gives_time
 from ...definitions.document import Place, Unquoted
 from ...definitions.fields import Field
 from ...delta.cells import spelling_of
@@ -16,7 +17,9 @@ from ...delta.values import convert_one
 def type_to_read(field: Field, column: Column | None) -> ColumnType | None:
     """The number or date that a field's text is to be, where no option says how that is spelled."""
     type = field.type or (column and column.type)
-    is_told = field.date_format or field.decimal_mark or re.search("[0-9]", "".join(field.map or ()))
+    # `map` must see a value as the file has it. A date of zeros is never respelled.
+    mapped = [text for text in field.map or () if not (type and type.has_date and ZERO_DATE.fullmatch(text))]
+    is_told = field.date_format or field.decimal_mark or re.search("[0-9]", "".join(mapped))
     return type if type and (type.is_number or type.has_date) and not is_told else None
 
 
@@ -46,9 +49,10 @@ def constant(text: str | None, column: Column, place: Place, field: Field | None
 def as_target_type(natural: ColumnType | None, field: Field) -> ColumnType:
     """For a target without types of its own. What limited the source does not limit it."""
     if field.date_format and not (natural and natural.has_date):
-        return ColumnType(
-            "datetime" if re.search("%[HIMSTXc]", field.date_format) else "date", zoned=bool(field.timezone)
-        )
+        if not gives_date(field.date_format):
+            return ColumnType("time")
+        is_zoned = bool(field.timezone) or field.date_format in EPOCH_UNITS or "%z" in field.date_format
+        return ColumnType("datetime" if gives_time(field.date_format) else "date", zoned=is_zoned)
     if (field.round is not None or field.decimal_mark) and not (natural and natural.is_number):
         return ColumnType("decimal")
     if natural is None or field.map or natural.kind == "text":
@@ -83,3 +87,15 @@ def refuse_idle_options(field: Field, column: Column, natural: ColumnType | None
                 f"'{option}' has no effect, since '{column.name}' holds {column.type.kind}. "
                 "Remove it, or give the field a 'type'."
             )
+    if field.date_format and not (natural and natural.has_date):
+        _refuse_unfit_format(field, field.date_format, field.type or column.type, place / "date_format")
+
+
+def _refuse_unfit_format(field: Field, date_format: str, type: ColumnType, place: Place) -> None:
+    if type.has_date and not gives_date(date_format):
+        raise place.error("this 'date_format' has no date, so every value would be in 1900. Add %Y, %m and %d.")
+    if date_format in EPOCH_UNITS and not type.zoned and not field.timezone:
+        raise place.error(
+            "a time that is counted from 1970 has a zone, but the column has none. "
+            "Say in which zone the column keeps its times, as in `timezone: UTC`."
+        )
