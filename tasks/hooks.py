@@ -5,6 +5,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib import import_module, invalidate_caches
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -34,7 +35,18 @@ def load_function(name: str, folder: Path, place: Place) -> Callable[..., Any]:
     return function
 
 
-def load_hook(name: str, folder: Path, place: Place) -> Callable[["pa.Table"], Any]:
+@dataclass(frozen=True)
+class Hook:
+    """A user's function of rows."""
+
+    call: Callable[["pa.Table"], Any]
+    row_by_row: bool  # its author says that no row of its result depends on another row
+
+    def __call__(self, rows: "pa.Table") -> Any:
+        return self.call(rows)
+
+
+def load_hook(name: str, folder: Path, place: Place) -> Hook:
     _introduce_pandas()
     function = load_function(name, folder, place)
     first = next(iter(inspect.signature(function).parameters.values()), None)
@@ -46,7 +58,7 @@ def load_hook(name: str, folder: Path, place: Place) -> Callable[["pa.Table"], A
         except (Exception, SystemExit) as error:
             raise SynclineError(f"{place}: the hook {name} failed: {described(error, folder)}") from None
 
-    return call
+    return Hook(call, getattr(function, "row_by_row", False) is True)
 
 
 def _imported(name: str, folder: Path) -> Any:

@@ -1,9 +1,9 @@
 """A source's rows as mapping sees them: typed, filtered, and each with its file and line."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -12,21 +12,22 @@ from ...connectors.files.finding import Match
 from ...connectors.given import GivenSource, as_table, types_of
 from ...connectors.protocols import BrokenRecord, Reading, Selection, Source
 from ...definitions.column_types import ColumnType
-from ...definitions.errors import SynclineError
+from ...definitions.errors import SynclineError, plural
 from ...definitions.placeholders import all_of
-from ...delta.arrays import keep_where, mask, present, put, slices
+from ...delta.arrays import Mask, choose, keep_where, mask, present, put, slices
 from ...delta.cells import Cells, Flaws, flaws_in
 from ...delta.rejects import report
-from ...delta.rows import FILE, LINE, ORIGIN, RECORD, absent
+from ...delta.rows import FILE, LINE, ORIGIN, RECORD, absent, flaw
 from ...delta.text import unified
 from ...delta.tracing import with_origins
 from ...delta.values import convert
 from ..context import RunContext
+from ..hooks import Hook
 from ..resolving import ResolvedSource
 from .columns import Columns
 
 if TYPE_CHECKING:
-    from ...delta.expressions import Expression
+    from ...delta.expressions import Expression, Query
 
 
 def open_source(source: ResolvedSource, run: RunContext, files: Sequence[Match] | None = None) -> Source:
@@ -39,6 +40,14 @@ def open_source(source: ResolvedSource, run: RunContext, files: Sequence[Match] 
     if run.data is None:
         raise (source.place / "given").error("this step takes its rows from Python. Call run_job(…, data=rows).")
     return GivenSource(as_table(run.data, "The data given to run_job"))
+
+
+@dataclass(frozen=True)
+class _Rejected:
+    """The rows that were rejected before a query could see them."""
+
+    rows: pa.Table
+    unreadable: dict[str, Mask]  # by column, the rows whose value there is at fault
 
 
 class Feed(Columns):
@@ -56,9 +65,7 @@ class Feed(Columns):
         self.own_files: set[int] = set()
         self.unusable: list[pa.Table] = []  # reject entries for records that never became rows
 
-    def open(
-        self, wanted: Sequence[str], assumed: Sequence[str], hook: Callable[[pa.Table], Any] | None = None
-    ) -> None:
+    def open(self, wanted: Sequence[str], assumed: Sequence[str], hook: Hook | None = None) -> None:
         """A source with nothing to read has no columns, and is then taken to have the `assumed` ones."""
         definition, place = self._resolved.definition, self._resolved.place
         self.reading = self.source.open([*wanted, *definition.types])
@@ -85,7 +92,8 @@ class Feed(Columns):
         if self._whole is None:
             tables = self._read(self.selection)
         else:
-            tables = slices(self._whole.select([*self.used, *ORIGIN]), 1 << 16) if len(self._whole) else ()
+            flaws = [name for name in self._whole.schema.names if name.startswith(flaw(""))]
+            tables = slices(self._whole.select([*self.used, *flaws, *ORIGIN]), 1 << 16) if len(self._whole) else ()
         for rows in tables:
             yield from slices(rows, size) if size else [rows]
 
@@ -141,19 +149,25 @@ class Feed(Columns):
         if done and not self.reading.is_prepared:
             self.reading.notes += self.about_paths(unseen)
 
-    def _transform(self, query: str | None, hook: Callable[[pa.Table], Any] | None) -> None:
-        """A query or a hook may combine rows, so it gets them all at once."""
+    def _transform(self, query: str | None, hook: Hook | None) -> None:
+        """A query or a hook may combine rows, so it gets them all at once. A result that may lack one is rejected."""
         names = list(self.types)
-        before = self._sound(self._read(Selection(names)), names)
+        before, rejected = self._split(self._read(Selection(names)), names)
         rows = before.select(names)
+        lack = self._lack()
+        faults = None  # for each result, why it may be incomplete
         if query:
-            from ...delta.expressions import Query
-
-            rows = Query(query, self.types, self._run.calculator, self._resolved.place / "query").run(rows)
-        if hook and (result := hook(rows)) is not None:
-            rows = as_table(result, "What `on_rows` returned")
-        elif hook:
-            raise SynclineError("The `on_rows` hook returned nothing. It must return the rows.")
+            rows = self._query(query).run(rows)
+            if lack:
+                faults = self._incomplete(query, rows, rejected, f"it may be incomplete, since {lack}; mend that first")
+        if lack and (faults is not None or (hook and not hook.row_by_row)):
+            self.reading.gaps.append(f"{lack} before rows were combined")  # so a whole result may be missing too
+        if hook:
+            rows = _hooked(hook, self._without_faulty(rows, faults))
+            faults = None
+            if lack and not hook.row_by_row:
+                remedy = "mend that first, or set `row_by_row = True` on a hook that never combines rows"
+                faults = pa.repeat(f"it may be incomplete, since {lack}; {remedy}", len(rows))
         if len(set(rows.schema.names)) < rows.num_columns:
             raise self._resolved.place.error("two columns of the result have one name. Rename one.")
         self.types = {
@@ -161,20 +175,81 @@ class Feed(Columns):
         }
         self.reading.inside = GivenSource(rows).open(()).inside
         self._whole = put(with_origins(rows, before), RECORD, np.arange(len(rows)))
+        if faults is not None:
+            self._whole = put(self._whole, flaw("on_rows" if hook else "query"), faults)
         self._uses, self._conversions, self._where, self.first_records, self.has_paths = {}, {}, None, {}, False
 
-    def _sound(self, tables: Iterable[pa.Table], columns: list[str]) -> pa.Table:
+    def _query(self, text: str) -> "Query":
+        from ...delta.expressions import Query  # DuckDB takes a while to import
+
+        return Query(text, self.types, self._run.calculator, self._resolved.place / "query")
+
+    def _unread(self) -> str | None:
+        """Why some rows of the source were not read at all. A partial source never claims to have them all."""
+        if self.reading.gaps and not self._resolved.definition.partial:
+            return self.reading.gaps[0]
+        return None
+
+    def _lack(self) -> str | None:
+        """Why a query or a hook does not get every row of the source."""
+        if self.unusable:
+            return f"the source lost {plural(sum(map(len, self.unusable)), 'rejected row')}"
+        unread = self._unread()
+        return unread and f"the source fell short ({unread})"
+
+    def _incomplete(self, query: str, result: pa.Table, rejected: _Rejected, reason: str) -> pa.Array | None:
+        """The reason, at each result that a missing row may belong to. None if the query combines no rows."""
+        from ...delta.lineage import lineage_of  # sqlglot takes a while to import
+        from ...delta.totals import fed_by
+
+        names = {name.lower(): name for name in self.types} | self._query(query).inputs
+        lineage = lineage_of(query, names)
+        if not lineage.combines:
+            return None
+        has_broken_records = sum(map(len, self.unusable)) > len(rejected.rows)
+        if has_broken_records or self._unread() or len(set(result.schema.names)) < result.num_columns:
+            return pa.repeat(reason, len(result))
+        fed = fed_by(result, lineage, rejected.rows, rejected.unreadable, lambda sql, rows: self._query(sql).run(rows))
+        return choose(fed, reason, pa.scalar(None, pa.string()))
+
+    def _without_faulty(self, rows: pa.Table, faults: pa.Array | None) -> pa.Table:
+        """Rejects a query's faulty results here and now, since their faults could not pass through a hook."""
+        if faults is None:
+            return rows
+        faulty = present(faults)
+        self.unusable.append(report(keep_where(rows, faulty), (), keep_where(faults, faulty), field="query"))
+        return keep_where(rows, ~faulty)
+
+    def _split(self, tables: Iterable[pa.Table], columns: list[str]) -> tuple[pa.Table, _Rejected]:
+        """The sound rows, and the others, which are also reported."""
         sound = []
+        rejected = []
+        unreadable: dict[str, list[Mask]] = {name: [] for name in columns}
         for rows, flaws in map(self.prepare, tables):
             flawed = np.zeros(len(rows), bool)
             for name, cells in flaws.items():
                 fresh = present(cells.faults) & ~flawed
-                reasons, values = keep_where(cells.faults, fresh), keep_where(cells.values, fresh)
-                bad = keep_where(rows, fresh).drop_columns(RECORD)
-                self.unusable.append(report(bad, (), reasons, field=name, value=values))
+                if fresh.any():
+                    bad = keep_where(rows, fresh).drop_columns(RECORD)
+                    reasons = keep_where(cells.faults, fresh)
+                    self.unusable.append(report(bad, (), reasons, field=name, value=keep_where(cells.values, fresh)))
                 flawed |= fresh
             sound.append(keep_where(rows, ~flawed).select([*columns, FILE, LINE]))
-        return unified(sound) if sound else self.no_rows(columns)
+            if flawed.any():
+                rejected.append(keep_where(rows, flawed).select(columns))
+                for name, masks in unreadable.items():
+                    masks.append(present(flaws[name].faults)[flawed] if name in flaws else np.zeros(flawed.sum(), bool))
+        sound_rows = unified(sound) if sound else self.no_rows(columns)
+        if not rejected:
+            return sound_rows, _Rejected(pa.table({}), {})
+        return sound_rows, _Rejected(unified(rejected), {name: np.concatenate(m) for name, m in unreadable.items()})
+
+
+def _hooked(hook: Hook, rows: pa.Table) -> pa.Table:
+    result = hook(rows)
+    if result is None:
+        raise SynclineError("The `on_rows` hook returned nothing. It must return the rows.")
+    return as_table(result, "What `on_rows` returned")
 
 
 def _entries(records: Sequence[BrokenRecord], file: int) -> pa.Table:

@@ -1,0 +1,57 @@
+"""Finds the results of a `query` that lack a rejected row: sums, counts, ranks and the like."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import pyarrow as pa
+from sqlglot import exp
+
+from ..definitions.errors import SynclineError
+from .arrays import Mask, keep_where
+from .index import Index, Keys
+from .lineage import Lineage
+from .text import as_text
+
+
+def fed_by(
+    result: pa.Table,
+    lineage: Lineage,
+    rejected: pa.Table,
+    unreadable: Mapping[str, Mask],
+    run: Callable[[str, pa.Table], pa.Table],
+) -> Mask:
+    """The rows of the result that one of the `rejected` source rows may belong to.
+
+    `unreadable` marks, by column, the rejected rows whose value there could be anything. `run` runs a query.
+    """
+    ours: list[pa.Array] = []
+    theirs: list[pa.Array] = []
+    known: list[Mask] = []
+    for name in result.schema.names:
+        expression = lineage.columns.get(name.lower())
+        if expression is None:
+            continue
+        try:
+            values = run(f"SELECT {expression.sql('duckdb')} FROM source", rejected)[0]
+        except SynclineError:
+            continue  # this column then rules out no row
+        if values.type != result[name].type or len(values) != len(rejected):
+            continue
+        is_known = np.ones(len(rejected), bool)
+        for column in expression.find_all(exp.Column):
+            is_known &= ~unreadable.get(column.name, np.False_)
+        ours.append(as_text(result[name]))
+        theirs.append(as_text(values))
+        known.append(is_known)
+    if not known:
+        return np.ones(len(result), bool)
+    fed = np.zeros(len(result), bool)
+    known_by_row = np.column_stack(known)
+    for pattern in np.unique(known_by_row, axis=0):
+        columns = np.flatnonzero(pattern)
+        if not len(columns):
+            return np.ones(len(result), bool)
+        rows = (known_by_row == pattern).all(axis=1)
+        index = Index(Keys.of([keep_where(theirs[column], rows) for column in columns]))
+        fed |= index.find(Keys.of([ours[column] for column in columns])) >= 0
+    return fed
