@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import pyarrow as pa
@@ -49,6 +49,8 @@ class Reading:
     # How the source itself compares a text column. None where that is not known.
     fold: Callable[[str], Fold | None] = lambda column: None
     gaps: list[str] = field(default_factory=list)  # why the read is not complete
+    # What a reader left out by a guess, though it could be a record. Deletes are then held.
+    guesses: list[str] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
     progress: float | None = None  # from 0 to 1, where that can be told
 
@@ -149,6 +151,24 @@ class ReadingWriter(Writer, Protocol):
 
     def select(self, columns: Sequence[Column], where: str | None) -> Iterator[pa.Table]:
         """As `ReadableTarget.select`, its own writes included."""
+        ...
+
+
+@runtime_checkable
+class TraceableWriter(Protocol):
+    """A writer whose target can later be asked about a commit. Optional."""
+
+    def transaction_id(self) -> str | None:
+        """Names the open transaction, before `commit`. None where the database keeps no record, or none is open."""
+        ...
+
+
+@runtime_checkable
+class TraceableTarget(Protocol):
+    """The target of a TraceableWriter. Optional."""
+
+    def committed(self, transaction_id: str) -> bool | None:
+        """Whether that transaction was committed; None where that cannot be told. An outage raises SynclineError."""
         ...
 
 

@@ -35,6 +35,15 @@ def connector(connection: SqlConnection, context: Context, may_create: bool = Fa
     return watched
 
 
+def was_committed(connect: Connect, transaction_id: str) -> bool | None:
+    """Asks on a new connection, since whatever hid the outcome may have ended the others too."""
+    database = connect()
+    try:
+        return database.committed(transaction_id)
+    finally:
+        database.close_quietly()
+
+
 def _connector(connection: SqlConnection, context: Context, may_create: bool) -> Connect:
     name, what = context.connection, f"The connection '{context.connection}'"
     if connection.odbc:

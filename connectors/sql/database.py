@@ -88,6 +88,13 @@ class Database(Session):
     def commit(self) -> None:
         self.run("COMMIT")
 
+    def transaction_id(self) -> str | None:
+        """Names the open transaction for `committed`, where the database keeps a record of it."""
+        return None
+
+    def committed(self, transaction_id: str) -> bool | None:
+        return None
+
     @contextmanager
     def savepoint(self) -> Iterator[None]:
         # In MariaDB, a savepoint would replace an outer one of the same name.

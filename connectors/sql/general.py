@@ -1,8 +1,10 @@
 """Any database that SQLAlchemy has a dialect for, a row of parameters at a time."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
+from functools import partial
 from itertools import chain
 from typing import Any, Self
 
@@ -16,8 +18,10 @@ from ...definitions.stopping import Stop
 from ...delta.shape import Column
 from ...delta.values import type_of
 from ..protocols import Referrer
+from . import postgres_transactions
 from .cursors import tables_of
 from .database import Database
+from .later_results import ToTheEnd, finish, skip_counts
 from .reflection import declared_name, referrers, reflect, table_names
 from .session import Refusal, require_one_statement
 from .sqlstates import blames_data
@@ -29,6 +33,8 @@ _INTERRUPTIONS = {
     "postgresql": ("SELECT pg_backend_pid()", "SELECT pg_cancel_backend({:d})"),
     **dict.fromkeys(("mysql", "mariadb"), ("SELECT CONNECTION_ID()", "KILL CONNECTION {:d}")),
 }
+# The numbers that SQL Server (as pyodbc and pymssql print them) and Oracle leave to procedures and triggers.
+_RAISED_BY_USER = re.compile(r"\(([5-9]\d{4}|\d{6,})\) \(SQL\w+\)|^\(([5-9]\d{4}|\d{6,}), b|^ORA-20\d{3}:")
 
 
 class General(Database):
@@ -64,11 +70,25 @@ class General(Database):
             raise self.unreachable(error) from None
         self._dialect, self._cursor = engine.dialect, None
         event.listen(self._connection, "before_cursor_execute", self._remember_cursor)
+        event.listen(engine, "do_execute", partial(self._send, engine.dialect.do_execute))
+        event.listen(engine, "do_executemany", partial(self._send, engine.dialect.do_executemany))
+        self._count = -1  # of the rows that the last statement affected
         self._driver: Any = self._connection.connection.driver_connection
         self._interruption: str | None = None
 
     def _remember_cursor(self, _: Any, cursor: Any, *rest: Any) -> None:
         self._cursor = cursor
+
+    def _send(self, execute: Callable[..., None], cursor: Any, sql: str, parameters: Any, context: Any) -> bool:
+        """Takes the place of SQLAlchemy's own call, which looks at a statement's first result only."""
+        execute(cursor, sql, parameters, context)
+        results = context.execution_options.get("syncline_results")
+        if results == "count":
+            self._count = finish(cursor)
+        elif results == "rows":
+            skip_counts(cursor)
+            context.cursor = ToTheEnd(cursor)
+        return True
 
     def watched(self, stop: Stop, debug: Callable[[str], None] | None) -> Self:
         if statements := _INTERRUPTIONS.get(self._dialect.name):
@@ -91,17 +111,19 @@ class General(Database):
 
     def run(self, sql: str, parameters: Sequence[Any] = ()) -> int:
         with self.explained(sql):
-            return self._execute(sql, [parameters]).rowcount
+            self._execute(sql, [parameters], syncline_results="count").close()
+        return self._count
 
     def run_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> int:
         if not self._dialect.supports_sane_multi_rowcount:
             return super().run_many(sql, rows)
         with self.explained(sql, len(rows)):
-            return self._execute(sql, rows).rowcount
+            self._execute(sql, rows, syncline_results="count").close()
+        return self._count
 
     def stream(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[pa.Table]:
         with self.explained(sql):
-            result = self._execute(sql, [parameters], stream_results=True)
+            result = self._execute(sql, [parameters], stream_results=True, syncline_results="rows")
             yield from tables_of(result, list(result.keys()))
 
     def result_types(self, sql: str, values: Mapping[str, Any]) -> list[tuple[str, ColumnType]]:
@@ -141,11 +163,15 @@ class General(Database):
         routine = detail.get("R") if isinstance(detail, dict) else None
         if is_conflict or isinstance(error, exc.DataError) or (len(state) == 5 and blames_data(state, routine)):
             return Refusal(self.message(error), blocked=is_conflict)
+        if _RAISED_BY_USER.search(str(error.orig)):
+            return Refusal(self.message(error))
         return None
 
     def message(self, error: Exception) -> str:
         cause = getattr(error, "orig", None) or error
         detail = cause.args[-1] if cause.args else cause
+        if isinstance(detail, bytes):
+            detail = detail.decode(errors="replace")
         return " ".join(str(detail.get("M", detail) if isinstance(detail, dict) else detail).split())
 
     def marker(self, number: int) -> str:
@@ -206,6 +232,12 @@ class General(Database):
     def commit(self) -> None:
         with self.explained("COMMIT"):
             self._connection.commit()
+
+    def transaction_id(self) -> str | None:
+        return postgres_transactions.transaction_id(self) if self._is_postgres else None
+
+    def committed(self, transaction_id: str) -> bool | None:
+        return postgres_transactions.committed(self, transaction_id) if self._is_postgres else None
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:

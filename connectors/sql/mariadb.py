@@ -15,7 +15,7 @@ from pymysql.constants import FIELD_TYPE, FLAG, SERVER_STATUS
 
 from ...definitions.column_types import TEXT, ColumnType
 from ...definitions.placeholders import placeholders
-from ...delta.shape import Column
+from ...delta.shape import Column, Fold
 from ...delta.text import as_text
 from ..protocols import OnDelete, Referrer
 from .cursors import tables_of
@@ -26,7 +26,7 @@ from .mariadb_packing import SHORT_TYPES, packed, unpacked
 from .mariadb_spellings import respelling
 from .reflection import referrer_of
 from .session import DatabaseError, Refusal
-from .sql_text import from_mariadb
+from .sql_text import from_mariadb, verb_of
 from .staged import StagedDatabase
 from .table import Table
 
@@ -90,9 +90,14 @@ class MariaDb(StagedDatabase, General):
         try:
             with self.explained():
                 yield from tables_of(cursor, [column[0] for column in cursor.description or ()])
+                # A procedure may fail after it has sent its rows.
+                while cursor.nextset():
+                    for _ in cursor.fetchall_unbuffered():
+                        pass
         except BaseException:
             # Otherwise the driver would read the rest of the result when the cursor is collected.
-            cursor._result.unbuffered_active = False
+            if cursor._result:
+                cursor._result.unbuffered_active = False
             raise
 
     def stream(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[pa.Table]:
@@ -100,9 +105,18 @@ class MariaDb(StagedDatabase, General):
 
     def result_types(self, sql: str, values: Mapping[str, Any]) -> list[tuple[str, ColumnType]]:
         cursor = self._start(*self.bind(sql, values))
+        fields = getattr(cursor._result, "fields", ())
         tables = self._tables(cursor)
         self._result = chain([next(tables)], tables)
-        return [(field.name, _result_type(field)) for field in getattr(cursor._result, "fields", ())]
+        return [(field.name, _result_type(field)) for field in fields]
+
+    def result_fold(self, sql: str, values: Mapping[str, Any], column: str) -> Fold | None:
+        if verb_of(sql) == "CALL":
+            return None
+        text, parameters = self.bind(sql, values)
+        cell = f"(SELECT {self.quote(column)} FROM ({text}\n) q LIMIT 0)"
+        charset, collation = self._ask(f"SELECT CHARSET({cell}), COLLATION({cell})", parameters * 2)
+        return None if charset == "binary" else Collation(charset, collation, self._ask).fold
 
     def describe(self, schema: str | None, name: str) -> Table:
         table = super().describe(schema, name)
@@ -148,7 +162,10 @@ class MariaDb(StagedDatabase, General):
 
     @cached_property
     def _second(self) -> "MariaDb":
-        return self._reopen().watched(self.stop, self.debug)
+        second = self._reopen().watched(self.stop, self.debug)
+        second.run("SET SESSION TRANSACTION READ ONLY")
+        second.autocommit()  # so that it keeps no table locked
+        return second
 
     def _ask(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
         """Mapping threads ask while this connection is reading."""

@@ -68,6 +68,15 @@ class Odbc(Session):
             batches = iter(self._reader)
             while (batch := self._unless_stopped(lambda: next(batches, None))) is not None:
                 yield pa.table(batch).select(columns)
+            # A procedure may fail after it has sent its rows.
+            while self._unless_stopped(self._next_result):
+                while self._unless_stopped(lambda: next(batches, None)) is not None:
+                    pass
+
+    def _next_result(self) -> bool:
+        return self._reader.more_results(
+            max_bytes_per_batch=_BATCH_BYTES, max_text_size=MAX_VALUE_BYTES, max_binary_size=MAX_VALUE_BYTES
+        )
 
     def _unless_stopped(self, call: Callable[[], Any]) -> Any:
         """The library cannot cancel a statement. This one only reads, so it is left behind."""

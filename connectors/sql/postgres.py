@@ -9,13 +9,14 @@ import psycopg
 import pyarrow as pa
 
 from ...definitions.column_types import ColumnType
-from ...delta.shape import Column
+from ...delta.shape import Column, Fold
 from ...delta.text import as_text
 from ..protocols import Recent, Referrer, Survey
 from .database import Database, Update
-from .postgres_catalog import describe, referrers
+from .postgres_catalog import describe, referrers, result_fold
+from . import postgres_transactions
 from .postgres_copy import array_literals, copy_in, copy_out
-from .postgres_link import message_of, open_link
+from .postgres_link import message_of, open_link, servers_of
 from .postgres_seals import Seal, survey, written_since
 from .postgres_types import declared_name, result_type
 from .session import Refusal
@@ -41,8 +42,12 @@ class Postgres(StagedDatabase):
             self._connection = open_link(url, password)
         except psycopg.Error as error:
             raise self.unreachable(error) from None
-        info = self._connection.info
-        super().__init__(name, f"postgresql://{info.host}:{info.port}/{info.dbname}")
+        # Whichever of several hosts answers, it is the same database.
+        servers = servers_of(url, self._connection)
+        database = self._connection.info.dbname
+        super().__init__(name, f"postgresql://{','.join(servers)}/{database}")
+        if len(servers) > 1:
+            self.former_identities = tuple(f"postgresql://{server}/{database}" for server in servers)
         self._lock = Lock()
 
     def _execute(self, sql: Any, parameters: Sequence[Any] = ()) -> psycopg.Cursor[Any]:
@@ -89,6 +94,12 @@ class Postgres(StagedDatabase):
             ((result.fname(n) or b"").decode(), result_type(result.ftype(n), result.fmod(n)))
             for n in range(result.nfields)
         ]
+
+    def result_fold(self, sql: str, values: Mapping[str, Any], column: str) -> Fold | None:
+        text, parameters = self.bind(sql, values)
+        cell = self._with_literals(f"(SELECT {self.quote(column)} FROM ({text}\n) q LIMIT 0)", parameters)
+        with self._lock:
+            return result_fold(self._second, self.escape(cell), self._ask)
 
     def query(self, sql: str, values: Mapping[str, Any], columns: Sequence[str]) -> Iterator[pa.Table]:
         text, parameters = self.bind(sql, values)
@@ -160,6 +171,12 @@ class Postgres(StagedDatabase):
     def begin(self) -> None:
         # A deferred constraint would only speak up at the commit, when no row can be singled out.
         self.run(f"BEGIN; SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL random_page_cost = 1.1; {_SETTINGS}")
+
+    def transaction_id(self) -> str | None:
+        return postgres_transactions.transaction_id(self)
+
+    def committed(self, transaction_id: str) -> bool | None:
+        return postgres_transactions.committed(self, transaction_id)
 
     def call(self, procedure: str, arguments: Sequence[str]) -> str:
         kinds = self.all_rows("SELECT prokind FROM pg_proc WHERE oid = to_regproc(%s)", [procedure])

@@ -4,9 +4,12 @@ import json
 
 from xxhash import xxh3_128_hexdigest
 
+from ...delta.arrays import pc
+from ...delta.shape import Fold
 from ..protocols import ForeignKey, OnDelete, Referrer
 from .database import Database
 from .postgres_types import Ask, column_of
+from .session import exactly
 from .table import Table, named_in
 
 _TABLE = """
@@ -28,7 +31,8 @@ _COLUMNS = """
         format_type(type, -1), format_type(type, modifier),
         CASE WHEN typtype = 'e' THEN
             ARRAY(SELECT enumlabel::text FROM pg_enum WHERE enumtypid = type ORDER BY enumsortorder) END,
-        (SELECT oid::regcollation::text FROM pg_collation WHERE oid = attcollation AND NOT collisdeterministic), attnum
+        (SELECT collnamespace::regnamespace || '.' || quote_ident(collname) FROM pg_collation
+            WHERE oid = attcollation AND NOT collisdeterministic), attnum
     FROM base JOIN pg_attribute USING (attnum) JOIN pg_type ON pg_type.oid = type AND typtype <> 'd'
     WHERE attrelid = %s ORDER BY attnum
 """
@@ -63,6 +67,28 @@ _REFERRERS = """
         AND NOT EXISTS (SELECT FROM pg_constraint p WHERE p.oid = f.conparentid AND p.conrelid <> f.conrelid)
     ORDER BY 1, 2, 3
 """
+_RESULT = """
+    WITH RECURSIVE base(type) AS (
+        SELECT pg_typeof({cell})::oid
+        UNION ALL SELECT typbasetype FROM base JOIN pg_type ON oid = type AND typtype = 'd')
+    SELECT t.oid, typname, c.oid IS NOT NULL, CASE WHEN NOT collisdeterministic THEN collation_name END
+    FROM base JOIN pg_type t ON t.oid = type AND typtype <> 'd'
+    CROSS JOIN pg_collation_for({cell}::text) collation_name
+    LEFT JOIN pg_collation c ON collation_name COLLATE "C" = CASE WHEN pg_collation_is_visible(c.oid) THEN ''
+        ELSE collnamespace::regnamespace || '.' END || quote_ident(collname)
+"""
+
+
+def result_fold(database: Database, cell: str, ask: Ask) -> Fold | None:
+    """How the values of an expression compare, if they are text."""
+    oid, type_name, has_collation, collation = database.one_row(_RESULT.format(cell=cell))
+    if not has_collation or type_name not in ("text", "varchar", "name", "bpchar", "citext"):
+        return None
+    described = ("", oid, -1, False, False, True, type_name, type_name, type_name, None, collation, 0)
+    fold = column_of(database, described, ask).fold or exactly
+    if type_name == "bpchar":
+        return lambda text: fold(pc.ascii_rtrim(text, " "))
+    return fold
 
 
 def referrers(database: Database, table: Table) -> list[Referrer]:

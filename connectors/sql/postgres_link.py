@@ -1,5 +1,6 @@
 """A bare connection to PostgreSQL. The ledger uses it too, so it does without Arrow."""
 
+import os
 from typing import Any
 
 import psycopg
@@ -11,6 +12,29 @@ def open_link(url: str, password: str | None, **defaults: Any) -> psycopg.Connec
     options |= conninfo_to_dict(url)
     options |= {"client_encoding": "UTF8", "password": password or options.get("password")}
     return psycopg.connect(autocommit=True, prepare_threshold=None, **options)
+
+
+def servers_of(url: str, connection: psycopg.Connection[Any]) -> list[str]:
+    """The host and port of each server that the URL lets a connection go to, in sorted order."""
+    given = conninfo_to_dict(url)
+    used = {option.keyword.decode(): (option.val or b"").decode() for option in connection.pgconn.info}
+
+    def listed(option: str) -> list[str]:
+        # The driver tries one host at a time, so the connection has the whole list only from a service file.
+        text = str(given.get(option) or "")
+        if not text and not used["service"]:
+            text = os.environ.get(f"PG{option.upper()}", "")
+        return (text or used[option]).split(",")
+
+    hosts = listed("host")
+    if hosts == [""]:
+        hosts = listed("hostaddr")
+    if len(hosts) == 1:
+        return [f"{connection.info.host}:{connection.info.port}"]
+    ports = listed("port")
+    if len(ports) == 1:
+        ports *= len(hosts)
+    return sorted({f"{host}:{port or 5432}" for host, port in zip(hosts, ports, strict=True)})
 
 
 def message_of(error: Exception) -> str:

@@ -13,6 +13,11 @@ from .session import DatabaseError
 from .table import Table, named_in
 
 _INTEGER_BITS = {"TINYINT": 8, "SMALLINT": 16, "MEDIUMINT": 24}
+_SQL_SERVER_TYPES = {
+    "MONEY": ColumnType("decimal", precision=19, scale=4),
+    "SMALLMONEY": ColumnType("decimal", precision=10, scale=4),
+    **dict.fromkeys(("TIMESTAMP", "ROWVERSION"), ColumnType("bytes", length=8)),
+}
 
 
 def table_names(connection: sa.Connection, schema: str | None) -> list[tuple[str | None, str]]:
@@ -39,7 +44,7 @@ def reflect(database: Database, connection: sa.Connection, schema: str | None, n
             column_type(column["type"], dialect),
             column["nullable"],
             column["default"] is not None or column.get("autoincrement") is True or "identity" in column,
-            "computed" not in column,
+            "computed" not in column and not _is_row_version(column["type"], dialect),
         )
         for column in described
     }
@@ -96,10 +101,21 @@ def referrer_of(database: Database, schema: str, name: str, key: Any) -> Referre
     )
 
 
+def _is_row_version(native: Any, dialect: sa.Dialect) -> bool:
+    """SQL Server sets such a column itself."""
+    return dialect.name == "mssql" and type(native).__name__ in ("TIMESTAMP", "ROWVERSION")
+
+
 def column_type(native: Any, dialect: sa.Dialect) -> ColumnType:
     name, is_mysql = type(native).__name__, dialect.name in ("mysql", "mariadb")
     if name == "DOMAIN":
         return column_type(native.data_type, dialect)
+    if name == "NUMBER":  # Oracle's, which SQLAlchemy counts among the integers too
+        return _oracle_number(native.precision, native.scale)
+    if dialect.name == "mssql" and name in _SQL_SERVER_TYPES:
+        return _SQL_SERVER_TYPES[name]
+    if name == "RAW":
+        return ColumnType("bytes", length=native.length)
     if isinstance(native, sa.Boolean) or (name == "TINYINT" and getattr(native, "display_width", None) == 1):
         return ColumnType("boolean")
     if isinstance(native, sa.Integer):
@@ -126,6 +142,15 @@ def column_type(native: Any, dialect: sa.Dialect) -> ColumnType:
     if isinstance(native, sa.Date | sa.Uuid):
         return ColumnType("date" if isinstance(native, sa.Date) else "uuid")
     return TEXT
+
+
+def _oracle_number(precision: int | None, scale: int | None) -> ColumnType:
+    if precision is None:
+        return ColumnType("decimal") if scale is None else ColumnType("decimal", precision=38, scale=scale)
+    scale = scale or 0
+    if scale == 0 and precision <= 18:
+        return ColumnType("integer")
+    return ColumnType("decimal", precision=precision if 0 <= scale <= precision else None, scale=scale)
 
 
 def declared_name(type: ColumnType, in_key: bool, dialect: sa.Dialect) -> str:

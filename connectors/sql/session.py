@@ -11,6 +11,7 @@ from ...definitions.column_types import ColumnType
 from ...definitions.errors import SynclineError
 from ...definitions.placeholders import substitute
 from ...definitions.stopping import Stop
+from ...delta.shape import Fold
 from .logins import answered, cannot_open
 from .sql_text import has_several_statements
 
@@ -33,12 +34,18 @@ def require_one_statement(sql: str) -> None:
         raise DatabaseError("It has several statements. Keep the one that reads, and move the rest to a `sql` step.")
 
 
+def exactly(text: pa.Array) -> pa.Array:
+    """The fold of a column in which only equal text is equal."""
+    return text
+
+
 class Session(ABC):
     yields_text: ClassVar[bool] = False  # results come as text, whatever their type
     driver_errors: tuple[type[Exception], ...] = ()
 
     def __init__(self, name: str, identity: str) -> None:
         self.name, self.identity = name, identity
+        self.former_identities: tuple[str, ...] = ()  # under which a step's state may have been stored before
         self.stop = Stop()
         self.debug: Callable[[str], None] | None = None
 
@@ -46,6 +53,10 @@ class Session(ABC):
         """From now on `stop` ends its statements, and `debug` is told of them."""
         self.stop, self.debug = stop, debug
         return self
+
+    def formerly(self, identity: str) -> tuple[str, ...]:
+        """The former identities of a target on this connection."""
+        return tuple(former + identity.removeprefix(self.identity) for former in self.former_identities)
 
     def interrupt(self) -> None:
         """From another thread, makes the running statement fail."""
@@ -69,6 +80,10 @@ class Session(ABC):
     def pin(self, sql: str, values: Mapping[str, Any]) -> None:
         """Keeps later rows out of the query. Most databases have taken their snapshot in `result_types` already."""
         return
+
+    def result_fold(self, sql: str, values: Mapping[str, Any], column: str) -> Fold | None:
+        """How the database compares a text column of the query that `result_types` was given. None: not known."""
+        return None
 
     def refusal(self, error: Exception) -> Refusal | None:
         """None where the fault is not in the data, as in an outage."""

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 
 from ...definitions.placeholders import all_of
 from ...definitions.step import Source as SourceDefinition
+from ...delta.shape import Fold
 from ..connection import Context
 from ..protocols import Chunk, Reading, Selection
 from .database import Database
@@ -22,6 +24,7 @@ class SqlSource:
     ) -> None:
         self._database, self._options, self._source, self._context = database, options, source, context
         self._sql = ""
+        self._text_columns: set[str] = set()
 
     def open(self, wanted: Sequence[str]) -> Reading:
         with self._explained():
@@ -32,7 +35,8 @@ class SqlSource:
         for name in names:
             if names.count(name) > 1:
                 raise self._context.place.error(f"the source has two columns named '{name}'. Rename one with AS.")
-        return Reading(dict(columns), spelled_as_text=self._database.yields_text, pin=self._pin)
+        self._text_columns = {name for name, type in columns if type.kind == "text"}
+        return Reading(dict(columns), spelled_as_text=self._database.yields_text, pin=self._pin, fold=cache(self._fold))
 
     def chunks(self, selection: Selection) -> Iterator[Chunk]:
         with self._explained():
@@ -44,6 +48,12 @@ class SqlSource:
     def _pin(self) -> None:
         with self._explained():
             self._database.pin(self._sql, self._context.values.bound)
+
+    def _fold(self, column: str) -> Fold | None:
+        if column not in self._text_columns:
+            return None
+        with self._explained():
+            return self._database.result_fold(self._sql, self._context.values.bound, column)
 
     def _statement(self) -> str:
         options, conditions = self._options, self._source.conditions(self._context.values.supplied)

@@ -18,7 +18,7 @@ from ...definitions.parameters import Numeral
 from ...definitions.placeholders import substitute
 from ...definitions.stopping import Stop
 from ...delta.arrays import pc
-from ...delta.shape import Column
+from ...delta.shape import Column, Fold
 from ...delta.text import as_text
 from ...delta.values import type_of
 from ..protocols import Referrer
@@ -26,7 +26,7 @@ from . import sqlite_spellings
 from .cursors import tables_of
 from .session import DatabaseError, Refusal
 from .sql_text import unquoted
-from .sqlite_catalog import column_type, declared_name, describe, referrers
+from .sqlite_catalog import column_type, declared_name, describe, fold_of, referrers
 from .staged import StagedDatabase
 from .table import Table
 
@@ -109,6 +109,9 @@ class Sqlite(StagedDatabase):
         columns = self.all_rows("SELECT name, type FROM pragma_table_info('syncline_query')")
         names = [re.sub(r":[0-9]+$", "", name) for name, _ in columns]  # a view renames repeats to name:1
         return [(name, column_type(declared)) for name, (_, declared) in zip(names, columns, strict=True)]
+
+    def result_fold(self, sql: str, values: Mapping[str, Any], column: str) -> Fold | None:
+        return fold_of(self, "syncline_query", column)
 
     def pin(self, sql: str, values: Mapping[str, Any]) -> None:
         """By a copy. An open transaction would keep out every writer, and a waiting writer the children's reader."""

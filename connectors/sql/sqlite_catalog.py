@@ -6,9 +6,10 @@ from typing import Any
 
 from ...definitions.column_types import TEXT, ColumnType
 from ...delta.arrays import pc
-from ...delta.shape import Column
+from ...delta.shape import Column, Fold
 from ..protocols import ForeignKey, OnDelete, Referrer
 from .database import Database
+from .session import exactly
 from .table import Table, named_in
 
 _DIGITS = 15  # of a fraction, which SQLite stores as a float
@@ -126,6 +127,10 @@ def _key_collations(database: Database, name: str) -> dict[str, str]:
         AND (origin = 'pk' OR (SELECT count(*) FROM pragma_index_info(list.name)) = 1)
     """
     return {column: collation for column, collation in database.all_rows(sql, [name]) if column}
+
+
+def fold_of(database: Database, table: str, column: str) -> Fold:
+    return _FOLDS.get(_collation(database, table, column), exactly)
 
 
 def _collation(database: Database, table: str, column: str) -> str:

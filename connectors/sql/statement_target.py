@@ -12,7 +12,7 @@ from ...delta.plan import Operation
 from ...delta.shape import Column, Shape
 from ..connection import Context
 from ..protocols import Outcome, Outcomes, Traits, Writer
-from .connect import Connect
+from .connect import Connect, was_committed
 from .database import Database
 from .options import SqlTargetOptions
 from .session import DatabaseError, Refusal
@@ -38,6 +38,7 @@ class StatementTarget:
         self.name, self.wanted = options.procedure or "sql", options.field_names()
         statement = options.procedure or " ".join((options.sql or "").split())
         self.identity = f"{database.identity}/statement/{xxh3_64_hexdigest(statement.encode())}"
+        self.former_identities = database.formerly(self.identity)
         self.traits = Traits(
             readable=False,
             transactional=context.transaction,
@@ -48,6 +49,9 @@ class StatementTarget:
 
     def writer(self, shape: Shape, upsert: bool, seal: str | None) -> Writer:
         return _StatementWriter(self._connect(), self._options, shape, self._context)
+
+    def committed(self, transaction_id: str) -> bool | None:
+        return was_committed(self._connect, transaction_id)
 
     def close(self) -> None:
         pass
@@ -99,6 +103,9 @@ class _StatementWriter:
                     raise
                 raise DatabaseError(f"{error} A target that commits by itself needs `transaction: false`.") from None
         return outcomes
+
+    def transaction_id(self) -> str | None:
+        return self._database.transaction_id() if self._begun else None
 
     def commit(self) -> None:
         if self._begun:

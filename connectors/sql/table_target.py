@@ -12,7 +12,7 @@ from ...delta.shape import Column, Shape
 from ..connection import Context
 from ..protocols import Recent, Referrer, Survey, Traits, Writer
 from .child_tables import ChildTable, Finder
-from .connect import Connect
+from .connect import Connect, was_committed
 from .database import Database
 from .table import Table
 from .table_names import NoSuchTable, find_table
@@ -41,6 +41,7 @@ class TableTarget:
     def __init__(self, connect: Connect, database: Database, table: Table, context: Context) -> None:
         self._connect, self._database, self._table, self._context = connect, database, table, context
         self.name, self.identity, self.wanted = table.name, table.identity, list(table.columns)
+        self.former_identities = database.formerly(table.identity)
         self.columns: Mapping[str, Column] | None = table.columns
         self.primary_key, self.estimated_rows = table.primary_key, table.estimated_rows
         self.unique_keys, self.foreign_keys = table.unique_keys, table.foreign_keys
@@ -95,6 +96,9 @@ class TableTarget:
             upsert,
             self._database.follow_seal(database, self._table, seal) if seal else None,
         )
+
+    def committed(self, transaction_id: str) -> bool | None:
+        return was_committed(self._connect, transaction_id)
 
     def create(self, columns: Sequence[Column], key: Sequence[str]) -> None:
         database = self._connect()

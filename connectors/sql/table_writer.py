@@ -122,6 +122,9 @@ class TableWriter:
         self._begin()
         return selected(self._database, self._table, columns, where, self._values)
 
+    def transaction_id(self) -> str | None:
+        return self._database.transaction_id() if self._begun else None
+
     def commit(self) -> str | None:
         seal = self._seal and self._seal.finish()
         if self._begun:

@@ -1,0 +1,25 @@
+"""Asks PostgreSQL what became of a transaction whose commit was never answered."""
+
+from .database import Database
+
+# Transaction numbers mean something only while this stays the same. They are handed out again after a restore, on a
+# promoted standby, and after a crash. A crash may leave the main process running, but always resets the statistics.
+EPOCH = """
+    concat_ws('-', extract(epoch FROM pg_postmaster_start_time()),
+        (SELECT extract(epoch FROM stats_reset) FROM pg_stat_archiver),
+        (SELECT oid FROM pg_database WHERE datname = current_database()))
+"""
+
+
+def transaction_id(database: Database) -> str:
+    epoch, number = database.one_row(f"SELECT {EPOCH} AS epoch, txid_current() AS number")
+    return f"{epoch}/{number}"
+
+
+def committed(database: Database, transaction_id: str) -> bool | None:
+    """None also while it is still in progress, and once it is too old for the server to remember."""
+    epoch, _, number = transaction_id.partition("/")
+    if [epoch] != list(database.one_row(f"SELECT {EPOCH} AS epoch")):
+        return None
+    (status,) = database.one_row(f"SELECT txid_status({int(number)})")
+    return {"committed": True, "aborted": False}.get(status)
