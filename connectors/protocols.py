@@ -44,6 +44,8 @@ class Reading:
     is_prepared: bool = False  # `types`, `where`, `query` and `on_rows` have been applied already
     has_paths: bool = False  # any path is a column; `columns` are only those seen so far
     inside: Callable[[str], Mapping[str, ColumnType | None] | None] = lambda _: None  # of a column that holds records
+    # Each path that the records read so far have, and where it first stood. Those of children follow their list's.
+    seen_paths: dict[str, str] = field(default_factory=dict)
     blank: bool = False  # a file holds nothing at all, not even an empty list
     pin: Callable[[], None] = lambda: None  # rows that the source gets after this call are not read
     # How the source itself compares a text column. None where that is not known.

@@ -12,9 +12,9 @@ from ...definitions.column_types import ColumnType
 from ...delta.shape import Column, Fold
 from ...delta.text import as_text
 from ..protocols import Recent, Referrer, Survey
+from . import postgres_transactions
 from .database import Database, Update
 from .postgres_catalog import describe, referrers, result_fold
-from . import postgres_transactions
 from .postgres_copy import array_literals, copy_in, copy_out
 from .postgres_link import message_of, open_link, servers_of
 from .postgres_seals import Seal, survey, written_since
