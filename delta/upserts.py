@@ -95,7 +95,7 @@ def decide_upserts(source: pa.Table, firsts: Positions, known: Baseline, shape: 
 
     if rules.mode == "once":
         reject(
-            wanted & (status == Status.IN_DOUBT) & rules.blind,
+            wanted & undecided & (status == Status.IN_DOUBT),
             "an earlier run may have sent this record; settle it with `syncline resolve`",
         )
         differs = np.zeros(size, bool)

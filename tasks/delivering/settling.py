@@ -172,6 +172,8 @@ class Settlement:
         for name, slot in shape.slots.items():
             if sealed and operation == Operation.ADD and slot.may_be_kept and slot.column.has_default:
                 unsure |= mask(rows[kept(name)])
+        if self._opened.journal.guards:
+            unsure[:] = False  # it is never compared again, and the target may drop it once it is booked
         status = np.where(unsure, Status.IN_DOUBT, Status.DELIVERED).astype(np.int8)
         return edit.put(put(put(as_fields(rows, shape), STORED_AT, rows[STORED_AT]), STATUS, status))
 
