@@ -1,36 +1,109 @@
-"""Finds a source whose rows leave it only because they grow old."""
+"""Finds a source whose rows leave it only because they grow old, in a step that would then delete them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 from ...definitions.document import Place
+from ...definitions.names import find_name
 from ...definitions.parameters import Parameter
 from ...definitions.placeholders import placeholders
-from ..planning.filters import filter_texts, look_back_parameters, scope_of
-from ..resolving import ResolvedStep
+from ..planning.filters import look_back_parameters, scope_of
+from ..resolving import ResolvedSource, ResolvedStep
+from .clocks import SERVICE_CLOCK, SQL_CLOCK
 
-_CLOCK = re.compile(
-    r"""\b(?: current_date | current_timestamp | localtimestamp | sysdate | systimestamp
-        | (?:now|today|getdate|getutcdate|sysdatetime|curdate|utc_date|utc_timestamp|clock_timestamp) \s*\(\s*\) )
-    | \(\s*'now' | ,\s*'now'\s*[,)] | '(?:now|today|yesterday)'\s*::""",
-    re.IGNORECASE | re.VERBOSE,
-)
+if TYPE_CHECKING:
+    from .moving_filters import MovingFilters
+
+# By key, what makes a whole query or condition of a source's text. The other keys hold no SQL.
+_STATEMENTS = {"where": "{}", "query": "{}", "from": "SELECT * FROM {}", "select": "SELECT {}"}
+_CLOCK_NAMES = {"now": "the present time", "today": "today's date"}
 
 
 def look_back_problem(step: ResolvedStep, parameters: Mapping[str, Parameter]) -> tuple[Place, str] | None:
     """A row that merely ages out of the source's window must not be deleted."""
-    if not step.definition.delete or step.definition.source.partial:
-        return None
-    scope = scope_of(step) or ""
-    for place, text in filter_texts(step):
-        if place.keys[-1] == "query":
-            text = "".join(re.split(r"(?i)\bfrom\b", text, maxsplit=1)[1:])  # a date among the columns selects nothing
-        dates = [f":{name}" for name in look_back_parameters(text, parameters) if name not in placeholders(scope)]
-        if (clock := _CLOCK.search(text)) and not _CLOCK.search(scope):
-            dates.append(clock[0].strip("(,): "))
-        if dates:
+    if step.definition.delete and not step.definition.source.partial:
+        for place, date in _look_backs(step.source, parameters, step):
             return step.place / "delete", (
-                f"the source ({place}) is filtered by a moving date, {dates[0]}, so rows that only grew old "
-                "would be deleted. Give 'delete' a 'scope' with the same date, or remove it."
+                f"the source ({place}) is filtered by a moving date, {date}, so rows that only grew old would be "
+                "deleted. Give 'delete' a 'scope' that has the same date on the same column, such as a relative_date "
+                "parameter in both. If such rows are to go, move the condition to 'delete_when', turned round."
             )
+    for number, source in step.child_sources.items():
+        child = step.definition.children[number]
+        if child.table and child.delete == "remove":
+            for place, date in _look_backs(source, parameters, None):
+                return step.place / "children" / number, (
+                    f"these rows ({place}) are filtered by a moving date, {date}, so children that only grew old "
+                    "would be removed. Filter only their parents, or set 'delete: ignore'."
+                )
     return None
+
+
+def _look_backs(
+    source: ResolvedSource, parameters: Mapping[str, Parameter], step: ResolvedStep | None
+) -> Iterator[tuple[Place, str]]:
+    """Each filter that rows age out of while they are still in the step's scope, and its moving date."""
+    yield from _in_service_language(source)
+    texts = list(source.sql_texts())
+    if not any(SQL_CLOCK.search(text) or look_back_parameters(text, parameters) for _, text in texts):
+        return
+    from .moving_filters import MovingFilters, Scope, odata_as_sql, parse  # sqlglot takes a while to import
+
+    moving = [name for name, parameter in parameters.items() if parameter.type == "relative_date"]
+    present = ["now", "today", *(f":{name}" for name in moving if parameters[name].default in ("0", 0))]
+    trees = []
+    for place, text in texts:
+        key = str(place.keys[-1])
+        sql = odata_as_sql(text) if key == "where" and source.options.sends_conditions else text
+        trees.append(parse(_STATEMENTS[key].format(sql), moving) if key in _STATEMENTS else None)
+    filters = MovingFilters([tree for tree in trees if tree], present)
+    scope_text = (scope_of(step) if step else None) or ""
+    scope = Scope(parse(scope_text, moving), lambda column: _origins(step, column, filters))
+    for (place, text), tree in zip(texts, trees, strict=True):
+        if tree is None:
+            if place.keys[-1] == "select" or text.split() == scope_text.split():
+                continue
+            for name in look_back_parameters(text, parameters):
+                if not scope.is_bounded_by(f":{name}"):
+                    yield place, f":{name}"
+            if clock := SQL_CLOCK.search(text):
+                yield place, f"{clock[0].strip('( ')}, in SQL that cannot be analysed"
+            continue
+        for look_back in filters.look_backs(tree):
+            clock = look_back.clocks[0]
+            # Time only brings rows in under an upper bound. But a parameter of the scope may also be set back.
+            is_upper = look_back.bound is not None and look_back.bound.direction < 0
+            if is_upper and clock.removeprefix(":") not in placeholders(scope_text):
+                continue
+            if not scope.covers(look_back):
+                yield place, _CLOCK_NAMES.get(clock, clock)
+
+
+def _in_service_language(source: ResolvedSource) -> Iterator[tuple[Place, str]]:
+    """A period that a service works out by itself cannot be compared with a scope."""
+    texts = [("params", text) for text in _texts_in(source.options.selection().get("params"))]
+    if source.options.sends_conditions and source.definition.where:
+        texts.append(("where", re.sub(r"'[^']*'|\bnow\(\)", "", source.definition.where)))  # now() is read as SQL
+    for key, text in texts:
+        if found := SERVICE_CLOCK.search(text):
+            yield source.place / key, found[0].strip("=> ")
+
+
+def _texts_in(data: Any) -> Iterator[str]:
+    if isinstance(data, str):
+        yield data
+    elif isinstance(data, Mapping | list):
+        for inner in data.values() if isinstance(data, Mapping) else data:
+            yield from _texts_in(inner)
+
+
+def _origins(step: ResolvedStep | None, column: str, filters: "MovingFilters") -> set[str] | None:
+    """The source's columns from which a column of the target is filled. None where a hook may have renamed any."""
+    if step is None or step.definition.on_rows:
+        return None
+    fields = step.definition.fields or {}
+    field = fields.get(find_name(column, fields) or "")
+    if field is None or not field.has_origin:
+        return filters.origins([column])
+    return filters.origins([field.column or "", *re.findall(r"\w+", field.column or field.expr or "")])

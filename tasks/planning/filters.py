@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from datetime import date
 from typing import Any
 
 from xxhash import xxh3_128_hexdigest
@@ -21,9 +22,14 @@ def filter_digest(
     step: ResolvedStep, address: str | None, parameters: Mapping[str, Parameter], values: Mapping[str, Any]
 ) -> str:
     """The source's filter and the scope, with their values. A look-back date moves in both, so it is left out."""
-    scope, filters = scope_of(step), [text for _, text in filter_texts(step)]
+    scope = scope_of(step)
     moving = look_back_parameters(scope, parameters)
-    used = {name: str(values[name]) for text in (*filters, scope) for name in placeholders(text) if name not in moving}
+    used = {}
+    for text in (*(text for _, text in filter_texts(step)), scope):
+        used |= {name: str(values[name]) for name in placeholders(text) if name not in moving}
+        for name in look_back_parameters(text, parameters):
+            if name in used and values[name] is not None:  # that another day has come is no change of the filter
+                used[name] = f"{(values[name] - date.today()).days} days"
     return _digest([address, step.source.options.selection(), _filters(step), scope and scope.split(), used])
 
 

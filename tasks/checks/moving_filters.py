@@ -1,0 +1,264 @@
+"""Finds the conditions in a source's SQL that rows stop meeting as time passes, and weighs a scope against them."""
+
+import logging
+import re
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+
+import sqlglot
+from sqlglot import exp
+from sqlglot.errors import SqlglotError
+
+from ...definitions.names import loosely
+from ...definitions.placeholders import substitute
+from .date_bounds import PARAMETER, Bound, bounds_of, clock_of, is_the_present
+
+# It would print a warning for each statement that it does not know.
+logging.getLogger("sqlglot").setLevel(logging.ERROR)
+
+_TRANSACT_SQL = re.compile(r"(?i)(?<![\w\])])\[|\b(getdate|getutcdate|dateadd)\b|\bdatediff\s*\(\w+,[^,]+,")
+_FILTERS = (exp.Where, exp.Having, exp.Qualify)
+_ARITHMETIC = (exp.Add, exp.Sub, exp.DateAdd, exp.DateSub, exp.DateDiff, exp.Interval)
+# A column that says when a row stops being valid.
+_END = re.compile(
+    r"(^|_)(to|until|till|thru|through|ends?|bis|datbi)(_|$)|expir|(valid|date|effective)(to|until|thru|end)"
+    r"|^(end|to|thru)(date|time|da)"
+)
+
+
+@dataclass(frozen=True)
+class LookBack:
+    """A condition that rows fail only because time has passed."""
+
+    condition: exp.Expr  # with each name that stands for a moving date written out
+    bound: Bound | None  # None: it is not that simple
+    negated: bool = False
+
+    @property
+    def clocks(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, map(clock_of, self.condition.walk()))))
+
+
+def parse(sql: str, moving: Collection[str]) -> exp.Expr | None:
+    """A query or a condition, in which the `moving` parameters are marked. None if it cannot be parsed.
+
+    The dialect is not known, since a connection's URL may be a secret that `validate` does not read.
+    """
+    sql = substitute(sql, lambda name: f"{PARAMETER if name in moving else 'syncline_value'}('{name}')")
+    sql = re.sub(r"(?i)\bcurrent\s+(date|timestamp)\b", r"current_\1", sql)
+    dialects = ["postgres", "mysql", "duckdb", "oracle", "sqlite"]
+    dialects.insert(0 if _TRANSACT_SQL.search(sql) else len(dialects), "tsql")
+    for dialect in dialects:
+        try:
+            tree = sqlglot.parse_one(sql, dialect=dialect)
+        except SqlglotError:
+            continue
+        if isinstance(tree, exp.Query | exp.Condition):
+            return tree
+    return None
+
+
+class MovingFilters:
+    """The parsed texts of one source. A name that one of them gives to a value may be used in another."""
+
+    def __init__(self, trees: Collection[exp.Expr], present: Collection[str]) -> None:
+        """`present` are the clocks that stand for the present: a parameter may look back by itself."""
+        self._present = present
+        self._aliases = [pair for tree in trees for pair in _aliases(tree)]
+        self._moving: dict[str, exp.Expr] = {}
+        for _ in self._aliases:  # one may be defined by another, in any order
+            known = len(self._moving)
+            for name, value in self._aliases:
+                if name not in self._moving and _has_clock(self._written_out(value)):
+                    self._moving[name] = self._written_out(value)
+            if len(self._moving) == known:
+                break
+
+    def look_backs(self, tree: exp.Expr) -> Iterator[LookBack]:
+        if isinstance(tree, exp.Query):
+            return self._in_query(tree, negated=False)
+        return self._in_condition(tree, negated=False)
+
+    def origins(self, columns: Collection[str]) -> set[str]:
+        """These columns of the source, and those that its SQL makes them from; spelled loosely."""
+        names = set(map(loosely, columns))
+        for _ in self._aliases:
+            for name, value in self._aliases:
+                if loosely(name) in names:
+                    names |= _columns(value)
+        return names
+
+    def _in_query(self, query: exp.Expr, negated: bool) -> Iterator[LookBack]:
+        """A query's select list and its order drop no row."""
+        for clause in query.iter_expressions():
+            if isinstance(query, exp.Select) and clause.arg_key in ("expressions", "order", "group"):
+                continue
+            if isinstance(clause, _FILTERS):
+                yield from self._in_condition(clause.this, negated)
+            elif clause.arg_key == "on":
+                yield from self._in_condition(clause, negated != (query.text("kind").upper() == "ANTI"))
+            elif clause.arg_key == "using" and clause.name.lower() in self._moving:
+                yield LookBack(self._moving[clause.name.lower()], None)
+            elif isinstance(clause, exp.Func | exp.Version) and _has_clock(self._written_out(clause)):
+                yield LookBack(self._written_out(clause), None)  # as in FROM orders_since(current_date - 7)
+            else:
+                is_taken_away = isinstance(query, exp.Except) and clause.arg_key == "expression"
+                yield from self._in_query(clause, negated != is_taken_away)
+
+    def _in_condition(self, condition: exp.Expr, negated: bool) -> Iterator[LookBack]:
+        for part, is_negated in _comparisons(condition, negated):
+            for inner in part.walk(prune=lambda node: isinstance(node, exp.Query)):
+                if isinstance(inner, exp.Query):
+                    yield from self._in_query(inner, is_negated)
+                    if not isinstance(part, exp.In | exp.Exists):  # fewer rows there may mean more here, or fewer
+                        yield from self._in_query(inner, not is_negated)
+            own = self._written_out(_without_inner_filters(part))
+            if not _has_clock(own) or (_is_within_period(own) and not is_negated):
+                continue
+            for comparison in _ends_of(own):
+                if not _has_clock(comparison):
+                    continue
+                bounds = bounds_of(comparison, is_negated)
+                if bounds is None:
+                    yield LookBack(comparison, None, is_negated)
+                for bound in bounds or ():
+                    if len(bounds or ()) > 1 or not self._is_validity(bound, condition):
+                        yield LookBack(comparison, bound, is_negated)
+
+    def _is_validity(self, bound: Bound, condition: exp.Expr) -> bool:
+        """`valid_to >= current_date` and `created >= current_date` differ only in what the column means."""
+        if bound.direction < 0 or not bound.is_at_clock or bound.clock not in self._present:
+            return False
+        for column in condition.find_all(exp.Column):
+            if column.name.lower() == bound.column:
+                words = re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", column.name).lower()
+                may_be_open = isinstance(column.parent, exp.Is | exp.Coalesce) and not _is_negated_test(column.parent)
+                if may_be_open or _END.search(words):
+                    return True
+        return False
+
+    def _written_out(self, node: exp.Expr) -> exp.Expr:
+        def value(inner: exp.Expr) -> exp.Expr:
+            if isinstance(inner, exp.Column) and inner.name.lower() in self._moving:
+                return exp.Paren(this=self._moving[inner.name.lower()].copy())
+            return inner
+
+        return node.transform(value)
+
+
+class Scope:
+    """The conditions that every row of a step's `scope` meets."""
+
+    def __init__(self, tree: exp.Expr | None, origins: Callable[[str], set[str] | None]) -> None:
+        """`origins` gives the source's columns from which a target's column is filled, or None if any may be."""
+        self._origins = origins
+        self._conditions = [end for part in _conjuncts(tree) for end in _ends_of(part)] if tree else []
+        self._bounds = [bound for condition in self._conditions for bound in bounds_of(condition) or ()]
+
+    def covers(self, look_back: LookBack) -> bool:
+        """Whether a row leaves the scope no later than it leaves the source."""
+        columns = _columns(look_back.condition)
+        bounds = [bound for bound in self._bounds if not columns or self._is_from(bound.column, columns)]
+        if look_back.bound:
+            return any(bound.implies(look_back.bound) for bound in bounds)
+        wanted = exp.Not(this=look_back.condition.copy()) if look_back.negated else look_back.condition
+        for condition in self._conditions:
+            is_related = all(self._is_from(name, columns) for name in _columns(condition))
+            if is_related and _outline(condition) == _outline(wanted):
+                return True
+        # A parameter may only be converted, to the way in which the source stores its dates.
+        is_shifted = bool(look_back.condition.find(*_ARITHMETIC))
+        return not is_shifted and all(_is_bounded_by(clock, bounds) for clock in look_back.clocks)
+
+    def is_bounded_by(self, parameter: str) -> bool:
+        """The most that can be asked where the source's use of `:name` cannot be seen."""
+        return _is_bounded_by(parameter, self._bounds)
+
+    def _is_from(self, column: str, source_columns: set[str]) -> bool:
+        origins = self._origins(column)
+        return origins is None or not origins.isdisjoint(source_columns)
+
+
+def _is_bounded_by(clock: str, bounds: Collection[Bound]) -> bool:
+    narrow = (b for b in bounds if b.months * b.direction >= 0 and b.days * b.direction >= 0)
+    return clock.startswith(":") and any(bound.clock == clock for bound in narrow)
+
+
+def _aliases(tree: exp.Expr) -> Iterator[tuple[str, exp.Expr]]:
+    for alias in tree.find_all(exp.Alias):
+        yield alias.alias.lower(), alias.this
+    for alias in tree.find_all(exp.TableAlias):  # as in WITH dates (since) AS (…)
+        rows = alias.parent and alias.parent.find(exp.Select, exp.Tuple)
+        for name, value in zip(alias.columns, rows.expressions if rows else (), strict=False):
+            yield name.name.lower(), value
+
+
+def _comparisons(condition: exp.Expr, negated: bool) -> Iterator[tuple[exp.Expr, bool]]:
+    """What AND, OR and NOT join, and whether each stands under a NOT."""
+    if isinstance(condition, exp.Paren | exp.Not):
+        yield from _comparisons(condition.this, negated != isinstance(condition, exp.Not))
+    elif isinstance(condition, exp.And | exp.Or):
+        for part in condition.flatten():
+            yield from _comparisons(part, negated)
+    else:
+        yield condition, negated
+
+
+def _conjuncts(condition: exp.Expr) -> Iterator[exp.Expr]:
+    condition = condition.unnest()
+    if isinstance(condition, exp.And):
+        for part in condition.flatten():
+            yield from _conjuncts(part)
+    else:
+        yield condition
+
+
+def _ends_of(condition: exp.Expr) -> list[exp.Expr]:
+    """BETWEEN as its two comparisons."""
+    if not isinstance(condition, exp.Between):
+        return [condition]
+    return [
+        exp.GTE(this=condition.this.copy(), expression=condition.args["low"].copy()),
+        exp.LTE(this=condition.this.copy(), expression=condition.args["high"].copy()),
+    ]
+
+
+def _is_within_period(condition: exp.Expr) -> bool:
+    """As in `current_date BETWEEN valid_from AND valid_to`, or PostgreSQL's `period @> now()`."""
+    if isinstance(condition, exp.Between):
+        return is_the_present(condition.this) and not condition.args["high"].find(*_ARITHMETIC)
+    return isinstance(condition, exp.ArrayContainsAll) and is_the_present(condition.expression)
+
+
+def _is_negated_test(test: exp.Expr) -> bool:
+    return bool(test.args.get("negate")) or isinstance(test.parent, exp.Not)
+
+
+def _without_inner_filters(condition: exp.Expr) -> exp.Expr:
+    """Those of its subqueries are judged by themselves."""
+    condition = condition.copy()
+    for clause in list(condition.find_all(*_FILTERS, exp.Join, exp.From, exp.With)):
+        if isinstance(clause.parent, exp.Select):
+            clause.pop()
+    return condition
+
+
+def _has_clock(node: exp.Expr) -> bool:
+    return any(map(clock_of, node.walk()))
+
+
+def _columns(node: exp.Expr) -> set[str]:
+    return {loosely(column.name) for column in node.find_all(exp.Column) if not clock_of(column)}
+
+
+def _outline(condition: exp.Expr) -> str:
+    """Its text without the names of its columns, which differ between source and target."""
+    blanked = condition.transform(lambda n: exp.column("x") if isinstance(n, exp.Column) and not clock_of(n) else n)
+    return re.sub(r"[()\s]", "", blanked.sql().lower())
+
+
+def odata_as_sql(odata_filter: str) -> str:
+    """An OData filter with SQL's operators, which is enough to see what it compares."""
+    operators = {"eq": "=", "ne": "<>", "gt": ">", "ge": ">=", "lt": "<", "le": "<=", "add": "+", "sub": "-"}
+    text = re.sub(r"(?:duration)?'P(\d+)D'", r"interval '\1 days'", odata_filter)
+    return re.sub(r"'[^']*'|(?<=\s)[a-z]+(?=\s)", lambda found: operators.get(found[0], found[0]), text)
