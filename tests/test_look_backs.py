@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from contextlib import nullcontext
 from datetime import date, timedelta
 
 import pytest
@@ -158,6 +159,23 @@ def test_children_with_a_look_back_need_delete_ignore(job):
     job("id > 0", children=[child | {"delete": "ignore"}])
     with pytest.raises(DefinitionError, match="children that only grew old"):
         job("id > 0", children=[child])
+
+
+@pytest.mark.parametrize(
+    ("parents", "children", "is_safe"),
+    [
+        ("h.day >= :since", "o.day >= :since", True),
+        ("h.day >= :since", "o.day >= :since or l.day >= :since", True),
+        ("h.day >= :since", "l.day >= :since", False),
+        ("h.day >= :since or h.open", "o.day >= :since", False),
+        ("h.day > now() - 5", "o.day > now() - 6", True),
+        ("h.day > now() - 5", "o.day > now() - 5", False),
+    ],
+)
+def test_children_may_be_filtered_by_the_date_of_their_parent(job, parents, children, is_safe):
+    rows = {"from": "lines l join orders o using (id)", "where": children, "match": {"id": "id"}}
+    with nullcontext() if is_safe else pytest.raises(DefinitionError, match="children that only grew old"):
+        job({"from": "orders h", "where": parents}, delete="ignore", children=[{"table": "line", "rows": rows}])
 
 
 def test_a_row_whose_validity_ended_overnight_is_deleted_without_a_hold(workspace, sqlite, job, monkeypatch):

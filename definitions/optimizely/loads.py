@@ -17,6 +17,11 @@ from .sources import source_of
 _DELETES = {"Ignore": None, "DeleteRecord": "remove", "SetField": "set"}
 _DEFAULT_BATCH, _MAX_BATCH = 50, 1000
 
+_CLOCK = re.compile(r"(?i)\b(getdate|curdate|now)\(\)|\b(current_date|sysdate)\b")
+_DAYS_BACK = re.compile(
+    r"(?i)((?:getdate\(\)|curdate\(\)\}?|now\(\)\}?|current_date|sysdate)\s*-\s*|dateadd\(\s*(?:day|dd|d)\s*,\s*-\s*)(\d+)"
+)
+
 
 @dataclass(frozen=True)
 class Load:
@@ -146,6 +151,8 @@ def with_children(loads: list[Load], draft: Draft) -> list[Load]:
                 if not _keep_both(header, lines, child):
                     folded.append(lines)
                 header.step["children"].append(child)
+                if child.get("delete") == "ignore":
+                    draft.lose(f"Lines of '{lines.step['name']}' are never removed: they are filtered by today's date.")
         if not found:
             draft.lose("DeleteChildren is left out: no later step loads this one's lines by its key.")
     return [load for load in loads if not any(load is other for other in folded)]
@@ -161,11 +168,23 @@ def _child(header: Load, lines: Load) -> Block | None:
             return None
         match[column] = theirs[loosely(name)]
     source = {key: value for key, value in lines.step["source"].items() if key != "narrow"}
+    if source.get("where"):
+        source["where"] = _a_day_wider(source["where"])
     child = Block({"table": lines.step["target"]["table"], "rows": source | {"match": match}, "parent": parent})
     child["key"] = [name for name in lines.mapped.key if name != parent]
     child["fields"] = {name: spec for name, spec in lines.step["fields"].items() if name != parent}
+    where = source.get("where") or ""
+    if _CLOCK.search(where) and not _DAYS_BACK.search(where):  # a line that only grew old would be removed
+        child["delete"] = "ignore"
+        child.comments.append(f"From the step '{lines.step['name']}'.")
+        return child
     child.comments.append(f"From the step '{lines.step['name']}'. Lines that the source no longer has are removed.")
     return child
+
+
+def _a_day_wider(where: str) -> str:
+    """Lines are read a moment after their headers. A header at the edge of a look-back must still find its own."""
+    return _DAYS_BACK.sub(lambda found: f"{found[1]}{int(found[2]) + 1}", where)
 
 
 def _keep_both(header: Load, lines: Load, child: Block) -> bool:
@@ -174,7 +193,8 @@ def _keep_both(header: Load, lines: Load, child: Block) -> bool:
     if not does_more and clauses.implies(lines.origin.where_clause, header.origin.where_clause):
         return False
     if "narrow" not in lines.step["source"]:
-        child["rows"] = {"<<": _shared(lines.step, "source"), "match": child["rows"]["match"]}
+        own = {key: value for key, value in child["rows"].items() if value != lines.step["source"].get(key)}
+        child["rows"] = {"<<": _shared(lines.step, "source"), **own}
     child["fields"] = Block(child["fields"], anchor=f"{lines.step['name']}-fields")
     lines.step["fields"] = {child["parent"]: lines.step["fields"][child["parent"]], "<<": child["fields"]}
     lines.step.comments.append(f"For the lines of rows that '{header.step['name']}' does not read.")

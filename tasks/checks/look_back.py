@@ -32,23 +32,33 @@ def look_back_problem(step: ResolvedStep, parameters: Mapping[str, Parameter]) -
     for number, source in step.child_sources.items():
         child = step.definition.children[number]
         if child.table and child.delete == "remove":
-            for place, date in _look_backs(source, parameters, None):
+            for place, date in _look_backs(source, parameters, None, parents=step.source):
                 return step.place / "children" / number, (
                     f"these rows ({place}) are filtered by a moving date, {date}, so children that only grew old "
-                    "would be removed. Filter only their parents, or set 'delete: ignore'."
+                    "would be removed. Set 'delete: ignore', or filter by the parent's date: join its table, and "
+                    "repeat its 'where' with the same relative_date parameter, or with a day more."
                 )
     return None
 
 
 def _look_backs(
-    source: ResolvedSource, parameters: Mapping[str, Parameter], step: ResolvedStep | None
+    source: ResolvedSource,
+    parameters: Mapping[str, Parameter],
+    step: ResolvedStep | None,
+    parents: ResolvedSource | None = None,
 ) -> Iterator[tuple[Place, str]]:
     """Each filter that rows age out of while they are still in the step's scope, and its moving date."""
     yield from _in_service_language(source)
     texts = list(source.sql_texts())
     if not any(SQL_CLOCK.search(text) or look_back_parameters(text, parameters) for _, text in texts):
         return
-    from .moving_filters import MovingFilters, Scope, odata_as_sql, parse  # sqlglot takes a while to import
+    from .moving_filters import (
+        MovingFilters,
+        Scope,
+        follows_parents,
+        odata_as_sql,
+        parse,
+    )  # sqlglot takes a while to import
 
     moving = [name for name, parameter in parameters.items() if parameter.type == "relative_date"]
     present = ["now", "today", *(f":{name}" for name in moving if parameters[name].default in ("0", 0))]
@@ -60,6 +70,7 @@ def _look_backs(
     filters = MovingFilters([tree for tree in trees if tree], present)
     scope_text = (scope_of(step) if step else None) or ""
     scope = Scope(parse(scope_text, moving), lambda column: _origins(step, column, filters))
+    parents_where = parse(parents.definition.where or "", moving) if parents else None
     for (place, text), tree in zip(texts, trees, strict=True):
         if tree is None:
             if place.keys[-1] == "select" or text.split() == scope_text.split():
@@ -76,8 +87,14 @@ def _look_backs(
             is_upper = look_back.bound is not None and look_back.bound.direction < 0
             if is_upper and clock.removeprefix(":") not in placeholders(scope_text):
                 continue
+            if parents and follows_parents(look_back, _all_sql(source), parents_where, _all_sql(parents)):
+                continue
             if not scope.covers(look_back):
                 yield place, _CLOCK_NAMES.get(clock, clock)
+
+
+def _all_sql(source: ResolvedSource) -> str:
+    return "\n".join(text for place, text in source.sql_texts() if place.keys[-1] != "select")
 
 
 def _in_service_language(source: ResolvedSource) -> Iterator[tuple[Place, str]]:

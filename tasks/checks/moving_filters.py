@@ -2,8 +2,9 @@
 
 import logging
 import re
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
 
 import sqlglot
 from sqlglot import exp
@@ -33,6 +34,8 @@ class LookBack:
     condition: exp.Expr  # with each name that stands for a moving date written out
     bound: Bound | None  # None: it is not that simple
     negated: bool = False
+    # Those that OR joins to it, itself included. A row that meets one of them stays.
+    alternatives: Sequence[exp.Expr] = ()
 
     @property
     def clocks(self) -> list[str]:
@@ -120,10 +123,10 @@ class MovingFilters:
                     continue
                 bounds = bounds_of(comparison, is_negated)
                 if bounds is None:
-                    yield LookBack(comparison, None, is_negated)
+                    yield LookBack(comparison, None, is_negated, _alternatives(part))
                 for bound in bounds or ():
                     if len(bounds or ()) > 1 or not self._is_validity(bound, condition):
-                        yield LookBack(comparison, bound, is_negated)
+                        yield LookBack(comparison, bound, is_negated, _alternatives(part))
 
     def _is_validity(self, bound: Bound, condition: exp.Expr) -> bool:
         """`valid_to >= current_date` and `created >= current_date` differ only in what the column means."""
@@ -179,6 +182,36 @@ class Scope:
         return origins is None or not origins.isdisjoint(source_columns)
 
 
+def follows_parents(look_back: LookBack, sql: str, parents_where: exp.Expr | None, parents_sql: str) -> bool:
+    """Whether children are filtered by their parent's own date, so that each parent that is read has them all.
+
+    The children are read a moment later, so a clock's window must be wider than the parents'.
+    """
+    has_second_table = re.search(r"(?i)\bjoin\b|\bin\s*\(\s*select\b|\bexists\b", sql)
+    if parents_where is None or not has_second_table or re.search(r"(?i)\bgroup\s+by\b", parents_sql):
+        return False
+    for ours, theirs in product(look_back.alternatives, _conjuncts(parents_where)):
+        table = _table_of(ours, sql)
+        if table is None or table != _table_of(theirs, parents_sql):
+            continue
+        for wide, narrow in product(bounds_of(ours) or (), bounds_of(theirs) or ()):
+            margin = 0 if wide.clock.startswith(":") else 1
+            is_same_column = wide.column == narrow.column and wide.direction == 1
+            if is_same_column and narrow.implies(replace(wide, days=wide.days + margin)):
+                return True
+    return False
+
+
+def _table_of(comparison: exp.Expr, sql: str) -> str | None:
+    """The table that qualifies its column. Not every FROM clause can be parsed, so an alias is found in the text."""
+    qualifiers = {column.table.lower() for column in comparison.find_all(exp.Column) if column.table}
+    if len(qualifiers) != 1:
+        return None
+    qualifier = qualifiers.pop()
+    named = re.search(rf"(\w+)[\]\"`]?\s+(?:as\s+)?{re.escape(qualifier)}\b(?!\.)", sql.lower())
+    return named[1] if named and named[1] not in ("from", "join") else qualifier
+
+
 def _is_bounded_by(clock: str, bounds: Collection[Bound]) -> bool:
     narrow = (b for b in bounds if b.months * b.direction >= 0 and b.days * b.direction >= 0)
     return clock.startswith(":") and any(bound.clock == clock for bound in narrow)
@@ -211,6 +244,16 @@ def _conjuncts(condition: exp.Expr) -> Iterator[exp.Expr]:
             yield from _conjuncts(part)
     else:
         yield condition
+
+
+def _alternatives(comparison: exp.Expr) -> list[exp.Expr]:
+    whole = comparison
+    while isinstance(whole.parent, exp.Or | exp.Paren):
+        whole = whole.parent
+    if whole.find_ancestor(exp.Not):
+        return []
+    whole = whole.unnest()
+    return [part.unnest() for part in whole.flatten()] if isinstance(whole, exp.Or) else [whole]
 
 
 def _ends_of(condition: exp.Expr) -> list[exp.Expr]:
