@@ -60,12 +60,17 @@ def _bound(parameters: Sequence[Any]) -> list[Any]:
     ]
 
 
+def _server_process(connection: psycopg.Connection[Any]) -> int:
+    return connection.execute("SELECT pg_backend_pid()").fetchall()[0][0]
+
+
 class SharedDatabase(Database):
     def __init__(self, name: str, schema: str, login: Callable[[], tuple[str, str | None]]) -> None:
         """`login` gives the URL and the password. It is called late, since a secret may be slow to fetch."""
         super().__init__()
         self._name, self._schema, self._login = name, schema, login
         self._rested = 0.0
+        self._has_own_session = False  # behind a pooler, once that has been tried
         self.shown = f"{schema} in the connection '{name}'"
 
     def confirm_locks(self) -> None:
@@ -78,14 +83,39 @@ class SharedDatabase(Database):
         if self._link is None:
             if self._held:
                 raise SynclineError(self._lost)
+            link = _Link(self._open())
             try:
-                link = _Link(open_link(*self._login(), **_CLIENT))
-            except psycopg.Error as error:
-                raise SynclineError(cannot_open(self._name, message_of(error))) from None
+                self._refuse_shared_sessions(link.connection)
+            except BaseException:
+                link.close()
+                raise
             link.connection.execute(f'SET search_path = "{self._schema}"; {_SERVER}'.encode())
             self._link = link
             Thread(target=self._look_after, args=(link,), daemon=True).start()
         return self._link
+
+    def _open(self) -> psycopg.Connection[Any]:
+        try:
+            return open_link(*self._login(), **_CLIENT)
+        except psycopg.Error as error:
+            raise SynclineError(cannot_open(self._name, message_of(error))) from None
+
+    def _refuse_shared_sessions(self, connection: psycopg.Connection[Any]) -> None:
+        """Locks and the search path belong to a server session, which a pooler in transaction mode hands around."""
+        # A pooler makes up the process id that it announces at the login.
+        if self._has_own_session or _server_process(connection) == connection.info.backend_pid:
+            return
+        with self._open() as other:
+            # Whether the pool reuses its last session or takes them in turn, this order makes one change hands.
+            turns = [connection, other, other, connection, connection, other] * 2
+            seen = {(one is other, _server_process(one)) for one in turns}
+        if len(seen) != 2 or len({process for _, process in seen}) != 2:
+            raise SynclineError(
+                f"The connection '{self._name}' leads through a pooler that shares its sessions, as PgBouncer does "
+                "in transaction mode, so the ledger's locks would not hold. Connect to PostgreSQL directly, "
+                "or through a pool with `pool_mode = session`."
+            )
+        self._has_own_session = True
 
     @property
     def _lost(self) -> str:
