@@ -43,6 +43,9 @@ def explain(job: str, key: str, common: Common) -> int:
 
 def _print_story(story: "Story", job: str, key: str) -> None:
     say(f"{paint(plain(story.step), 'bold')} {plain(key)}: {paint(story.state, _COLOURS.get(story.state, 'yellow'))}")
+    if story.unconfirmed_by:
+        run = short_id(story.unconfirmed_by)
+        say(f"  Run {run} may have had a change for it that did not arrive: syncline show {run}")
     if reject := story.reject:
         say(f"  In run {short_id(reject['run'])}, {local_time(reject['time'])}:\n  {reject_line(reject)}")
     if story.fields:

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 
 from ...definitions.names import find_name
 from ...definitions.project import Project
-from ...definitions.results import RunResult
+from ...definitions.results import RunResult, StepResult
 from ...definitions.secrets import redact
 from ...delta.arrays import keep_where, mask, numbers, pc, whole
 from ...delta.differences import children_texts
@@ -27,7 +26,7 @@ from ..resolving import ResolvedJob, ResolvedStep
 
 Texts = Mapping[str, str | None]
 
-_SEARCHED_RUNS = 100  # for a reject
+_ALL_RUNS = 1 << 30
 _STATES = {
     Status.DELIVERED: "delivered",
     Status.ABSENT: "no longer in the source",
@@ -65,17 +64,18 @@ class Origin:
 @dataclass(frozen=True)
 class Story:
     step: str
-    state: str  # one of _STATES; or rejected, deferred, held change, held delete, or unknown
+    state: str  # one of _STATES; or rejected, deferred, held change, held delete, unconfirmed, or unknown
     reject: dict[str, Any] | None = None  # the last one since the record was written, with its `run`
     fields: dict[str, Origin] = field(default_factory=dict)
     events: Sequence[Event] = ()  # the oldest first; other jobs' too
+    unconfirmed_by: str | None = None  # the run that may have had a change for it, and did not finish
 
 
 def stories(project: Project, job: ResolvedJob, key: str) -> list[Story]:
     """One for each step that knows the key."""
     ledger = Ledger(project)
     snapshots = {snapshot.manifest.owner.step: snapshot for snapshot in snapshots_of(project, job.name)}
-    runs = [run for run in ledger.runs(job.name, _SEARCHED_RUNS) if run.command == "run"]
+    runs = ledger.runs(job.name, _ALL_RUNS)
     told = (_story(step, snapshots.get(step.name), key, ledger, runs) for step in job.steps)
     return [story for story in told if story.state != "unknown" or story.events or story.reject]
 
@@ -87,13 +87,20 @@ def _story(step: ResolvedStep, snapshot: Snapshot | None, key: str, ledger: Ledg
         names = _key_order(step, names, logged)
         events = [event for changes in logged for event in _events(changes, names, key, ledger)]
         state, stored = _state(snapshot, names, key, ledger)
-    own = [event.time for event in events if (event.job, event.step) == (step.job, step.name)]
-    ran = [run for run in runs if any(one.name == step.name and one.status != "skipped" for one in run.steps)]
-    reject = _last_reject(step, [run for run in ran if not own or (run.ended or "~") >= own[-1][:23]], key, ledger)
+    ran = _runs_since_written(step, events, runs)
+    reject = _last_reject(step, ran, key, ledger)
+    unsettled = _since_complete_read(step, ran)
     # A record that is kept waits through the runs in which it is not due.
-    is_current = reject and (reject["run"] == ran[0].run or (snapshot and snapshot.manifest.kept))
-    if reject and is_current and reject["kind"] != "warning" and state != "in doubt":
-        state = reject["kind"]
+    waiting = ran if snapshot and snapshot.manifest.kept else unsettled
+    refusal = _last_reject(step, waiting, key, ledger, with_warnings=False)
+    unconfirmed_by = None
+    if refusal and state != "in doubt":
+        reject = refusal
+        state = refusal["kind"]
+    elif state == "delivered":
+        unconfirmed_by = next((run.run for run in unsettled if _is_unfinished(step, run, events, ledger)), None)
+        if unconfirmed_by:
+            state = "unconfirmed"
     fields = {name: Origin("***" if step.is_sensitive else value) for name, value in stored.items()}
     for event in events:
         set_here = {
@@ -103,7 +110,7 @@ def _story(step: ResolvedStep, snapshot: Snapshot | None, key: str, ledger: Ledg
     for name, origin in fields.items() if not step.is_sensitive else ():
         if origin.job == step.job and stored.get(name, origin.value) != origin.value:
             fields[name] = Origin(stored[name])  # a later run found it in the target, and had nothing to write
-    return Story(step.name, state, reject, fields, events)
+    return Story(step.name, state, reject, fields, events, unconfirmed_by)
 
 
 def _key_order(step: ResolvedStep, names: Sequence[str], logged: Sequence[Changes]) -> Sequence[str]:
@@ -168,12 +175,52 @@ def _state(snapshot: Snapshot, names: Sequence[str], key: str, ledger: Ledger) -
     return state, values
 
 
-def _last_reject(step: ResolvedStep, runs: list[RunResult], key: str, ledger: Ledger) -> dict[str, Any] | None:
+def _result_of(step: ResolvedStep, run: RunResult) -> StepResult | None:
+    return next((one for one in run.steps if one.name == step.name and one.status != "skipped"), None)
+
+
+def _runs_since_written(step: ResolvedStep, events: Sequence[Event], runs: list[RunResult]) -> list[RunResult]:
+    """The latest first, back to the one that last wrote the source's values. A repair writes older ones."""
+    from_source = {run.run for run in runs if run.command in ("run", "approve")}
+    own = [e.time for e in events if (e.job, e.step) == (step.job, step.name) and e.run in from_source and e.sure]
+    since = [run for run in runs if run.command == "run" and (not own or (run.ended or "~") >= own[-1][:23])]
+    return [run for run in since if _result_of(step, run) or run.status in ("failed", "running")]
+
+
+def _since_complete_read(step: ResolvedStep, runs: list[RunResult]) -> list[RunResult]:
+    """Back to the last one that read every row, since that says all there is to say of those before it."""
+    source = step.definition.source
+    # A file that is archived, or read once, does not come again.
+    if source.partial or step.source.in_fileset or getattr(step.source.options, "is_queue", False):
+        return runs
+    for number, run in enumerate(runs):
+        result = _result_of(step, run)
+        if result is None or result.status == "failed" or not run.parameters.keys().isdisjoint(source.narrow):
+            continue
+        if not any("is incomplete" in note.text or "not deleted, since" in note.text for note in result.notes):
+            return runs[: number + 1]
+    return runs
+
+
+def _is_unfinished(step: ResolvedStep, run: RunResult, events: Sequence[Event], ledger: Ledger) -> bool:
+    """Whether the run may have had a change for the record that neither arrived nor is listed as a reject."""
+    if any(event.run == run.run and event.step == step.name and event.sure for event in events):
+        return False
+    result = _result_of(step, run)
+    if result is None or result.status == "failed":
+        return True
+    return result.counts.rejected > 0 and (ledger.removed_until(step.job, "rejects") or "") >= (run.started or "~")
+
+
+def _last_reject(
+    step: ResolvedStep, runs: list[RunResult], key: str, ledger: Ledger, with_warnings: bool = True
+) -> dict[str, Any] | None:
     try:
         for run in (run for run in runs if run.counts.listed):
             for _, entries in rows_of(ledger, run.run or "", "rejects", step.name):
-                for entry in islice(_with_key(entries, ["key"], key).to_pylist(), 1):
-                    return {"run": run.run, "time": run.started, **entry}
+                for entry in _with_key(entries, ["key"], key).to_pylist():
+                    if with_warnings or entry["kind"] != "warning":
+                        return {"run": run.run, "time": run.started, **entry}
     except Removed:
         pass
     return None
