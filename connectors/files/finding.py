@@ -1,7 +1,7 @@
 """Finds the files that masks name, once they are whole."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
@@ -10,6 +10,7 @@ from ...definitions.errors import suggestion
 from ...definitions.step import WaitFor
 from .folder import File, Folder, FolderError
 from .storage_masks import OneFile, matching
+from .uploads import upload_in_progress
 
 
 @dataclass(frozen=True)
@@ -19,11 +20,14 @@ class Match:
     unready: list[File] = field(default_factory=list)
     place: str = ""  # where they were looked for
     near: Sequence[str] = ()  # the names that are there, when none matches
+    uploads: Mapping[str, str] = field(default_factory=dict)  # by name, why an unready file seems to be on its way
 
     @property
     def problem(self) -> str:
         if self.unready:
-            return f"{self.unready[0].name} in {self.place} is not ready by `wait_for`"
+            name = self.unready[0].name
+            why = f": {self.uploads[name]}" if name in self.uploads else " by `wait_for`"
+            return f"{name} in {self.place} is not ready{why}"
         return f"no file in {self.place} matches '{self.mask}'"
 
     @property
@@ -38,13 +42,22 @@ def match(folder: Folder, mask: str, wait_for: WaitFor | None, skipped: Sequence
         found = [file for file in found if file.name not in names]
     there = folder.holds({markers[file.name] for file in found}) if names else set()
     ready, unready, beside = [], [], []
+    uploads = {}
     for file in found:
         is_old = not (wait_for and wait_for.age) or time.time() - file.modified >= wait_for.age.total_seconds()
-        (ready if is_old and (not names or markers[file.name] in there) else unready).append(file)
+        if not is_old or (names and markers[file.name] not in there):
+            unready.append(file)
+            continue
+        reason = upload_in_progress(folder, file, wait_for)
+        if reason:
+            uploads[file.name] = reason
+            unready.append(file)
+        else:
+            ready.append(file)
     if not found:
         with suppress(FolderError):  # a link cannot be listed
             beside = folder.find(str(PurePosixPath(mask).with_name("*")), skipped)
-    return Match(mask, ready, unready, folder.shown, [PurePosixPath(file.name).name for file in beside])
+    return Match(mask, ready, unready, folder.shown, [PurePosixPath(file.name).name for file in beside], uploads)
 
 
 def matches_name(mask: str, name: str) -> bool:

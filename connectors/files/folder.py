@@ -50,6 +50,10 @@ class Folder(Protocol):
         """Which of these files are there."""
         ...
 
+    def is_being_written(self, file: File) -> bool | None:
+        """None where the place cannot tell."""
+        ...
+
     def move(self, file: File, subfolder: str) -> str:
         """Keeps its name, or adds a number to it rather than replace a file. Returns the new name."""
         ...

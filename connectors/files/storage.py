@@ -94,6 +94,9 @@ class StoredFolder:
             folders = {posixpath.dirname(self._inside(name)) for name in names}
             return {one.name for folder in folders for one in self.store.entries(folder) if one.kind == "file"} & names
 
+    def is_being_written(self, file: File) -> bool | None:
+        return self.store.is_being_written(file.name)
+
     def move(self, file: File, subfolder: str) -> str:
         with self.store.doing(f"move {file.name} to {subfolder} in"):
             name = self._free(f"{subfolder}/{file.name}")

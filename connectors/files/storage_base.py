@@ -16,6 +16,7 @@ from uuid import uuid4
 from ...definitions.secrets import redact
 from .folder import Content, FolderError
 from .storage_copy import Copy, pieces_of
+from .storage_writers import is_open_for_writing
 
 TIMEOUT = 30  # seconds for a server to accept a connection, and for each of its answers
 _DRAFT = re.compile(r"\.[0-9a-f]{32}\.part")
@@ -83,6 +84,10 @@ class Store:
 
     def has_changed(self, entry: Entry) -> bool:
         return (now := self.entry(entry.name)) is None or now.version != entry.version
+
+    def is_being_written(self, name: str) -> bool | None:
+        """None where that cannot be known."""
+        return None
 
     def create(self, name: str, content: bytes) -> None:
         """Whole or not at all, in place of any file of that name."""
@@ -153,6 +158,9 @@ class LocalStore(Store):
 
     def fetch(self, name: str) -> Path:
         return Path(self.path(name))
+
+    def is_being_written(self, name: str) -> bool | None:
+        return is_open_for_writing(self.path(name))
 
     def send(self, stream: BinaryIO, name: str) -> None:
         with Path(self.path(name)).open("xb") as file:

@@ -105,6 +105,9 @@ class _LinkStore(Store):
             return Entry(name, size, _seconds(stamp), (length, response.headers.get("ETag") or stamp))
         return None
 
+    def is_being_written(self, name: str) -> bool:
+        return False  # a link is given out for a finished file
+
     def fetch(self, name: str) -> Copy:
         with self._get(name) as response:
             copy = Copy(response.iter_raw())

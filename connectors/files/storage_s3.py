@@ -59,6 +59,9 @@ class S3Store(Store):
         modified = info["LastModified"].timestamp() if info.get("LastModified") else 0
         return Entry(name, info["size"], modified, (info["size"], info.get("ETag", "").strip('"')), info["type"])
 
+    def is_being_written(self, name: str) -> bool:
+        return False  # an object appears only when its upload is complete
+
     def fetch(self, name: str) -> Copy:
         with self.fs.open(self.path(name), "rb", cache_type="none") as stream:
             return Copy(pieces_of(stream, _RANGE_BYTES))

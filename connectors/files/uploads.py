@@ -1,0 +1,65 @@
+"""Tells whether a file may still be on its way, where the job has no marker to say so."""
+
+import re
+import time
+import zipfile
+from pathlib import PurePosixPath
+from typing import BinaryIO
+
+from ...definitions.step import WaitFor
+from .folder import File, Folder, FolderError
+
+QUIET_SECONDS = 120  # without a write, after which a file that looks unfinished is taken as it is
+_BLOCK = 4096  # buffers and transfers are written in multiples of this
+_ZIPS = (".zip", ".xlsx", ".xlsm", ".xlsb", ".ods")
+
+
+def upload_in_progress(folder: Folder, file: File, wait_for: WaitFor | None) -> str | None:
+    """Why the file is to be left alone for now, in words that follow its name."""
+    if wait_for and wait_for.marker:
+        return None
+    is_open = folder.is_being_written(file)
+    if is_open:
+        return "a program still has it open for writing; if it always does, give `wait_for` a marker"
+    if is_open is False or wait_for or abs(time.time() - file.modified) >= QUIET_SECONDS:
+        return None
+    try:
+        with file.open() as stream:
+            if _looks_whole(stream, file):
+                return None
+    except FolderError:
+        if not file.has_changed():
+            raise
+    return (
+        f"it was just written and its end looks cut, so it is read once it is {QUIET_SECONDS} seconds old; "
+        "`wait_for` sets another rule"
+    )
+
+
+def _looks_whole(stream: BinaryIO, file: File) -> bool:
+    """Whether it ends as a finished file of its kind does."""
+    size = stream.seek(0, 2)
+    stream.seek(max(size - 1024, 0))
+    tail = stream.read()
+    stream.seek(0)
+    head = stream.read(4096)
+    suffix = PurePosixPath(file.name.lower()).suffix
+    if suffix in _ZIPS:
+        return zipfile.is_zipfile(stream)
+    if head.startswith(b"PAR1"):
+        return size > 4 and tail.endswith(b"PAR1")
+    if suffix == ".xls":
+        return size > 0  # it is made of blocks, and its reader refuses a cut one
+    if size % _BLOCK == 0:
+        return False
+    if suffix == ".gz":
+        return True  # only unpacking it would tell, which is done before it is read
+    # Without the zero bytes of UTF-16 and a byte order mark, the characters that matter here are ASCII.
+    start = head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff \t\r\n")
+    end = tail.replace(b"\0", b"")
+    if start.startswith(b"<"):
+        root = re.search(rb"<([^\s<>/?!]+)", re.sub(rb"(?s)<!--.*?-->", b"", start))
+        return bool(root and re.search(rb"<(/%s\s*|%s(\s[^<]*)?/)>" % ((re.escape(root[1]),) * 2), end))
+    if suffix == ".json" or (start.startswith(b"{") and not end.endswith(b"\n")):
+        return end.rstrip().endswith(b"]" if start.startswith(b"[") else b"}")
+    return end.endswith((b"\n", b"\r", b"\x1a"))
