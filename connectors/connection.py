@@ -43,6 +43,7 @@ class Context:
     wrote: Callable[[Output], None] = field(default=lambda output: None)  # told of each file, once it is there
     note: Callable[[Note], None] = field(default=lambda note: None)  # for the step's result
     repeats: bool = False  # the step may write several times in one run, once for each file that it reads
+    deletes: bool = False  # of a source: what its read lacks is removed from the target
 
 
 class Options(Model):

@@ -152,7 +152,7 @@ class _Importer:
         status, code = _result(reply)
         if status in _INVALID_DATA or code == "SERVER_ERROR_DATA_JSON_MALFORMED":
             raise Refused(_failure(reply))
-        if status != _SUCCESS:
+        if status != _SUCCESS or (code or "").startswith("SERVER_ERROR") or _said(reply, "result") == "FAILURE":
             raise Unanswered(_failure(reply))  # an import that fails may have stored the records before that point
 
     def _post(self, call: Request) -> Reply:

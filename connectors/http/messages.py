@@ -32,7 +32,6 @@ class Reply:
     status: int
     headers: httpx.Headers
     body: bytes
-    links: Mapping[str | None, Mapping[str, str]]  # the Link header, by `rel`
     repeated: bool = False  # an earlier attempt may have taken effect
     explanation: str | None = None  # what a dialect makes of the body
 

@@ -27,11 +27,14 @@ from .source_pages import JsonPage, json_in, unusable
 from .source_params import filled, spelled
 
 _DATE = re.compile(r"/Date\((-?[0-9]{1,15})(?:([+-][0-9]{1,4}))?\)/")
+_DATAVERSE = re.compile(r"/api/data/v[0-9]")
 _LINKS = ("@odata.nextLink", "@nextLink", "odata.nextLink", "__next")
 _COUNTS = ("@odata.count", "@count", "odata.count", "__count")
 
 
 class ODataSource(WebSource):
+    has_base64 = True
+
     def __init__(
         self, connection: WebConnection, options: HttpSourceOptions, source: SourceDefinition, context: Context
     ) -> None:
@@ -65,6 +68,8 @@ class ODataSource(WebSource):
         if isinstance(holder, dict):
             page.link, total = _link(holder, document, reply), _first(holder, _COUNTS)
             page.total = total.decode() if isinstance(total, bytes) else total
+            if _is_capped(page.total, holder, reply):
+                page.total = None
         page.records = [self._plain(entity, document, reply) for entity in page.records]
         return page
 
@@ -155,7 +160,18 @@ class ODataSource(WebSource):
                 plain[key] = inner
             elif key != "__metadata" and not (kind is dict and "__deferred" in inner):
                 plain[key] = self._plain(inner, document, reply)
-        return plain | {key: (plain.get(key) or []) + self._rest(link) for key, link in rests.items()}
+        return plain | {key: self._completed(plain.get(key) or [], link) for key, link in rests.items()}
+
+    def _completed(self, entities: list[Any], link: str | None) -> list[Any]:
+        """An expanded collection. Its next link leads to the rest or, in Dataverse, to all of it again."""
+        rest = self._rest(link)
+        options = {name.strip().lower() for name in httpx.URL(link or "").params}
+        if not link or options - {"$select", "$expand", "$orderby", "$filter"}:
+            return entities + rest
+        # No option says where to go on. But the position may be in its path or in its filter.
+        if any(entity in entities for entity in rest) or (_DATAVERSE.search(link) and "$filter" not in options):
+            return rest
+        return entities + rest
 
     def _rest(self, link: str | None) -> list[Any]:
         """Of an expanded collection, which a service may page too."""
@@ -175,6 +191,14 @@ def _entities(holder: Any, reply: Reply) -> list[Any]:
     if not isinstance(found, list) or not all(isinstance(entity, dict) for entity in found):
         raise unusable(reply, "is no collection of OData entities")
     return found
+
+
+def _is_capped(count: str | None, holder: Mapping[str, Any], reply: Reply) -> bool:
+    """Dataverse stops counting at 5,000, or at 500 in an elastic table, and says so only if it is asked to."""
+    if holder.get("@Microsoft.Dynamics.CRM.totalrecordcountlimitexceeded") is True:
+        return True
+    address = f"{reply.url} {holder.get('@odata.context')}"
+    return count in ("500", "5000") and bool(_DATAVERSE.search(address))
 
 
 def _first(holder: Mapping[str, Any], keys: tuple[str, ...]) -> Any:

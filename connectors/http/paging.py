@@ -14,11 +14,17 @@ from ...definitions.names import loosely
 from ...definitions.results import Note
 from ...definitions.stopping import Stopped
 from ..protocols import Reading
+from .link_header import next_link
 from .source_options import Paging
 from .source_pages import Page, unusable
 
 MAX_EMPTY_PAGES = 1000  # in a row
 _POINTS_ON = re.compile(r"next(page)?(link|url|uri|href|cursor|token|offset|recordsurl)?|has(more|next)(page|records)?")
+# In a next link: a count of records or of pages. Unlike a cursor, it points elsewhere once a record has gone.
+_POSITION = re.compile(
+    r"(?i)[?&](\$|%24)?(skip(token)?|offset|start_?(at|index)?|page_?(no|number)?|page(\[|%5B)(number|offset)(]|%5D))"
+    r"=\d+(&|$)"
+)
 _NOTHING = ("", "false", "0", "-1", "null", "{}", "[]")
 
 
@@ -36,7 +42,13 @@ Fetch = Callable[[Turn], Page | None]
 
 
 class Pager:
-    def __init__(self, fetch: Fetch, paging: Paging | None, reading: Reading, is_partial: bool) -> None:
+    def __init__(
+        self, fetch: Fetch, paging: Paging | None, reading: Reading, is_partial: bool, deletes: bool, limit: int | None
+    ) -> None:
+        """`deletes`: a record that the read misses would be removed. `limit`: the most that the request asks for."""
+        self._deletes = deletes
+        self._limit = limit
+        self._links_count = False  # a next link has named a position
         self._fetch, self._reading, self._is_partial = fetch, reading, is_partial
         self._paging = paging or Paging.model_construct()
         self._number = self._read = self._first_size = self._empty = 0
@@ -45,7 +57,7 @@ class Pager:
         self._marks = array("q")
         self._without_flag: list[str] | None = None  # the first page's paths, if `more` is not among them
         self._overlap: int | None = None  # the mark of the record that the next page is to start with
-        self._numbered: list[tuple[Turn, tuple[int, ...]]] = []  # under `page`: each request, and its page's ends
+        self._numbered: list[tuple[Turn, tuple[int, ...]]] = []  # each request, and its page's ends
 
     def pages(self) -> Iterator[tuple[Page, int]]:
         """Each page with records, and how many at its start are known. A fault before the first of them raises."""
@@ -56,13 +68,14 @@ class Pager:
             self._number += 1
             try:
                 page = self._fetch(asked := Turn({**turn.params, **size}, turn.link, turn.may_be_past_end))
-                if paging.page and paging.check_order:
+                if paging.check_order and not paging.offset:
                     self._numbered.append((asked, self._ends(page)))
                 if page is None or self._is_repeat(page, turn):
                     break
                 known = self._count(page)
                 self._check_the_flag(page, known)
                 turn = self._turn_after(page, known)
+                self._links_count |= bool(turn and turn.link and _POSITION.search(turn.link))
             except SynclineError as error:
                 if isinstance(error, Stopped):
                     raise
@@ -73,7 +86,9 @@ class Pager:
             if len(page.records) > known:
                 yield page, known
         self._check_the_whole()
-        if self._read and self._numbered[1:] and not (self._reading.gaps or self._is_partial):
+        # A total would have shown that a record went during the read.
+        may_have_slipped = paging.page or (self._links_count and self._deletes and not self._totals)
+        if may_have_slipped and self._read and self._numbered[1:] and not (self._reading.gaps or self._is_partial):
             self._confirm()
 
     def _is_repeat(self, page: Page, turn: Turn) -> bool:
@@ -191,6 +206,10 @@ class Pager:
         if self._totals - {self._read} and not (self._reading.gaps or self._is_partial):
             totals = " and ".join(f"{total:,}" for total in sorted({min(self._totals), max(self._totals)}))
             self._lacks(f"{plural(self._read, 'record')} came, but the service counts {totals}", "")
+        is_cut_off = self._read == self._limit and self._number == 1 and not self._totals
+        if is_cut_off and self._deletes and not (self._reading.gaps or self._is_partial):
+            advice = "Raise that limit in `params`, add `paging`, or set `partial: true`."
+            self._lacks(f"{plural(self._read, 'record')} came, which is all that the request allows", advice)
 
     def _confirm(self) -> None:
         """Numbered pages cannot overlap. A record that slipped between two of them shows when they are read again."""
@@ -220,8 +239,7 @@ class Pager:
 
 
 def _header_link(page: Page) -> str | None:
-    """One link may have several relations, in any case."""
-    return next((link["url"] for rel, link in page.reply.links.items() if "next" in (rel or "").lower().split()), None)
+    return next_link(page.reply.headers.get_list("Link"))
 
 
 def _name(path: str) -> str:

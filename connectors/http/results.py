@@ -51,7 +51,7 @@ def verdict_on(answer: Any, results: Results) -> Verdict:
     reason = _reason(answer, results.error) if results.error else None
     rejected = (Outcome.REJECTED, reason or _shown(answer))
     if not results.ok:
-        return rejected if reason else None
+        return rejected if reason or answer is False else None
     ((path, good),) = results.ok.items()
     said = text_at(answer, path)
     if good is not None and said is not None:

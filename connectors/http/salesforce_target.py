@@ -127,7 +127,7 @@ class _Upserter:
         answer = answer_of(self._client.send(call, accept=_unless_locked), _RESULTS, size)
         outcomes = {}
         for row, (outcome, reason) in answer.outcomes.items():
-            errors = json.loads(answer.reply(row) or "{}").get("errors") or ()
+            errors = (json.loads(answer.reply(row) or "{}") or {}).get("errors") or ()
             if not (call.method == "DELETE" and any(one.get("statusCode") == "ENTITY_IS_DELETED" for one in errors)):
                 outcomes[row] = (outcome, "; ".join(map(_in_words, errors)) or reason)
         return replace(answer, outcomes=outcomes)

@@ -18,6 +18,8 @@ from .source_xml import xml_page
 class CallSource(WebSource):
     """What SOAP and SAP share."""
 
+    has_base64 = True
+
     def explain(self, reply: Reply) -> str | None:
         return explain(reply)
 

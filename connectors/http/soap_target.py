@@ -11,15 +11,17 @@ import pyarrow as pa
 
 from ...definitions.errors import SynclineError, suggestion
 from ...delta.plan import Operation
-from ...delta.shape import Shape
+from ...delta.shape import Column, Shape
 from ...delta.text import as_text
 from ..connection import Context
 from ..files.outline import Outline
 from ..files.xml_parsing import etree
 from ..files.xml_writing import fit, xml_texts
 from ..protocols import Answer, Refused, Unanswered
+from .binary import as_base64
 from .json_target import BATCH_LIMIT, BATCH_ROWS
 from .messages import Reply, Request
+from .refusals import check_for_refusal
 from .results import answer_of, storable, value_in
 from .soap import Call, SoapConnection, SoapTargetOptions, entries, undeclared
 from .soap_messages import Envelope, Fault, Markup, answer_in, explain, failure, is_final, with_values
@@ -34,7 +36,7 @@ def open_soap_target(connection: SoapConnection, options: SoapTargetOptions, con
         batch_rows=BATCH_ROWS if options.records else 1,
         batch_limit=BATCH_LIMIT if options.records else 1,
         replays=options.idempotency_header is not None,
-        fit=fit,
+        fit=_fit,
     )
     for call in filter(None, (options, options.remove)):
         names = [*(name for name, _ in entries(call.params)), *(call.records or "").split("/")]
@@ -43,6 +45,10 @@ def open_soap_target(connection: SoapConnection, options: SoapTargetOptions, con
     path = filled_path(options.path, context.values.bound, context.place / "path")
     caller = partial(_SoapCaller, connection, options, path, context)
     return WebTarget(options.operation, f"{connection.identity(path)} {options.operation}", traits, caller)
+
+
+def _fit(column: Column) -> Column:
+    return as_base64(column) if column.type.kind == "bytes" else fit(column)
 
 
 class _SoapCaller:
@@ -94,6 +100,7 @@ class _SoapCaller:
             return Answer()
         content = json.dumps(_as_data(_answer(reply, replays)), ensure_ascii=False)
         if not results:
+            check_for_refusal(reply, content.encode(), stored.body)
             return Answer(reply=lambda row: storable(content))
         return answer_of(replace(reply, body=content.encode()), _dotted(results), facts["size"], facts["keys"])
 

@@ -10,12 +10,14 @@ from urllib.parse import quote, urlencode
 
 from ...definitions.column_types import ColumnType
 from ...definitions.document import Place
+from ...definitions.names import loosely
 from ...definitions.step import Source as SourceDefinition
 from ...definitions.stopping import Stop
 from ...delta.threads import in_background
 from ..chunks import joined
 from ..connection import Context
 from ..protocols import Chunk, Reading, Selection, Source
+from .binary import with_base64_decoded
 from .connection import WebConnection
 from .messages import Reply, Request
 from .paging import Pager, Turn
@@ -24,15 +26,19 @@ from .source_pages import JsonPage, Page, json_page, unusable
 from .source_params import fill, filled, spelled
 
 _PAST_THE_END = (400, 404, 416)
+_LIMITS = re.compile(r"\$?top|limit|take|rowcount|perpage|pagesize|max(rows|records|results|count)")
 
 
 class WebSource:
     """A dialect says how to ask for a page, and how to read one."""
 
+    has_base64 = False  # its standard says that binary values are spelled so
+
     def __init__(
         self, connection: WebConnection, options: PagedOptions, source: SourceDefinition, context: Context
     ) -> None:
         self._paging, self._source, self._context = options.paging, source, context
+        self._limit = _limit_in(filled(options.params, context.values.bound))
         # A stop of its own, to end the call for the next page when the step gives up on this one.
         self._stop, self._stack = Stop(context.stop), ExitStack()
         self._stack.enter_context(context.stop.interrupting(lambda: self._stop.set(context.stop.reason or "")))
@@ -77,7 +83,10 @@ class WebSource:
             coming = self._coming = in_background(lambda: next(self._pages, None))
             page, known = current
             first = done + 1 - known
-            yield Chunk(page.rows(selection, range(first, first + len(page.records))).slice(known))
+            rows = page.rows(selection, range(first, first + len(page.records)))
+            if self.has_base64:
+                rows = with_base64_decoded(rows, selection)
+            yield Chunk(rows.slice(known))
             current, done = coming.result(), done + len(page.records) - known
 
     def close(self) -> None:
@@ -87,7 +96,8 @@ class WebSource:
         self._stack.close()
 
     def _start(self) -> None:
-        self._pages = Pager(self._fetch, self._paging, self.reading, self._source.partial).pages()
+        pager = Pager(self._fetch, self._paging, self.reading, self._source.partial, self._context.deletes, self._limit)
+        self._pages = pager.pages()
         self._first = next(self._pages, None)
 
     def _inside(self, path: str) -> dict[str, ColumnType | None]:
@@ -144,6 +154,18 @@ class PlainSource(WebSource):
         self._kind = self._kind or kind
         if kind != self._kind:
             raise unusable(reply, "is unlike the first")
+
+
+def _limit_in(params: Mapping[str, Any]) -> int | None:
+    """The most records that these parameters ask for, as `$top` and SAP's MAXROWS do."""
+    for name, value in params.items():
+        if isinstance(value, Mapping):
+            limit = _limit_in(value)
+            if limit:
+                return limit
+        elif _LIMITS.fullmatch(loosely(name)) and str(value).isdecimal():
+            return int(value) or None
+    return None
 
 
 def open_http_source(

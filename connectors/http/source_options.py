@@ -18,7 +18,7 @@ _SELECTING = {"path", "params", "records", "odata", "operation", "bapi"}
 _ONLY_WITH = {
     "param": ("cursor", "last"),
     "start": ("offset", "page"),
-    "check_order": ("offset", "page"),
+    "check_order": ("offset", "page", "next", "link_header"),
     "size_param": ("size",),
 }
 

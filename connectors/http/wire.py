@@ -88,7 +88,7 @@ class Wire:
                     await response.aclose()
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
             raise self._broken(shown(request.method, request.url), error) from None
-        return Reply(request.method, request.url, response.status_code, response.headers, body, response.links)
+        return Reply(request.method, request.url, response.status_code, response.headers, body)
 
     async def _body(self, response: httpx.Response) -> bytes:
         if "," in response.headers.get("Content-Encoding", ""):  # each layer multiplies what one piece unpacks to

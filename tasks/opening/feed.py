@@ -35,11 +35,22 @@ def open_source(source: ResolvedSource, run: RunContext, files: Sequence[Match] 
     if not run.reads_source:
         return GivenSource(pa.table({}))
     if source.connection:
-        context = replace(run.opening(source.connection, source.place), files=files)
+        context = replace(run.opening(source.connection, source.place), files=files, deletes=_deletes(source, run))
         return run.connection(source.connection, source.place).open_source(source.options, source.definition, context)
     if run.data is None:
         raise (source.place / "given").error("this step takes its rows from Python. Call run_job(…, data=rows).")
     return GivenSource(as_table(run.data, "The data given to run_job"))
+
+
+def _deletes(source: ResolvedSource, run: RunContext) -> bool:
+    """Whether what the source lacks is removed from a target."""
+    for step in run.job.steps:
+        if source.place == step.source.place:
+            return bool(step.definition.delete) or step.target.holds_all
+        for number, rows in step.child_sources.items():
+            if source.place == rows.place:
+                return step.definition.children[number].delete == "remove"
+    return False
 
 
 @dataclass(frozen=True)
@@ -127,7 +138,7 @@ class Feed(Columns):
         self.source.close()
 
     def _read(self, selection: Selection) -> Iterator[pa.Table]:
-        declared = {name: type for name, type in self._conversions.items() if type.is_number or type.has_date}
+        declared = {n: t for n, t in self._conversions.items() if t.is_number or t.has_date or t.kind == "bytes"}
         kinds = {**selection.kinds, **{n: t for n, t in declared.items() if self.reading.columns.get(n) is None}}
         done, unseen = 0, list(selection.columns)
         for chunk in self.source.chunks(replace(selection, kinds=kinds)):

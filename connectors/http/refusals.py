@@ -1,0 +1,57 @@
+"""Notices a reply with the status of a success and the words of a failure, in a step that has no `results`."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ...definitions.names import loosely
+from ..protocols import Unanswered
+from .messages import Reply
+
+_FLAGS = ("success", "succeeded", "successful", "issuccess", "ok")
+_ERRORS = ("error", "errors", "usererrors", "validationerrors", "haserrors", "iserror", "errorcount", "failed")
+_STATUSES = ("status", "result")
+_FAILURES = ("error", "fail", "failed", "failure", "rejected")
+_NOTHING = ("", "false", "0", "none", "null", "no", "n", "ok", "success")
+_DEPTH = 4  # enough for a list of answers in an envelope
+
+
+def check_for_refusal(reply: Reply, content: bytes, sent: bytes | None) -> None:
+    """`content` is the reply as JSON. A name that was `sent` is the record's own, and may only have been echoed."""
+    try:
+        document = json.loads(content)
+    except (ValueError, RecursionError):
+        return
+    for name in _signs(document, _DEPTH):
+        if not re.search(rb'"%s":|[<:]%s[\s/>]' % ((re.escape(name.encode()),) * 2), sent or b""):
+            raise Unanswered(
+                f"{reply}. Its '{name}' tells of a failure, so it acknowledges nothing. "
+                "Say under 'results' how to tell which records were taken."
+            )
+
+
+def _signs(value: Any, depth: int) -> Iterator[str]:
+    """The names whose values tell of a failure."""
+    if isinstance(value, list):
+        for inner in value:
+            yield from _signs(inner, depth)
+    elif isinstance(value, dict) and depth:
+        for name, inner in value.items():
+            if _is_failure(loosely(name), inner):
+                yield name
+            yield from _signs(inner, depth - 1)
+
+
+def _is_failure(name: str, value: Any) -> bool:
+    if name in _FLAGS:
+        return str(value).lower() in ("false", "0", "n", "no")
+    if name in _STATUSES:
+        return isinstance(value, str) and value.lower() in _FAILURES
+    return name in _ERRORS and _has_content(value)
+
+
+def _has_content(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(_has_content, value.values() if isinstance(value, dict) else value))
+    return str(value).strip().lower() not in _NOTHING
