@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -36,6 +37,9 @@ def first_steps(path: str) -> list[tuple[Step, str]]:
     steps: list[tuple[Step, str]] = [(path, "")]
     for found in reversed(list(re.finditer(r"(?<=.)(?:\.(?=.)|(?=\[\d+\]))", path))):
         steps.append((path[: found.start()], path[found.end() :]))
+    # Some systems write an ä as a and its dots, and the two look alike.
+    forms = [(unicodedata.normalize(form, str(key)), rest) for key, rest in steps for form in ("NFC", "NFD")]
+    steps = list(dict.fromkeys([*steps, *forms]))
     if found := re.match(r"\[(\d+)\](?:\.(?=.)|(?=\[)|$)", path):
         steps.append((int(found[1]), path[found.end() :]))
     return steps
@@ -45,7 +49,11 @@ def leaf_paths(values: Iterable[Any]) -> list[str]:
     """A null where other records have an object is no leaf."""
     leaves = dict.fromkeys(leaf for value in values for leaf in _leaves(value, ""))
     objects = {path[:at] for path, _ in leaves for at, mark in enumerate(path) if mark == "."}
-    return list(dict.fromkeys(path for path, is_empty in leaves if not (is_empty and path in objects)))
+    firsts: dict[str, str] = {}
+    for path, is_empty in leaves:
+        if not (is_empty and path in objects):
+            firsts.setdefault(unicodedata.normalize("NFC", path), path)
+    return list(firsts.values())
 
 
 def columns_of(values: Sequence[Any], paths: Sequence[str], nulls: Sequence[str]) -> Columns:
@@ -54,6 +62,10 @@ def columns_of(values: Sequence[Any], paths: Sequence[str], nulls: Sequence[str]
     for path in paths:
         if are_objects and path != "." and len(first_steps(path)) == 1:
             found = [value.get(path, _ABSENT) for value in values]
+        elif are_objects and path.isidentifier():  # a single key, in either form of Unicode
+            found = [value[path] if path in value else _at(value, path) for value in values]
+        elif path.endswith("[0]"):
+            found = [_first_item(value, path) for value in values]
         else:
             found = [_at(value, path) for value in values]
         texts, missing, flaws = _as_texts(found)
@@ -85,6 +97,15 @@ def _as_list(found: Any) -> list[Any]:
     return [] if found is None or found is _ABSENT else found if isinstance(found, list) else [found]
 
 
+def _first_item(value: Any, path: str) -> Any:
+    """The value at a path that ends in [0], where a lone value counts as a list of one."""
+    found = _at(value, path)
+    if found is not _ABSENT:
+        return found
+    lone = _at(value, path.removesuffix("[0]") or ".")
+    return _ABSENT if isinstance(lone, list) else lone
+
+
 def _at(value: Any, path: str, route: list[Step] | None = None) -> Any:
     """`route` gets the steps that were taken. Below a null, everything is null."""
     if path == "." or value is None or isinstance(value, Repeated):
@@ -92,6 +113,8 @@ def _at(value: Any, path: str, route: list[Step] | None = None) -> Any:
     for step, rest in first_steps(path):
         if isinstance(value, list):
             found = value[step] if isinstance(step, int) and step < len(value) else _ABSENT
+        elif step == 0 and isinstance(value, dict):  # converters from XML write a list of one as its only object
+            return _at(value, rest or ".", route)
         else:
             found = value.get(step, _ABSENT) if isinstance(value, dict) else _ABSENT
         if rest and found is not _ABSENT:

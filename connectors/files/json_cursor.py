@@ -65,6 +65,9 @@ class Cursor:
 
     def peek(self) -> str:
         """Moves to the next character that is not a space; nothing at the end."""
+        mark = self._text[self._at : self._at + 1]
+        if mark > " ":
+            return mark
         while True:
             self._at = found.end() if (found := _SPACE.match(self._text, self._at)) else self._at
             if self._at < len(self._text) or not self._read_on():

@@ -16,6 +16,7 @@ from . import paths
 from .json_columns import JsonRecord, children_of, columns_of, leaf_paths, matches
 from .json_cursor import Cursor, JsonError
 from .json_finding import all_at, array_paths, records_at, wrapped
+from .json_leaves import JsonLeaves
 from .json_runs import Run, run_after
 from .options import FileSourceOptions
 from .readers import Record
@@ -34,6 +35,7 @@ class JsonReader:
         self._stream, self._name, self._options = stream, name, options
         self.cut = False
         self.holders: set[str] = set()
+        self.seen_paths: dict[str, int] = {}
         self._sample = self._first_values()
         self.columns: dict[str, ColumnType | None] = dict.fromkeys(leaf_paths(self._sample))
         if self._sample and not self.columns:
@@ -57,7 +59,16 @@ class JsonReader:
             return Chunk(pa.table(found), self._name, np.array([record.line for record in records], np.int64), broken)
 
         runs = None if nested else partial(run_after, paths=own, nulls=nulls)
-        return in_order(chunk, self._batches(_CHUNK_RECORDS, runs), 2)
+        return in_order(chunk, self._noting_paths(self._batches(_CHUNK_RECORDS, runs), JsonLeaves(nested)), 2)
+
+    def _noting_paths(self, batches: Iterator[_Batch | Run], leaves: JsonLeaves) -> Iterator[_Batch | Run]:
+        """Adds to `seen_paths`. A run has no news, since it is laid out as a record before it."""
+        for batch in batches:
+            if not isinstance(batch, Run):
+                records = batch[0]
+                for path, row in leaves.new_in([record.value for record in records]).items():
+                    self.seen_paths[path] = records[row].line
+            yield batch
 
     def extract(self, records: Sequence[Record]) -> bytes:
         """A record that is cut is not whole, and is left out."""

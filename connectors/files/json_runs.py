@@ -6,6 +6,7 @@ so the run ends at anything that needs a closer look.
 
 import json
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -81,15 +82,17 @@ def _leaves(value: dict[str, Any], prefix: str) -> Iterator[tuple[str, bool]]:
 
 def _slots(leaves: Sequence[tuple[str, bool]], paths: Sequence[str]) -> dict[str, int | None] | None:
     """For each path, which of the values it is, or None where it is absent. Nothing unless all are that plain."""
+    leaves = [(unicodedata.normalize("NFC", name), is_single) for name, is_single in leaves]
     singles = [name for name, is_single in leaves if is_single]
     if any(not all(name.split(".")) or "[" in name for name in (*paths, *(name for name, _ in leaves))):
         return None
     slots: dict[str, int | None] = {}
     for path in paths:
-        near = [name for name, _ in leaves if f"{path}.".startswith(f"{name}.") or name.startswith(f"{path}.")]
-        if near and not (near == [path] and path in singles):
+        own = unicodedata.normalize("NFC", path)
+        near = [name for name, _ in leaves if f"{own}.".startswith(f"{name}.") or name.startswith(f"{own}.")]
+        if near and not (near == [own] and own in singles):
             return None
-        slots[path] = singles.index(path) if near else None
+        slots[path] = singles.index(own) if near else None
     return slots
 
 

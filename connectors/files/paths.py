@@ -16,6 +16,7 @@ BLOCK_BYTES = 1 << 20
 MAX_RECORD_BYTES = 1 << 26
 MAX_DEPTH = 256
 SAMPLE_RECORDS = 1000  # whose paths are the `columns`
+MAX_SEEN_PATHS = 10_000  # with more, the names are data, as where an object has its entries by id
 SHOWN_CHARACTERS = 2000  # of a broken record
 
 Columns = dict[str, pa.Array]

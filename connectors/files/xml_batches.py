@@ -11,6 +11,7 @@ from ...definitions.errors import SynclineError
 from ...delta.arrays import Positions
 from ..protocols import BrokenRecord
 from . import paths
+from .xml_names import Names
 from .xml_parsing import check_beginning, parse, with_plain_namespaces
 from .xml_tags import RecordPath, Tags
 
@@ -76,14 +77,17 @@ class Batch:
         return root, elements
 
 
-def batches(text: paths.Text, file: str, path: RecordPath, whole_from: int = paths.MAX_DEPTH) -> Iterator[Batch]:
+def batches(
+    text: paths.Text, file: str, path: RecordPath, names: Names, whole_from: int = paths.MAX_DEPTH
+) -> Iterator[Batch]:
     """No batch ends inside a record, or inside an element at the depth `whole_from`."""
     prolog, data = _split_prolog(text, file)
     above, start, place, line = [], 0, 0, prolog.count(b"\n") + 1
     more = text.read().encode()
     while data:
         tags, line_shift = Tags(data), line - data.count(b"\n", 0, start)
-        records, record_ends, size = _whole_part(tags, path, whole_from, not more)
+        names.look_at(data)
+        records, record_ends, size = _whole_part(tags, path, names, whole_from, not more)
         is_closed = size > 0 and tags.open_after[size - 1] == 0
         end = int(tags.ends[size - 1]) if size else 0
         is_long = len(data) - end > paths.MAX_RECORD_BYTES
@@ -135,13 +139,15 @@ def _split_prolog(text: paths.Text, file: str) -> tuple[bytes, bytes]:
             raise SynclineError(f"{file}:{line}: no XML element starts here. Correct the file, or set `format`.")
 
 
-def _whole_part(tags: Tags, path: RecordPath, whole_from: int, is_last: bool) -> tuple[Positions, Positions, int]:
+def _whole_part(
+    tags: Tags, path: RecordPath, names: Names, whole_from: int, is_last: bool
+) -> tuple[Positions, Positions, int]:
     """The start and end tags of the records that a batch can take, and how many tags it takes."""
     size = len(tags.starts)
     if len(closed := np.flatnonzero(tags.open_after <= 0)) and closed[0] < size - 1:
         # Tags follow the root's end: lxml is to say what is wrong.
         tags.open_after[closed[0] :], tags.opens[closed[0] + 1 :] = 0, False
-    records, ends = path.find(tags)
+    records, ends = path.find(tags, names)
     if len(records) and ends[-1] == size:
         size = int(records[-1])
     if is_last:

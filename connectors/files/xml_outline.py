@@ -4,12 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
+from functools import cache
 from typing import Any
 
 from ...definitions.errors import SynclineError
 from ...definitions.names import loosely
+from .xml_names import NAME, Names
 from .xml_parsing import etree, prefix_of
-from .xml_paths import NAME
 from .xml_tags import RecordPath
 
 _XML = "http://www.w3.org/XML/1998/namespace"
@@ -27,15 +28,22 @@ def stated_records(text: str, file: str) -> RecordPath:
     return RecordPath(tuple(text.lstrip("/").split("/")), text.startswith("/") and not text.startswith("//"))
 
 
-def leaf_paths(elements: Iterable[Any]) -> list[str]:
-    return list(dict.fromkeys(path for element in elements for path in _leaves(element, "")))
+def leaf_paths(elements: Iterable[Any], names: Names | None = None) -> list[str]:
+    """Each in its first spelling, if the document's `names` are given."""
+    firsts: dict[str, str] = {}
+    for path in dict.fromkeys(path for element in elements for path in _leaves(element, "")):
+        firsts.setdefault(names.key(path) if names else path, path)
+    return list(firsts.values())
 
 
-def obvious_records(roots: Iterable[Any], wanted: Sequence[str], file: str) -> RecordPath:
+def obvious_records(roots: Iterable[Any], wanted: Sequence[str], file: str, names: Names | None = None) -> RecordPath:
     """The elements under which most of the wanted paths appear, in the first batch that has any."""
     outline: Outline = {}
-    for found in map(_outline, roots):
-        if any(_score(elements, wanted) for elements in found.values()):
+    matched: dict[tuple[str, ...], int] = {}
+    for root in roots:
+        found = _outline(root, names)
+        matched = {path: _score(elements, wanted) for path, elements in found.items()}
+        if any(matched.values()):
             outline = found
             break
         outline = max(outline, found, key=len)
@@ -43,7 +51,7 @@ def obvious_records(roots: Iterable[Any], wanted: Sequence[str], file: str) -> R
         if len(outline) <= 1:
             return RecordPath(())
     repeating = [path for path, elements in outline.items() if _repeat(elements)]
-    scores = {path: (_score(elements, wanted), path in repeating) for path, elements in outline.items()}
+    scores = {path: (matched.get(path, 0), path in repeating) for path in outline}
     highest = max(scores.values())
     best = [path for path, score in scores.items() if score == highest]
     if not highest[0]:
@@ -73,11 +81,18 @@ def likely_typo(root: Any, records: RecordPath, stated: str, file: str) -> Syncl
     return None
 
 
-def _outline(root: Any) -> Outline:
+def _outline(root: Any, names: Names | None = None) -> Outline:
+    firsts: dict[str, str] = {}
+
+    @cache
+    def first_spelling(tag: str) -> str:
+        name = _spelled(tag)
+        return firsts.setdefault(names.key(name) if names else name, name)
+
     outline: Outline = defaultdict(list)
     paths: dict[Any, tuple[str, ...]] = {None: ()}
     for element in root.iter(etree.Element):
-        paths[element] = path = (*paths[element.getparent()], _spelled(element.tag))
+        paths[element] = path = (*paths[element.getparent()], first_spelling(element.tag))
         outline[path].append(element)
     return outline
 

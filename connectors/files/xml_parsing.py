@@ -14,7 +14,6 @@ from .xml_tags import Tags
 etree: Any = import_module("lxml.etree")
 
 _ATTRIBUTE = re.compile(rb"""(?<=\s)([^\s=]++)\s*+=\s*+(?:"[^"]*+"|'[^']*+')""")
-_PREFIX = re.compile(rb"xmlns:([^\s=<>]+)\s*=")
 
 
 def namespace_of(prefix: str) -> str:
@@ -27,14 +26,17 @@ def prefix_of(namespace: str) -> str:
     return bytes.fromhex(found[1]).decode(errors="replace") if found else ""
 
 
-def declared_prefixes(data: bytes) -> set[str]:
-    return {prefix.decode() for prefix in _PREFIX.findall(data)}
+def attribute_names(tag: bytes) -> list[str]:
+    """Those of a start tag, without its declarations of namespaces."""
+    names = [name.decode() for name in _ATTRIBUTE.findall(tag)]
+    return [name for name in names if name.partition(":")[0] != "xmlns"]
 
 
 def with_plain_namespaces(tags: Tags, start: int = 0, end: int | None = None) -> bytes:
     """A part of the data in which a name means what it spells: no default namespace, and one for each prefix."""
     data, parts, done, end = tags.data, [], start, len(tags.data) if end is None else end
-    offsets = [found.start() for found in re.compile(b"xmlns").finditer(data, start, end)]
+    last = data.rfind(b"xmlns", start, end)  # far quicker than the pattern, and most often in the root
+    offsets = [found.start() for found in re.compile(b"xmlns").finditer(data, start, last + len(b"xmlns"))]
     declaring = np.unique(np.searchsorted(tags.starts, offsets) - 1)
     for first, stop in zip(tags.starts[declaring].tolist(), tags.ends[declaring].tolist(), strict=True):
         if done <= first and stop <= end:

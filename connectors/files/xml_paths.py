@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from ...definitions.errors import SynclineError, suggestion
 from .paths import MAX_DEPTH
+from .xml_names import NAME
 from .xml_parsing import etree, namespace_of
 
-NAME = r"(?:[^\W\d][\w.-]*:)?[^\W\d][\w.-]*"
 # XSLT knows more, among them functions that read files.
 _FUNCTIONS = (
     *("boolean", "ceiling", "comment", "concat", "contains", "count", "false", "floor", "lang", "last", "local-name"),

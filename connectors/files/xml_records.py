@@ -3,7 +3,6 @@
 import codecs
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
 from itertools import islice
 from typing import Any, BinaryIO
 
@@ -19,13 +18,16 @@ from .options import FileSourceOptions
 from .readers import Record
 from .xml_batches import Batch, Surroundings, batches
 from .xml_columns import Selector
+from .xml_leaves import first_leaves
+from .xml_names import Names
 from .xml_outline import leaf_paths, likely_typo, obvious_records, stated_records
-from .xml_parsing import declared_prefixes, etree
+from .xml_parsing import etree
 from .xml_paths import XmlPath, checked_path, namespaces
 from .xml_surroundings import survey
 from .xml_tags import RecordPath
 
 _SEARCHED_BATCHES = 32  # for the wanted paths, where `records` is not set
+_LONGEST_DECLARATION = 2000  # characters, of a namespace
 
 
 class XmlReader:
@@ -33,39 +35,48 @@ class XmlReader:
 
     def __init__(self, stream: BinaryIO, name: str, options: FileSourceOptions, wanted: Sequence[str]) -> None:
         self._stream, self._name, self._options = stream, name, options
-        self._encoding = options.encoding or stated_encoding(stream.read(256), name)
+        self._encoding = options.encoding or _file_encoding(stream.read(256), name)
         self.cut = False
+        self.seen_paths: dict[str, int] = {}
+        self._names = Names()
         self._records = stated_records(options.records, name) if options.records else RecordPath(())
         if not options.records:
             roots = (batch.parse()[0] for batch in islice(self._batches(), _SEARCHED_BATCHES))
-            self._records = obvious_records(roots, wanted, name)
+            self._records = obvious_records(roots, wanted, name, self._names)
         self.holders: set[str] = set()
         self._sample = self._first_records()
-        self.columns: dict[str, ColumnType | None] = dict.fromkeys(leaf_paths(self._sample))
+        self.columns: dict[str, ColumnType | None] = dict.fromkeys(leaf_paths(self._sample, self._names))
 
     def columns_inside(self, path: str) -> dict[str, ColumnType | None]:
-        find = etree.XPath(path, namespaces=namespaces(children_path(path).prefixes))
+        find = etree.XPath(self._names.widened(path), namespaces=namespaces(children_path(path).prefixes))
         try:
             matches = [match for record in self._sample for match in find(record)][: paths.SAMPLE_RECORDS]
         except etree.XPathError:
             raise SynclineError(f"The path '{path}' gives a function the wrong arguments. Correct it.") from None
-        return dict.fromkeys(leaf_paths(match for match in matches if isinstance(getattr(match, "tag", 0), str)))
+        elements = (match for match in matches if isinstance(getattr(match, "tag", 0), str))
+        return dict.fromkeys(leaf_paths(elements, self._names))
 
     def chunks(self, columns: Sequence[str], nested: Mapping[str, Sequence[str]]) -> Iterator[Chunk]:
         own = [checked_path(path) for path in columns if path not in nested]
         children = {children_path(path): [checked_path(one, path) for one in nested[path]] for path in nested}
         read = [*own, *children, *(path for inner in children.values() for path in inner)]
-        found, nulls = survey(self._batches, read), self._options.nulls
-        unknown, declared = {prefix for path in read for prefix in path.prefixes}, set[str]()
+        self._find_prefixes({prefix for path in read for prefix in path.prefixes})
+        found = survey(self._batches, read, self._names)
+        nulls = self._options.nulls
+        asked = [*columns, *(f"{path}/{inner}" for path in nested for inner in nested[path])]
+        selectors: dict[tuple[str, ...], Selector] = {}
 
-        @cache
         def selector(records: str, path: XmlPath | None) -> Selector:
-            return Selector(records, children[path] if path else own, path)
+            selected = children[path] if path else own
+            texts = [records, path.text if path else "", *(one.text for one in selected)]
+            # A later batch may bring another spelling of a name.
+            key = tuple(map(self._names.widened, texts))
+            if key not in selectors:
+                selectors[key] = Selector(records, selected, path, self._names)
+            return selectors[key]
 
         for batch in self._batches(found.whole_from):
             root, elements = self._parse(batch, found.surroundings)
-            if not unknown <= declared:
-                declared |= declared_prefixes(batch.tags.data)
             self.cut, broken = batch.cut is not None, [batch.cut] if batch.cut else []
             if not len(batch.records):
                 if broken:
@@ -77,6 +88,7 @@ class XmlReader:
                     )
                 continue
             records, lines = self._xpath(batch), batch.lines(batch.records)
+            self._note_paths(batch, asked)
             values = selector(records, None).columns(root, nulls, found.cut)
             if children:
                 starts = np.where(elements < 0, 0, batch.lines(elements)).tolist()
@@ -84,11 +96,34 @@ class XmlReader:
                 for path in children:
                     values |= selector(records, path).lists(root, by_element, lines, nulls, found.cut)
             yield Chunk(pa.table(values), self._name, lines, broken)
-        for prefix in sorted(unknown - declared)[:1]:
-            raise SynclineError(
-                f"{self._name} does not declare the prefix '{prefix}', which a path uses. "
-                f"{suggestion(prefix, sorted(declared), 'prefixes')} The default namespace needs none."
-            )
+
+    def _find_prefixes(self, prefixes: set[str]) -> None:
+        """Looks ahead for those that are not declared yet, since earlier records may have their names otherwise."""
+        text = paths.Text(self._stream, self._name, self._encoding)
+        part = ""
+        while not prefixes <= self._names.declared:
+            more = text.read()
+            if not more:
+                prefix = min(prefixes - self._names.declared)
+                raise SynclineError(
+                    f"{self._name} does not declare the prefix '{prefix}', which a path uses. "
+                    f"{suggestion(prefix, sorted(self._names.declared), 'prefixes')} The default namespace needs none."
+                )
+            part = part[-_LONGEST_DECLARATION:] + more
+            self._names.learn_prefixes(part.encode())
+
+    def _note_paths(self, batch: Batch, asked: Sequence[str]) -> None:
+        """Adds to `seen_paths`, each in the spelling that the step has `asked` for, or else that of `columns`."""
+        if len(self.seen_paths) >= paths.MAX_SEEN_PATHS:
+            return
+        leaves = first_leaves(batch.tags, batch.records, int(batch.record_ends[-1]))
+        new = [path for path in leaves if path not in self.seen_paths]
+        if not new:
+            return
+        spellings = {self._names.key(path): path for path in [*self.columns, *asked]}
+        lines = batch.lines(np.array([leaves[path] for path in new], np.int64))
+        for path, line in zip(new, lines.tolist(), strict=True):
+            self.seen_paths.setdefault(spellings.get(self._names.key(path), path), line)
 
     def extract(self, records: Sequence[Record]) -> bytes:
         """Drops the other records, and the elements that hold only those. A record that is cut is not whole."""
@@ -110,7 +145,8 @@ class XmlReader:
         return b"".join(parts).decode().encode(self._encoding)
 
     def _batches(self, whole_from: int = paths.MAX_DEPTH) -> Iterator[Batch]:
-        return batches(paths.Text(self._stream, self._name, self._encoding), self._name, self._records, whole_from)
+        text = paths.Text(self._stream, self._name, self._encoding)
+        return batches(text, self._name, self._records, self._names, whole_from)
 
     def _parse(self, batch: Batch, surroundings: Surroundings) -> tuple[Any, Positions]:
         try:
@@ -152,6 +188,17 @@ def children_path(text: str) -> XmlPath:
     if not (path := checked_path(text)).selects_nodes:
         raise SynclineError(f"'{text}' computes a value, and `children` need a path to elements, such as Lines/Line.")
     return path
+
+
+def _file_encoding(head: bytes, name: str) -> str:
+    encoding = stated_encoding(head, name)
+    # The declaration was read a byte at a time. Programs that save a string as UTF-8 often leave it saying utf-16.
+    if head.lstrip().startswith(b"<?xml") and codecs.lookup(encoding).name.startswith(("utf-16", "utf-32")):
+        raise SynclineError(
+            f"{name}:1: the declaration says {encoding}, but the file has one byte for each letter, as UTF-8 has. "
+            "Set `encoding: utf-8`, or the code page that it was saved in."
+        )
+    return encoding
 
 
 def stated_encoding(head: bytes, name: str) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from ...definitions.errors import SynclineError
 from . import paths
 from .xml_batches import Batch
+from .xml_names import Names
 from .xml_paths import XmlPath
 
 
@@ -21,31 +22,34 @@ class Survey:
     cut: bool = False
 
 
-def survey(batches: Callable[[int], Iterator[Batch]], read: Sequence[XmlPath]) -> Survey:
+def survey(batches: Callable[[int], Iterator[Batch]], read: Sequence[XmlPath], names: Names) -> Survey:
     if not (climbing := [path for path in read if path.climb]):
         return Survey()
-    found = _gather(batches, paths.MAX_DEPTH, climbing)
+    found = _gather(batches, paths.MAX_DEPTH, climbing, names)
     if climbs := [path.climb for path in climbing if path.sees_other_records(found.holders)]:
-        return _gather(batches, max(found.record_depth - max(climbs), 0), climbing)
+        return _gather(batches, max(found.record_depth - max(climbs), 0), climbing, names)
     return found
 
 
-def _gather(batches: Callable[[int], Iterator[Batch]], whole_from: int, climbing: Sequence[XmlPath]) -> Survey:
+def _gather(
+    batches: Callable[[int], Iterator[Batch]], whole_from: int, climbing: Sequence[XmlPath], names: Names
+) -> Survey:
     found, size = Survey(whole_from), 0
-    names = {name for path in climbing for name in path.names}
+    wanted = {name for path in climbing for name in path.names}
     for batch in batches(whole_from):
         tags, found.cut = batch.tags, batch.cut is not None
         holders = np.union1d(batch.records, tags.ancestors(batch.records))
         spanning = np.union1d(np.arange(len(batch.above)), np.array(batch.still_open, np.int64))
         found.record_depth = int(tags.depths[batch.records].min(initial=found.record_depth))
-        found.holders |= {name for name in names if tags.are_named(holders[holders > 0], name).any()}
+        found.holders |= {name for name in wanted if tags.are_named(holders[holders > 0], name, names).any()}
         # A named element that spans batches cannot be handed to the others in one piece.
-        found.holders |= {name for name in names if tags.are_named(spanning[spanning > 0], name).any()}
+        found.holders |= {name for name in wanted if tags.are_named(spanning[spanning > 0], name, names).any()}
         near = tags.opens[: batch.size] & (tags.depths[: batch.size] <= tags.depths[spanning].max(initial=-1) + 1)
         others = np.setdiff1d(np.flatnonzero(near), np.union1d(holders, spanning))
         others = others[others > 0]
         others = others[np.isin(tags.parents(others), spanning)]
-        named = np.unique(np.concatenate([others[:0], *(others[tags.are_named(others, name)] for name in names)]))
+        by_name = [others[tags.are_named(others, name, names)] for name in wanted]
+        named = np.unique(np.concatenate([others[:0], *by_name]))
         for element, end, parent in zip(named, tags.end_tags(named), tags.parents(named), strict=True):
             found.surroundings[batch.place_of(parent)].append((batch.place_of(element), tags.text(element, end)))
             size += tags.ends[end] - tags.starts[element]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...delta.arrays import Mask, Positions
+from .xml_names import Names
 
 _TAG = re.compile(rb"""<(?:[^<>"']++|"[^<"]*+"|'[^<']*+')*+>""")
 _NAME = re.compile(rb"[^\s/>]*")
@@ -51,7 +52,10 @@ class Tags:
     def text(self, first: int, last: int) -> bytes:
         return self.data[self.starts[first] : self.ends[last]]
 
-    def are_named(self, elements: Positions, name: str) -> Mask:
+    def are_named(self, elements: Positions, name: str, names: Names) -> Mask:
+        return np.any([self._are_spelled(elements, spelling) for spelling in names.spellings(name)], axis=0)
+
+    def _are_spelled(self, elements: Positions, name: str) -> Mask:
         rows, at = np.arange(len(elements)), self.starts[elements] + 1
         for byte in name.encode():
             same = self._bytes.take(at, mode="clip") == byte
@@ -106,7 +110,7 @@ class RecordPath:
     names: tuple[str, ...]
     from_root: bool = False
 
-    def find(self, tags: Tags) -> tuple[Positions, Positions]:
+    def find(self, tags: Tags, names: Names) -> tuple[Positions, Positions]:
         """Their start and end tags."""
         if not self.names:
             return np.empty(0, np.int64), np.empty(0, np.int64)
@@ -116,7 +120,7 @@ class RecordPath:
         )
         for step, name in enumerate(reversed(self.names)):
             reached = tags.parents(reached) if step else reached
-            named = tags.are_named(reached, name)
+            named = tags.are_named(reached, name, names)
             found, reached = found[named], reached[named]
         ends = tags.end_tags(found)
         outermost = found > np.maximum.accumulate(np.append(-1, ends))[:-1]

@@ -1,6 +1,6 @@
 """The columns of a source, or of the records nested in one, and which of them a step reads."""
 
-import re
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -14,6 +14,7 @@ from ...definitions.results import Note
 from ...delta.rows import FILE, LINE
 from ...delta.spelling import arrow_type
 from ..context import RunContext
+from .late_paths import ByName, about_late_paths, below, late_paths, without_prefix
 
 if TYPE_CHECKING:
     from ...delta.expressions import Expression
@@ -27,6 +28,8 @@ class Columns:
         self.has_paths = reading.has_paths
         self._uses: dict[str, list[ColumnType | None]] = {}
         self._nested: dict[str, Columns] = {}
+        self._by_name: ByName | None = None
+        self._late: dict[str, str] = {}
 
     @property
     def is_void(self) -> bool:
@@ -49,7 +52,7 @@ class Columns:
         """The column that matches by name. A namespace prefix is no part of an element's name."""
         if (column := find_name(name, self.types)) or not self.has_paths:
             return column
-        local = [(path, re.sub(r"^(@?)[\w.-]+:", r"\1", path)) for path in self.types]
+        local = [(path, without_prefix(path)) for path in self.types]
         found = find_name(name, [own for _, own in local])
         return next((path for path, own in local if own == found), None)
 
@@ -87,11 +90,25 @@ class Columns:
         kinds = [(name, arrow_type(type) if (type := self.types[name]) else pa.string()) for name in columns]
         return pa.schema([*kinds, (FILE, pa.int32()), (LINE, pa.int64())]).empty_table()
 
+    def load_by_name(self, by_name: ByName) -> list[Note]:
+        """Says that fields are matched by name. The notes are for a source that has been read, as under a `query`."""
+        self._by_name = by_name
+        return about_late_paths(self._late, (), by_name, self._path)
+
     def about_paths(self, unseen: list[str]) -> list[Note]:
-        """A path that no record has may be optional, or mistyped."""
-        notes = []
+        """Notes after the read. A path that no record has may be optional, or mistyped."""
+        notes = self._about_late_paths(self.reading.seen_paths)
         for path in unseen:
             hint = suggestion(path, [name for name in self.reading.columns if name not in self._uses])
             mistyped = hint.endswith("?")
             notes.append(Note("warning" if mistyped else "info", f"No record has '{path}'. {hint * mistyped}".strip()))
         return notes
+
+    def _about_late_paths(self, seen: Mapping[str, str]) -> list[Note]:
+        own = dict(seen)
+        notes = []
+        for path, inner in self._nested.items():
+            notes += inner._about_late_paths(below(seen, path))
+            own = {name: place for name, place in own.items() if not below({name: place}, path)}
+        self._late = late_paths(own, self.types)
+        return about_late_paths(self._late, self._uses, self._by_name, self._path) + notes

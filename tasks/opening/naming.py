@@ -12,6 +12,7 @@ from ...definitions.names import find_name
 from ...definitions.results import Note
 from ...delta.shape import Column
 from .columns import Columns
+from .late_paths import ByName
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,12 @@ def wanted_columns(fields: Mapping[str, Field]) -> list[str]:
 
 
 def fields_by_name(
-    feed: Columns, names: Sequence[str], side: Side, place: Place, elsewhere: Sequence[str] = ()
+    feed: Columns,
+    names: Sequence[str],
+    side: Side,
+    place: Place,
+    elsewhere: Sequence[str] = (),
+    takes_any: bool = False,
 ) -> tuple[dict[str, Field], list[Note]]:
     """A field for each of the target's `names` that the source has. The columns `elsewhere` have another use."""
     matched = {name: column for name in names if (column := feed.named(name))}
@@ -63,7 +69,7 @@ def fields_by_name(
                 "Pair them under 'fields'."
             )
         )
-    notes = []
+    notes = feed.load_by_name(ByName(side.name, None if takes_any else names))
     used = [*matched.values(), *elsewhere]
     if unused := [column for column in feed.types if not any(_overlap(column, other) for other in used)]:
         notes.append(Note("info", f"Not loaded, since {side.name} has no column of that name: {_listed(unused)}."))

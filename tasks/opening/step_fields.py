@@ -26,13 +26,15 @@ def step_fields(
         return {}, []
     if not fields:
         nested = [child.rows.column for child in step.definition.children if child.rows.column]
+        takes_any = False
         if target.columns is not None:
             names = [name for name, column in target.columns.items() if column.writable]
         else:
             names = [find_name(name, key) or name for name in target.wanted if find_name(name, feed.types)]
             if not names or step.target.nests:  # then `wanted` are only the least
+                takes_any = True
                 names = [find_name(c, {*key, *names}) or c for c in feed.types if c not in nested]
-        fields, notes = fields_by_name(feed, names, side, step.source.place, nested)
+        fields, notes = fields_by_name(feed, names, side, step.source.place, nested, takes_any)
     for name in step.target.field_names():
         if name not in (*fields, *key, *run.values.bound) and not feed.is_void:
             hint = suggestion(name, [*fields, *run.values.bound], "names")
