@@ -191,9 +191,11 @@ Field:
     connection: "That table's connection. Default: the target's."
     if_missing: 'Where the lookup finds nothing: `reject`, `skip` or `defer` the row; or load it without the field, with (`warn`) or without (`ignore`) a warning.'
     type: "A type that the value must fit before it fits the column. Default: the column's."
-    date_format: A strftime pattern such as `%d.%m.%Y`, or `jde_julian`, or `cyymmdd`.
+    date_format: A strftime pattern such as `%d.%m.%Y`, or `epoch_seconds`, `epoch_millis`, `epoch_micros`, `jde_julian` or `cyymmdd`.
     timezone: The zone of a time that has none, or the one in which a column without zones keeps its times.
     decimal_mark: The mark before the fraction. The other one may then group digits.
+    currency: The signs or codes that an amount may have before or after it, such as `$` or `EUR`. Needs `decimal_mark`.
+    credit: Whether an amount that ends in `CR` is `negative` or `positive`. `DR` and `DB` are the opposite. Needs `decimal_mark`.
     round: Places to round a number, or seconds, to. Halves go away from zero.
     trim: Drop the spaces around it.
     map: Replaces the listed values, and lets the others through.
