@@ -42,6 +42,8 @@ class Context:
     run: RunFacts = field(default_factory=RunFacts)
     wrote: Callable[[Output], None] = field(default=lambda output: None)  # told of each file, once it is there
     note: Callable[[Note], None] = field(default=lambda note: None)  # for the step's result
+    sends_once: bool = False  # a row is never looked for again, so the target may file it as it likes
+    sensitive: bool = False  # the other side's own words may quote a value that must not be shown
     repeats: bool = False  # the step may write several times in one run, once for each file that it reads
     deletes: bool = False  # of a source: what its read lacks is removed from the target
 

@@ -16,7 +16,7 @@ from .database import Database
 from .statements import insert, update
 from .swaps import Parking
 from .table import Table
-from .table_rows import complete, distinct, schema_of, with_status
+from .table_rows import complete, distinct, require_keys, schema_of, with_status
 
 Finder = Callable[[pa.Table], tuple[pa.Table, Positions]]  # these parents' children, and each one's parent
 
@@ -51,6 +51,8 @@ class ChildTable:
         self._remove(removals)
         update(self.database, self.table, changes, self._key, shape)
         insert(self.database, self.table, adds, [*self.child.parent, *shape.slots])
+        for written in (changes, adds):
+            require_keys(self.database, self.table, written.select(self._key))
 
     def make_room(self, parents: pa.Table, wanted: pa.ChunkedArray) -> Parking:
         """Frees the unique values that these parents' children give up. `mend` must follow."""

@@ -21,7 +21,9 @@ def session(connection: SqlConnection, context: Context) -> Session:
         return connector(connection, context)()
     with needing_extra("odbc", f"The connection '{context.connection}'"):
         from .odbc import Odbc
-    return Odbc(context.connection, connection.odbc, connection.password).watched(context.stop, context.debug)
+    return Odbc(context.connection, connection.odbc, connection.password).watched(
+        context.stop, context.debug, context.sensitive
+    )
 
 
 def connector(connection: SqlConnection, context: Context, may_create: bool = False) -> Connect:
@@ -30,7 +32,7 @@ def connector(connection: SqlConnection, context: Context, may_create: bool = Fa
 
     def watched() -> Database:
         context.stop.check()
-        return connect().watched(context.stop, context.debug)
+        return connect().watched(context.stop, context.debug, context.sensitive)
 
     return watched
 

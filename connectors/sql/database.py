@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -12,12 +12,25 @@ from ...definitions.column_types import ColumnType
 from ...delta.rows import kept
 from ...delta.shape import Column
 from ..protocols import Recent, Referrer, Survey
+from . import open_reads
+from .sequences import ColumnSequence
 from .session import DatabaseError, Refusal, Session
 from .sql_text import parts_of
 from .table import Table
 
 if TYPE_CHECKING:
     from .postgres_seals import Seal
+
+
+LOCK_PATIENCE = 5  # seconds that a read waits for a table while another of ours may be what it waits for
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A user's SQL on a table's rows, and what its `:name`s stand for."""
+
+    sql: str
+    values: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -35,6 +48,9 @@ class Database(Session):
     max_parameters: ClassVar[int] = 999  # in one statement; the least that any dialect allows
     max_threads: ClassVar[int] = 64
     batch_rows: ClassVar[int] = 5_000
+    lock_clause: ClassVar[str] = " FOR UPDATE"
+    _only_reads = False
+    _is_in_read = False
     _savepoints = 0  # that are open
 
     @abstractmethod
@@ -116,16 +132,64 @@ class Database(Session):
 
     # Reading
 
+    def reading(self) -> None:
+        self._only_reads = True
+
+    @contextmanager
+    def one_read(self) -> Iterator[None]:
+        """Around a read, after which a connection that only reads keeps no table locked.
+
+        Otherwise an ALTER TABLE would wait for it, and the application and the step's own writer behind that.
+        """
+        if not self._only_reads or self._is_in_read:
+            yield
+            return
+        self._is_in_read = True
+        is_impatient = open_reads.enter(self)
+        if is_impatient:
+            self.limit_lock_wait(LOCK_PATIENCE)
+        try:
+            yield
+        except DatabaseError as error:
+            with suppress(DatabaseError):
+                self._end_read()
+            if is_impatient and error.is_lock_timeout:
+                raise DatabaseError(f"{error} An ALTER TABLE or the like is under way. Run again after it.") from None
+            raise
+        self._end_read()
+
+    def _end_read(self) -> None:
+        self._is_in_read = False
+        try:
+            self.release_locks()
+        finally:
+            open_reads.leave(self)
+
+    def limit_lock_wait(self, seconds: float) -> None:
+        """Until `release_locks`."""
+
+    def release_locks(self) -> None:
+        """Of a connection that only reads."""
+
+    def close_quietly(self) -> None:
+        super().close_quietly()
+        open_reads.leave(self)
+
     def select(
         self, table: Table, columns: Sequence[Column], where: str | None, values: Mapping[str, Any]
     ) -> Iterator[pa.Table]:
         return self.select_as(self.select_list(table, columns), table, where, values)
 
     def select_as(self, cells: str, table: Table, where: str | None, values: Mapping[str, Any]) -> Iterator[pa.Table]:
-        condition, parameters = self.bind(where or "", values)
-        # The condition may name the table, so it must not see the alias.
-        rows = f"(SELECT * FROM {table.sql} WHERE ({condition}\n))" if where else table.sql
+        rows, parameters = self.rows_where(table, Condition(where, values) if where else None)
         return self.stream(f"SELECT {cells} FROM {rows} t", parameters)
+
+    def rows_where(self, table: Table, where: Condition | None) -> tuple[str, list[Any]]:
+        """SQL for those rows of the table, and its parameters. The condition may name the table, so it has no alias."""
+        if where is None:
+            return table.sql, []
+        condition, parameters = self.bind(where.sql, where.values)
+        return f"(SELECT * FROM {table.sql} WHERE ({condition}\n))", parameters
 
     def select_list(self, table: Table, columns: Sequence[Column]) -> str:
         return ", ".join(f"{self.selected(table, column)} AS c{n}" for n, column in enumerate(columns))
@@ -143,15 +207,26 @@ class Database(Session):
         tables = self.stream(sql, parameters)
         return [list(row) for rows in tables for row in zip(*(c.to_pylist() for c in rows.columns), strict=True)]
 
-    def fetch(self, table: Table, columns: Sequence[Column], keys: pa.Table) -> Iterator[pa.Table]:
+    def fetch(
+        self,
+        table: Table,
+        columns: Sequence[Column],
+        keys: pa.Table,
+        where: Condition | None = None,
+        lock: bool = False,
+    ) -> Iterator[pa.Table]:
         """The rows that match one of these distinct keys."""
         names = keys.schema.names
-        size = max(1, min(self.max_parameters // len(names), 500))
+        source, parameters = self.rows_where(table, where)
+        size = max(1, min((self.max_parameters - len(parameters)) // len(names), 500))
         for start in range(0, len(keys), size):
             rows = self.tuples(table, keys.slice(start, size))
-            matches = " OR ".join(f"({self._matching(names, row * len(names))})" for row in range(len(rows)))
-            sql = f"SELECT {self.select_list(table, columns)} FROM {table.sql} t WHERE {matches}"
-            yield from self.stream(sql, [value for row in rows for value in row])
+            firsts = (len(parameters) + row * len(names) for row in range(len(rows)))
+            matches = " OR ".join(f"({self._matching(names, first)})" for first in firsts)
+            sql = f"SELECT {self.select_list(table, columns)} FROM {source} t WHERE {matches}"
+            if lock:
+                sql += self.lock_clause
+            yield from self.stream(sql, [*parameters, *(value for row in rows for value in row)])
 
     # Writing. Each returns how many rows it affected.
 
@@ -174,6 +249,9 @@ class Database(Session):
         return f"INSERT INTO {table.sql} ({', '.join(map(self.quote, rows.schema.names))})"
 
     def update(self, table: Table, update: Update) -> int:
+        return self.update_each(table, update, None)
+
+    def update_each(self, table: Table, update: Update, where: Condition | None) -> int:
         used: list[str] = []
 
         def given(name: str) -> str:
@@ -182,11 +260,24 @@ class Database(Session):
 
         assignments = self.assignments(table, update, given, prefix="")
         sql = f"UPDATE {table.sql} SET {assignments} WHERE {self._matching(update.key, len(used))}"
-        return self.run_many(sql, self.tuples(table, self.with_flags_as_numbers(update).select([*used, *update.key])))
+        return self._run_each(sql, table, self.with_flags_as_numbers(update).select([*used, *update.key]), where)
 
     def delete(self, table: Table, keys: pa.Table) -> int:
+        return self.delete_each(table, keys, None)
+
+    def delete_each(self, table: Table, keys: pa.Table, where: Condition | None) -> int:
         sql = f"DELETE FROM {table.sql} WHERE {self._matching(keys.schema.names, 0)}"
-        return self.run_many(sql, self.tuples(table, keys))
+        return self._run_each(sql, table, keys, where)
+
+    def _run_each(self, sql: str, table: Table, rows: pa.Table, where: Condition | None) -> int:
+        if where is None:
+            return self.run_many(sql, self.tuples(table, rows))
+        condition, parameters = self.bind(where.sql, where.values, rows.num_columns)
+        return self.run_many(f"{sql} AND ({condition}\n)", [(*row, *parameters) for row in self.tuples(table, rows)])
+
+    def sequences(self, table: Table) -> list[ColumnSequence]:
+        """Those that fill a column of the table, and do not follow by themselves the ids that are written to it."""
+        return []
 
     def assignments(self, table: Table, update: Update, given: Any, prefix: str, target: str = "") -> str:
         """`given(name)` is the SQL for a column of the rows; `prefix` names the table's own columns."""
@@ -226,6 +317,10 @@ class Database(Session):
 
     def dotted(self, name: str) -> str:
         return ".".join(map(self.quote, parts_of(name)))
+
+    def plain_name(self, table: Table) -> str:
+        """Quoted and with its schema, to be bound as a value."""
+        return ".".join(self.quote_plainly(part) for part in (table.schema, table.name) if part)
 
     def call(self, procedure: str, arguments: Sequence[str]) -> str:
         """A statement, in a user's spelling, that calls the procedure with these fields."""

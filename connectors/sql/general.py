@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 from itertools import chain
@@ -18,12 +19,12 @@ from ...definitions.stopping import Stop
 from ...delta.shape import Column
 from ...delta.values import type_of
 from ..protocols import Referrer
-from . import postgres_transactions
+from . import postgres_transactions, sequences
 from .cursors import tables_of
 from .database import Database
 from .later_results import ToTheEnd, finish, skip_counts
 from .reflection import declared_name, referrers, reflect, table_names
-from .session import Refusal, require_one_statement
+from .session import HIDDEN, Refusal, require_one_statement
 from .sqlstates import blames_data
 from .table import Table
 
@@ -72,6 +73,7 @@ class General(Database):
         event.listen(self._connection, "before_cursor_execute", self._remember_cursor)
         event.listen(engine, "do_execute", partial(self._send, engine.dialect.do_execute))
         event.listen(engine, "do_executemany", partial(self._send, engine.dialect.do_executemany))
+        self._limits_lock_wait = False
         self._count = -1  # of the rows that the last statement affected
         self._driver: Any = self._connection.connection.driver_connection
         self._interruption: str | None = None
@@ -90,12 +92,12 @@ class General(Database):
             context.cursor = ToTheEnd(cursor)
         return True
 
-    def watched(self, stop: Stop, debug: Callable[[str], None] | None) -> Self:
+    def watched(self, stop: Stop, debug: Callable[[str], None] | None, sensitive: bool) -> Self:
         if statements := _INTERRUPTIONS.get(self._dialect.name):
             with self.explained():
                 self._interruption = statements[1].format(self._connection.exec_driver_sql(statements[0]).scalar_one())
                 self._connection.rollback()
-        return super().watched(stop, debug)
+        return super().watched(stop, debug, sensitive)
 
     def interrupt(self) -> None:
         """DB-API has no way to do it. Oracle's drivers cancel on the connection, and ODBC's on the cursor."""
@@ -122,7 +124,7 @@ class General(Database):
         return self._count
 
     def stream(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[pa.Table]:
-        with self.explained(sql):
+        with self.one_read(), self.explained(sql):
             result = self._execute(sql, [parameters], stream_results=True, syncline_results="rows")
             yield from tables_of(result, list(result.keys()))
 
@@ -143,11 +145,24 @@ class General(Database):
             return table_names(self._connection, schema)
 
     def describe(self, schema: str | None, name: str) -> Table:
-        with self.explained():
-            return reflect(self, self._connection, schema, name)
+        with self.one_read(), self.explained():
+            table = reflect(self, self._connection, schema, name)
+            # SQLAlchemy tells nothing of triggers.
+            return replace(table, hides_triggers=True, lockable=self._may_lock(table))
+
+    def _may_lock(self, table: Table) -> bool:
+        if self._is_postgres:
+            sql = (
+                "SELECT relkind IN ('r', 'p') AND has_any_column_privilege(oid, 'UPDATE') AS answer "
+                f"FROM pg_class WHERE oid = to_regclass({self.marker(0)})"
+            )
+            return self.one_row(sql, [self.plain_name(table)])[0]
+        if self._dialect.name in ("mysql", "mariadb", "oracle"):
+            return table.name not in sa.inspect(self._connection).get_view_names(table.schema)
+        return False
 
     def referrers(self, table: Table) -> list[Referrer]:
-        with self.explained():
+        with self.one_read(), self.explained():
             return referrers(self, self._connection, table)
 
     def close(self) -> None:
@@ -157,10 +172,8 @@ class General(Database):
         if not isinstance(error, exc.DBAPIError) or error.connection_invalidated:
             return None
         # Some drivers raise one class for everything, but pass on the SQLSTATE.
-        detail = error.orig.args[0] if error.orig and error.orig.args else None
-        state = str(detail.get("C") if isinstance(detail, dict) else detail)
+        state, routine = _origin(error)
         is_conflict = isinstance(error, exc.IntegrityError) or (len(state) == 5 and state.startswith("23"))
-        routine = detail.get("R") if isinstance(detail, dict) else None
         if is_conflict or isinstance(error, exc.DataError) or (len(state) == 5 and blames_data(state, routine)):
             return Refusal(self.message(error), blocked=is_conflict)
         if _RAISED_BY_USER.search(str(error.orig)):
@@ -173,6 +186,12 @@ class General(Database):
         if isinstance(detail, bytes):
             detail = detail.decode(errors="replace")
         return " ".join(str(detail.get("M", detail) if isinstance(detail, dict) else detail).split())
+
+    def message_without_values(self, error: Exception) -> str:
+        state, routine = _origin(error)
+        if routine != "exec_stmt_raise" and re.fullmatch(r"[0-9]{2}[0-9A-Z]{3}|[0-9]{1,4}", state):
+            return f"error {state}{HIDDEN}"
+        return super().message_without_values(error)
 
     def marker(self, number: int) -> str:
         return f":p{number} "
@@ -214,6 +233,29 @@ class General(Database):
     def reading(self) -> None:
         if self._is_postgres:
             self.run("SET TRANSACTION READ ONLY")
+        super().reading()
+
+    def limit_lock_wait(self, seconds: float) -> None:
+        if self._is_postgres:
+            self.run(f"SET LOCAL lock_timeout = '{seconds}s'")
+        elif self._dialect.name in ("mysql", "mariadb"):
+            self.run(f"SET lock_wait_timeout = {seconds}")
+            self._limits_lock_wait = True
+
+    def release_locks(self) -> None:
+        self._roll_back()
+        if self._limits_lock_wait:
+            self.run("SET lock_wait_timeout = DEFAULT")
+            self._limits_lock_wait = False
+        if self._is_postgres:
+            self.run("SET TRANSACTION READ ONLY")
+
+    def _roll_back(self) -> None:
+        with self.explained():
+            self._connection.rollback()
+
+    def sequences(self, table: Table) -> list[sequences.ColumnSequence]:
+        return sequences.of_postgres(self, table) if self._is_postgres else []
 
     def begin(self) -> None:
         """SQLAlchemy begins with the first statement."""
@@ -243,3 +285,12 @@ class General(Database):
     def savepoint(self) -> Iterator[None]:
         with self.explained(), self._connection.begin_nested():
             yield
+
+
+def _origin(error: Exception) -> tuple[str, str | None]:
+    """What may be an error's SQLSTATE, and the routine in which PostgreSQL raised it."""
+    cause = getattr(error, "orig", None) or error
+    detail = cause.args[0] if cause.args else None
+    if isinstance(detail, dict):
+        return str(detail.get("C")), detail.get("R")
+    return str(detail), None

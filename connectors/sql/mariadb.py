@@ -18,13 +18,14 @@ from ...definitions.placeholders import placeholders
 from ...delta.shape import Column, Fold
 from ...delta.text import as_text
 from ..protocols import OnDelete, Referrer
+from . import sequences
 from .cursors import tables_of
 from .database import Database, Update
 from .general import General
 from .mariadb_collations import Collation
 from .mariadb_packing import SHORT_TYPES, packed, unpacked
 from .mariadb_spellings import respelling
-from .reflection import referrer_of
+from .reflection import referrer_of, reflect
 from .session import DatabaseError, Refusal
 from .sql_text import from_mariadb, verb_of
 from .staged import StagedDatabase
@@ -32,6 +33,8 @@ from .table import Table
 
 _BLOCKED = {1062, 1169, 1216, 1217, 1451, 1452, 1586}
 _REFUSED = {1048, 1264, 1265, 1292, 1364, 1365, 1366, 1369, 1406, 1411, 1526, 1644, 1690, 3140, 3819, 4025}
+# The errors whose text has names in it, but never a value.
+_NAMES_ONLY = {1048, 1142, 1143, 1205, 1213, 1264, 1265, 1305, 1364, 1406, 1451, 1452, 2006, 2013, 3819, 4025}
 _BINARY_CHARSET = 63
 _REFERRERS = """
     SELECT table_schema, table_name, constraint_name, column_name, referenced_column_name
@@ -101,12 +104,19 @@ class MariaDb(StagedDatabase, General):
             raise
 
     def stream(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[pa.Table]:
-        return self._tables(self._start(sql, parameters))
+        with self.one_read():
+            yield from self._tables(self._start(sql, parameters))
 
     def result_types(self, sql: str, values: Mapping[str, Any]) -> list[tuple[str, ColumnType]]:
-        cursor = self._start(*self.bind(sql, values))
-        fields = getattr(cursor._result, "fields", ())
-        tables = self._tables(cursor)
+        fields = []
+
+        def read() -> Iterator[pa.Table]:
+            with self.one_read():
+                cursor = self._start(*self.bind(sql, values))
+                fields.extend(getattr(cursor._result, "fields", ()))
+                yield from self._tables(cursor)
+
+        tables = read()
         self._result = chain([next(tables)], tables)
         return [(field.name, _result_type(field)) for field in fields]
 
@@ -119,10 +129,11 @@ class MariaDb(StagedDatabase, General):
         return None if charset == "binary" else Collation(charset, collation, self._ask).fold
 
     def describe(self, schema: str | None, name: str) -> Table:
-        table = super().describe(schema, name)
+        with self.explained():
+            table = reflect(self, self._connection, schema, name)
         here = "table_schema = coalesce(%s, database()) AND table_name = %s"
         details = self.all_rows(
-            "SELECT column_name, column_type, character_set_name, collation_name "
+            "SELECT column_name, column_type, character_set_name, collation_name, column_default "
             f"FROM information_schema.columns WHERE {here}",
             [schema, name],
         )
@@ -131,16 +142,27 @@ class MariaDb(StagedDatabase, General):
             f"LEFT JOIN information_schema.engines USING (engine) WHERE {here}",
             [schema, name],
         )
+        triggers = self.all_rows(
+            "SELECT 1 FROM information_schema.triggers "
+            "WHERE event_object_schema = coalesce(%s, database()) AND event_object_table = %s",
+            [schema, name],
+        )
         columns = dict(table.columns)
-        for column, declared, charset, collation in details:
+        for column, declared, charset, collation, default in details:
             if column in columns:
                 fold = Collation(charset, collation, self._ask).fold if collation else None
-                columns[column] = replace(columns[column], fold=fold, respell=respelling(declared, charset, self._ask))
+                respell = respelling(declared, charset, self._ask)
+                # SQLAlchemy misses a default that is a function's call.
+                has_default = columns[column].has_default or default not in (None, "NULL")
+                columns[column] = replace(columns[column], fold=fold, respell=respell, has_default=has_default)
         return replace(
             table,
             columns=columns,
             estimated_rows=int(estimate or 0) or None,
             transactional=engine is None or transactions == "YES",
+            rewrites=bool(triggers),
+            hides_triggers=engine is None,
+            lockable=transactions == "YES",
         )
 
     def referrers(self, table: Table) -> list[Referrer]:
@@ -148,23 +170,22 @@ class MariaDb(StagedDatabase, General):
         keys: dict[tuple[str, str, str], list[tuple[str, str]]] = {}
         for schema, name, constraint, column, referenced in self.all_rows(_REFERRERS, [table.schema, table.name]):
             keys.setdefault((schema, name, constraint), []).append((column, referenced))
-        found = []
-        for (schema, name, constraint), pairs in keys.items():
-            try:
-                with self.explained():
-                    reflected = sa.inspect(self._connection).get_foreign_keys(name, schema)
-            except DatabaseError:  # a right on some columns does not show the rule, so the worst is assumed
-                columns, referenced = zip(*pairs, strict=True)
-                found.append(Referrer(schema, name, columns, referenced, OnDelete.CASCADE, False))
-            else:
-                found += [referrer_of(self, schema, name, key) for key in reflected if key["name"] == constraint]
-        return found
+        with self.one_read():
+            return [self._referrer(*constraint, pairs) for constraint, pairs in keys.items()]
+
+    def _referrer(self, schema: str, name: str, constraint: str, pairs: list[tuple[str, str]]) -> Referrer:
+        try:
+            with self.explained():
+                reflected = sa.inspect(self._connection).get_foreign_keys(name, schema)
+        except DatabaseError:  # a right on some columns does not show the rule, so the worst is assumed
+            columns, referenced = zip(*pairs, strict=True)
+            return Referrer(schema, name, columns, referenced, OnDelete.CASCADE, False)
+        return referrer_of(self, schema, name, next(key for key in reflected if key["name"] == constraint))
 
     @cached_property
     def _second(self) -> "MariaDb":
-        second = self._reopen().watched(self.stop, self.debug)
-        second.run("SET SESSION TRANSACTION READ ONLY")
-        second.autocommit()  # so that it keeps no table locked
+        second = self._reopen().watched(self.stop, self.debug, self.sensitive)
+        second.reading()
         return second
 
     def _ask(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
@@ -174,7 +195,7 @@ class MariaDb(StagedDatabase, General):
 
     def close(self) -> None:
         if "_second" in vars(self):
-            self._second.close()
+            self._second.close_quietly()
         super().close()
 
     def refusal(self, error: Exception) -> Refusal | None:
@@ -182,6 +203,12 @@ class MariaDb(StagedDatabase, General):
         is_signalled = str(getattr(error, "sqlstate", None)).startswith("45")  # by a trigger, with any number
         is_refusal = is_signalled or number in _BLOCKED | _REFUSED
         return Refusal(self.message(error), blocked=number in _BLOCKED) if is_refusal else None
+
+    def message_without_values(self, error: Exception) -> str:
+        is_signalled = str(getattr(error, "sqlstate", None)).startswith("45")
+        if isinstance(error, pymysql.Error) and error.args and error.args[0] in _NAMES_ONLY and not is_signalled:
+            return self.message(error)
+        return super().message_without_values(error)
 
     def marker(self, number: int) -> str:
         return "%s"
@@ -241,6 +268,13 @@ class MariaDb(StagedDatabase, General):
         # For the session, since a statement such as DROP would end the transaction and then run.
         self.run("SET SESSION TRANSACTION READ ONLY")
         self.run("START TRANSACTION")
+        super().reading()
+
+    def _roll_back(self) -> None:
+        self.run("ROLLBACK")
+
+    def sequences(self, table: Table) -> list[sequences.ColumnSequence]:
+        return sequences.of_mariadb(self, table)
 
     def autocommit(self) -> None:
         self._driver.autocommit(True)

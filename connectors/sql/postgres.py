@@ -1,5 +1,6 @@
 """PostgreSQL. Rows are read and added with COPY, and changed through arrays, so no table is ever staged."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from threading import Lock
@@ -12,14 +13,14 @@ from ...definitions.column_types import ColumnType
 from ...delta.shape import Column, Fold
 from ...delta.text import as_text
 from ..protocols import Recent, Referrer, Survey
-from . import postgres_transactions
+from . import postgres_transactions, sequences
 from .database import Database, Update
 from .postgres_catalog import describe, referrers, result_fold
 from .postgres_copy import array_literals, copy_in, copy_out
 from .postgres_link import message_of, open_link, servers_of
 from .postgres_seals import Seal, survey, written_since
 from .postgres_types import declared_name, result_type
-from .session import Refusal
+from .session import HIDDEN, DatabaseError, Refusal
 from .sqlstates import blames_data
 from .staged import StagedDatabase
 from .table import Table
@@ -27,12 +28,19 @@ from .table import Table
 _SETTINGS = """
     SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex; SET LOCAL jit = off
 """
+# The functions see the catalog as it is now, and pg_class as it was in the snapshot.
+_REWRITTEN = """
+    SELECT relation::regclass::text FROM pg_lock_status() LEFT JOIN pg_class c ON c.oid = relation
+    WHERE pid = pg_backend_pid() AND relation >= 16384 AND pg_relation_filenode(relation) <> coalesce(relfilenode, 0)
+        AND coalesce(relkind = 'r', pg_get_indexdef(relation) IS NULL)
+"""
 _WORTH_COPY = 100  # rows
 _SCANS_FROM = 10_000  # rows in a batch
 
 
 class Postgres(StagedDatabase):
     yields_text: ClassVar[bool] = True
+    lock_clause: ClassVar[str] = " FOR UPDATE OF t"
     driver_errors = (psycopg.Error,)
 
     def __init__(self, name: str, url: str, password: str | None) -> None:
@@ -81,12 +89,26 @@ class Postgres(StagedDatabase):
 
     def stream(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[pa.Table]:
         statement = f"COPY ({self._with_literals(sql, parameters)}\n) TO STDOUT (FORMAT csv)"
-        with self.explained(sql):
-            yield from copy_out(self._connection, statement)
+        with self.one_read():
+            with self.explained(sql):
+                yield from copy_out(self._connection, statement)
+            self._require_snapshot()
+
+    def _require_snapshot(self) -> None:
+        """A table that was truncated, rewritten or replaced after a snapshot was taken looks empty in it."""
+        if self._only_reads:
+            for (name,) in self.all_rows(_REWRITTEN):
+                raise DatabaseError(f"{name} was truncated or rebuilt while the step was reading. Run again.")
+
+    def limit_lock_wait(self, seconds: float) -> None:
+        self.run(f"SET LOCAL lock_timeout = '{seconds}s'")
+
+    def release_locks(self) -> None:
+        self.run("ROLLBACK TO SAVEPOINT reading")  # the snapshot stays
 
     def result_types(self, sql: str, values: Mapping[str, Any]) -> list[tuple[str, ColumnType]]:
         text = self._with_literals(*self.bind(sql, values))
-        with self.explained():
+        with self.one_read(), self.explained():
             # `binary` takes the extended protocol, which allows one statement only.
             result = self._connection.execute(f"SELECT * FROM ({text}\n) q LIMIT 0".encode(), binary=True).pgresult
         assert result is not None
@@ -98,7 +120,7 @@ class Postgres(StagedDatabase):
     def result_fold(self, sql: str, values: Mapping[str, Any], column: str) -> Fold | None:
         text, parameters = self.bind(sql, values)
         cell = self._with_literals(f"(SELECT {self.quote(column)} FROM ({text}\n) q LIMIT 0)", parameters)
-        with self._lock:
+        with self._lock, self._second.one_read():
             return result_fold(self._second, self.escape(cell), self._ask)
 
     def query(self, sql: str, values: Mapping[str, Any], columns: Sequence[str]) -> Iterator[pa.Table]:
@@ -115,28 +137,29 @@ class Postgres(StagedDatabase):
         return self.all_rows(sql, [schema])
 
     def describe(self, schema: str | None, name: str) -> Table:
-        return describe(self, schema or "public", name, self._ask)
+        with self.one_read():
+            return describe(self, schema or "public", name, self._ask)
 
     def referrers(self, table: Table) -> list[Referrer]:
         return referrers(self, table)
 
     @cached_property
     def _second(self) -> "Postgres":
-        second = self._reopen().watched(self.stop, self.debug)
+        second = self._reopen().watched(self.stop, self.debug, self.sensitive)
         second.reading()
         return second
 
     def _ask(self, expression: str, values: pa.Array) -> pa.Array:
         """An expression over `v`, for each value. Mapping threads ask while this connection is reading."""
         sql = f"SELECT {expression} FROM unnest(%s::text[]) WITH ORDINALITY u(v, n) ORDER BY n"
-        with self._lock, self._second.savepoint():
+        with self._lock:
             return pa.concat_tables(self._second.stream(sql, array_literals(pa.table([values], ["v"]))))[
                 0
             ].combine_chunks()
 
     def close(self) -> None:
         if "_second" in vars(self):
-            self._second.close()
+            self._second.close_quietly()
         self._connection.close()
 
     def refusal(self, error: Exception) -> Refusal | None:
@@ -148,6 +171,18 @@ class Postgres(StagedDatabase):
 
     def message(self, error: Exception) -> str:
         return message_of(error)
+
+    def message_without_values(self, error: Exception) -> str:
+        assert isinstance(error, psycopg.Error)
+        details = error.diag
+        if details.source_function == "exec_stmt_raise":  # which may put anything into any field
+            return f"a trigger or a function raised an error{HIDDEN}"
+        # The driver has a class for each of the server's conditions, such as UniqueViolation.
+        condition = re.sub("(?<=.)(?=[A-Z])", " ", type(error).__name__).lower()
+        names = ".".join(filter(None, [details.table_name, details.constraint_name or details.column_name]))
+        if names:
+            condition += f" in {names}"
+        return condition + HIDDEN
 
     def marker(self, number: int) -> str:
         return "%s"
@@ -166,7 +201,8 @@ class Postgres(StagedDatabase):
 
     def reading(self) -> None:
         # One snapshot for the survey and for the rows that it vouches for.
-        self.run(f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_SETTINGS}")
+        self.run(f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_SETTINGS}; SAVEPOINT reading")
+        super().reading()
 
     def begin(self) -> None:
         # A deferred constraint would only speak up at the commit, when no row can be singled out.
@@ -177,6 +213,9 @@ class Postgres(StagedDatabase):
 
     def committed(self, transaction_id: str) -> bool | None:
         return postgres_transactions.committed(self, transaction_id)
+
+    def sequences(self, table: Table) -> list[sequences.ColumnSequence]:
+        return sequences.of_postgres(self, table)
 
     def call(self, procedure: str, arguments: Sequence[str]) -> str:
         kinds = self.all_rows("SELECT prokind FROM pg_proc WHERE oid = to_regproc(%s)", [procedure])
@@ -222,7 +261,10 @@ class Postgres(StagedDatabase):
         return self.run(f"DELETE FROM {table.sql} t USING {stage} WHERE {match}", parameters)
 
     def survey(self, table: Table, seal: str | None) -> Survey:
-        return super().survey(table, seal) if table.version is None else survey(self, table, seal)
+        with self.one_read():
+            found = super().survey(table, seal) if table.version is None else survey(self, table, seal)
+            self._require_snapshot()
+        return found
 
     def written_since(self, table: Table, key: Sequence[Column], seal: str, survey: Survey, most: int) -> Recent | None:
         return written_since(self, table, key, seal, survey, most)

@@ -8,15 +8,24 @@ from ...delta.arrays import pc
 from ...delta.shape import Fold
 from ..protocols import ForeignKey, OnDelete, Referrer
 from .database import Database
+from .postgres_transactions import EPOCH
 from .postgres_types import Ask, column_of
 from .session import exactly
 from .table import Table, named_in
 
-_TABLE = """
-    SELECT c.oid, relkind, reltuples, relrowsecurity OR relhasrules, pg_postmaster_start_time()::text,
-        relhasrules OR EXISTS (
-            SELECT FROM pg_trigger WHERE NOT tgisinternal
-            AND (tgrelid = c.oid OR tgrelid IN (SELECT relid FROM pg_partition_tree(c.oid))))
+# A table with its partitions, and the tables that inherit from it.
+_FAMILY = """
+    WITH RECURSIVE family(oid) AS (
+        SELECT %s::regclass::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid)
+"""
+_TABLE = f"""
+    {_FAMILY}
+    SELECT c.oid, relkind, reltuples, relrowsecurity OR relhasrules, {EPOCH},
+        relhasrules OR EXISTS (SELECT FROM pg_trigger JOIN family ON tgrelid = family.oid WHERE NOT tgisinternal),
+        (SELECT bool_and(m.relkind = 'p' OR m.relkind = 'r' AND amname = 'heap')
+            FROM family JOIN pg_class m USING (oid) LEFT JOIN pg_am ON pg_am.oid = m.relam),
+        ARRAY(SELECT oid || '/' || m.relfilenode FROM family JOIN pg_class m USING (oid) ORDER BY oid),
+        has_any_column_privilege(c.oid, 'UPDATE')
     FROM pg_class c WHERE c.oid = %s::regclass
 """
 _COLUMNS = """
@@ -52,9 +61,8 @@ _EXCLUSIVE = """
     WHERE indrelid = %s AND (indisexclusion OR indisunique AND (indpred IS NOT NULL OR indexprs IS NOT NULL))
 """
 # A delete reaches partitions and inheriting tables too. Each partition of a referring table has a copy of its key.
-_REFERRERS = """
-    WITH RECURSIVE family(oid) AS (
-        SELECT %s::regclass::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid)
+_REFERRERS = f"""
+    {_FAMILY}
     SELECT DISTINCT nspname, relname,
         ARRAY(SELECT attname::text FROM unnest(conkey) WITH ORDINALITY k(attnum, n)
             JOIN pg_attribute USING (attnum) WHERE attrelid = conrelid ORDER BY n),
@@ -100,7 +108,9 @@ def referrers(database: Database, table: Table) -> list[Referrer]:
 
 def describe(database: Database, schema: str, name: str, ask: Ask) -> Table:
     sql = f"{database.quote(schema)}.{database.quote(name)}"
-    oid, kind, estimate, guarded, started, rewrites = database.one_row(_TABLE, [sql % ()])
+    oid, kind, estimate, guarded, epoch, rewrites, is_heap, files, may_update = database.one_row(_TABLE, [sql % ()] * 2)
+    # Only rows in this server's own heap have an xmin. Row security and rules change what a statement sees.
+    is_plain = is_heap and not guarded
     described = database.all_rows(_COLUMNS, [oid, oid])
     names = {column[-1]: column[0] for column in described}
     unique = [(primary, tuple(map(names.__getitem__, key))) for primary, key in database.all_rows(_UNIQUE, [oid])]
@@ -112,8 +122,8 @@ def describe(database: Database, schema: str, name: str, ask: Ask) -> Table:
         )
         for key, other_schema, table, to in database.all_rows(_FOREIGN, [oid])
     )
-    # A restart may follow a restore, after which transaction numbers are used a second time.
-    version = xxh3_128_hexdigest(json.dumps([oid, started, described]).encode())
+    # A copy of the database, or a table that joins the family, brings other rows with old transaction numbers.
+    version = xxh3_128_hexdigest(json.dumps([epoch, files, described]).encode())
     return Table(
         name,
         sql,
@@ -128,5 +138,7 @@ def describe(database: Database, schema: str, name: str, ask: Ask) -> Table:
         takes_copy=kind in "rp" and not guarded,
         schema=schema,
         exclusive=named_in((text for (text,) in database.all_rows(_EXCLUSIVE, [oid])), names.values()),
-        version=version if kind in "rp" and not guarded else None,
+        version=version if is_plain else None,
+        hides_triggers=not is_plain,
+        lockable=is_plain and may_update,
     )

@@ -25,6 +25,7 @@ _OWN = "age(t.xmin) <= 0"
 _WRITES = "(SELECT t.xmin, t.tableoid, count(*) AS n FROM {} GROUP BY 1, 2) t"
 _SUMS = "coalesce(sum(n), 0), coalesce(sum(n::numeric * hash_array_extended(ARRAY[t.xmin], t.tableoid::bigint)), 0)"
 _SCAN_GAIN = 25  # a row by key costs about this many rows of a scan
+_LOCK_PATIENCE = 0.05  # seconds
 _COMPARABLE = 2**30  # transactions; an xmin has 32 bits, and wraps around
 
 
@@ -49,7 +50,11 @@ def written_since(
         return None
     sql = f"SELECT {database.select_list(table, key)} FROM {table.sql} t WHERE NOT {_before(horizon)} LIMIT {most + 1}"
     keys = gathered(database.stream(sql), key)
-    return Recent(keys, rows - (survey.rows - len(keys))) if len(keys) <= most else None
+    missed = rows - (survey.rows - len(keys))
+    # The seal is broken. If recent rows do not account for that, some old ones are not those that were sealed.
+    if len(keys) > most or missed < 0 or not (len(keys) or missed):
+        return None
+    return Recent(keys, missed)
 
 
 def _before(horizon: int) -> str:
@@ -72,7 +77,7 @@ class Seal:
     def replaced(self, keys: pa.Table) -> None:
         self._replaced_rows += len(keys)
         if self._replaced_rows * _SCAN_GAIN <= self._rows:
-            self._replaced.append(self._background.submit(self._weigh_keys, self._reader, keys, "true"))
+            self._replaced.append(self._background.submit(self._weigh_as_surveyed, keys))
 
     def wrote(self, keys: pa.Table) -> None:
         self._written_rows += len(keys)
@@ -86,7 +91,7 @@ class Seal:
         ours = [self._weigh_keys(self._writer, keys, _OWN) for keys in self._written]
         try:
             gone = [future.result() for future in self._replaced]
-        except DatabaseError:  # the server may end a reader that was idle for long
+        except DatabaseError:  # an ALTER TABLE is waiting, or the server ended a reader that was idle for long
             return None
         if sum(rows for rows, _ in ours) != self._written_rows:  # a trigger, or someone else, wrote rows too
             return None
@@ -106,6 +111,12 @@ class Seal:
         )
         is_alone = (own, surveyed, rows) == (self._written_rows, self._rows - self._replaced_rows, own + surveyed)
         return json.dumps([self._table.version, int(rows), int(weight), self._horizon]) if is_alone else None
+
+    def _weigh_as_surveyed(self, keys: pa.Table) -> tuple[int, int]:
+        with self._reader.one_read():
+            # Whoever is in the reader's way waits for the writer, which will wait for this.
+            self._reader.limit_lock_wait(_LOCK_PATIENCE)
+            return self._weigh_keys(self._reader, keys, "true")
 
     def _weigh_keys(self, database: StagedDatabase, keys: pa.Table, condition: str) -> tuple[int, int]:
         if not len(keys):

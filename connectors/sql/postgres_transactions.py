@@ -7,7 +7,7 @@ from .database import Database
 EPOCH = """
     concat_ws('-', extract(epoch FROM pg_postmaster_start_time()),
         (SELECT extract(epoch FROM stats_reset) FROM pg_stat_archiver),
-        (SELECT oid FROM pg_database WHERE datname = current_database()))
+        (SELECT concat(oid, '-', xmin) FROM pg_database WHERE datname = current_database()))
 """
 
 

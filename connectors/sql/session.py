@@ -1,5 +1,6 @@
 """One open connection that can run a user's query, with its errors put in words."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -15,9 +16,13 @@ from ...delta.shape import Fold
 from .logins import answered, cannot_open
 from .sql_text import has_several_statements
 
+HIDDEN = " (its own words are left out, since the job has a `sensitive` source)"
+
 
 class DatabaseError(SynclineError):
-    pass
+    @property
+    def is_lock_timeout(self) -> bool:
+        return re.search("(?i)lock (wait )?timeout|lock not available", str(self)) is not None
 
 
 class Refusal(DatabaseError):
@@ -47,11 +52,14 @@ class Session(ABC):
         self.name, self.identity = name, identity
         self.former_identities: tuple[str, ...] = ()  # under which a step's state may have been stored before
         self.stop = Stop()
+        self.sensitive = False
         self.debug: Callable[[str], None] | None = None
 
-    def watched(self, stop: Stop, debug: Callable[[str], None] | None) -> Self:
-        """From now on `stop` ends its statements, and `debug` is told of them."""
-        self.stop, self.debug = stop, debug
+    def watched(self, stop: Stop, debug: Callable[[str], None] | None, sensitive: bool) -> Self:
+        """From now on `stop` ends its statements and `debug` is told of them. If `sensitive`, errors quote no value."""
+        self.stop = stop
+        self.debug = debug
+        self.sensitive = sensitive
         return self
 
     def formerly(self, identity: str) -> tuple[str, ...]:
@@ -92,6 +100,10 @@ class Session(ABC):
     def message(self, error: Exception) -> str:
         return " ".join(str(error).split())
 
+    def message_without_values(self, error: Exception) -> str:
+        """Only what is known to hold no value, such as the error's code and a constraint's name."""
+        return type(getattr(error, "orig", None) or error).__name__ + HIDDEN
+
     def marker(self, number: int) -> str:
         return "?"
 
@@ -114,15 +126,15 @@ class Session(ABC):
         """A user's SQL, with its quotes and comments spelled as `:name` and `;` are looked for."""
         return sql
 
-    def bind(self, sql: str, values: Mapping[str, Any]) -> tuple[str, list[Any]]:
-        """A user's SQL with a marker for each `:name`, and their values."""
+    def bind(self, sql: str, values: Mapping[str, Any], first: int = 0) -> tuple[str, list[Any]]:
+        """A user's SQL with a marker for each `:name`, numbered from `first`, and their values."""
         parameters: list[Any] = []
 
         def marker(name: str) -> str:
             if values[name] is None:
                 return "NULL"  # as a parameter it would need a type
             parameters.append(self.bindable(values[name]))
-            return self.marker(len(parameters) - 1)
+            return self.marker(first + len(parameters) - 1)
 
         return substitute(self.standard(sql), marker, self.escape), parameters
 
@@ -135,7 +147,17 @@ class Session(ABC):
             with self.stop.interrupting(self.interrupt):
                 yield
         except self.driver_errors as error:
-            raise self.refusal(error) or DatabaseError(answered(self.name, self.message(error))) from None
+            raise self._translated(error) from None
+
+    def _translated(self, error: Exception) -> DatabaseError:
+        """Every error of a statement comes through here."""
+        refusal = self.refusal(error)
+        if self.sensitive:
+            reason = self.message_without_values(error)
+            refusal = refusal and Refusal(reason, refusal.blocked)
+        else:
+            reason = self.message(error)
+        return refusal or DatabaseError(answered(self.name, reason))
 
     def unreachable(self, error: Exception) -> DatabaseError:
         return DatabaseError(cannot_open(self.name, self.message(error)))

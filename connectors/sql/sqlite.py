@@ -24,7 +24,7 @@ from ...delta.values import type_of
 from ..protocols import Referrer
 from . import sqlite_spellings
 from .cursors import tables_of
-from .session import DatabaseError, Refusal
+from .session import HIDDEN, DatabaseError, Refusal
 from .sql_text import unquoted
 from .sqlite_catalog import column_type, declared_name, describe, fold_of, referrers
 from .staged import StagedDatabase
@@ -32,10 +32,13 @@ from .table import Table
 
 _PATIENCE = 60  # seconds to wait for another writer
 _WAIT = 0.2  # of them at a time, since SQLite's own wait cannot be interrupted
+# The errors whose text has names in it, but never a value.
+_NAMES_ONLY = re.compile("SQLITE_(BUSY|FULL|READONLY|CONSTRAINT_(CHECK|FOREIGNKEY|NOTNULL|PRIMARYKEY|UNIQUE))")
 
 
 class Sqlite(StagedDatabase):
     max_threads: ClassVar[int] = 1
+    lock_clause: ClassVar[str] = ""  # a writer has the whole file to itself
     driver_errors = (sqlite3.Error, sqlite3.Warning, OverflowError)
 
     def __init__(self, name: str, path: Path, project_folder: Path, may_create: bool, stop: Stop) -> None:
@@ -145,6 +148,10 @@ class Sqlite(StagedDatabase):
         if isinstance(error, sqlite3.IntegrityError | sqlite3.DataError | OverflowError):
             return Refusal(str(error), blocked=str(error).startswith(("UNIQUE", "FOREIGN KEY")))
         return Refusal(str(error)) if str(error) == "malformed JSON" else None
+
+    def message_without_values(self, error: Exception) -> str:
+        code = getattr(error, "sqlite_errorname", type(error).__name__)
+        return self.message(error) if _NAMES_ONLY.fullmatch(code) else code + HIDDEN
 
     def type_name(self, type: ColumnType, in_key: bool) -> str:
         return declared_name(type)

@@ -95,6 +95,8 @@ def describe(database: Database, name: str) -> Table:
         collations,
         rewrites=any(kind == "trigger" for kind, _ in entries),
         settles_conflicts=any(kind == "table" and re.search(r"(?i)\bON\s+CONFLICT\b", text) for kind, text in entries),
+        hides_triggers=any(kind == "view" for kind, _ in entries),
+        lockable=True,
         exclusive=named_in((text for (text,) in database.all_rows(_EXCLUSIVE, [name])), columns),
     )
 

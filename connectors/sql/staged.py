@@ -9,7 +9,7 @@ import pyarrow as pa
 from ...delta.arrays import slices
 from ...delta.rows import kept
 from ...delta.shape import Column
-from .database import Database, Update
+from .database import Condition, Database, Update
 from .table import Table
 
 
@@ -30,14 +30,22 @@ class StagedDatabase(Database):
     def equal(self, table: Table, name: str, staged: str) -> str:
         return f"t.{self.quote(name)} = {staged}"
 
-    def fetch(self, table: Table, columns: Sequence[Column], keys: pa.Table) -> Iterator[pa.Table]:
+    def fetch(
+        self,
+        table: Table,
+        columns: Sequence[Column],
+        keys: pa.Table,
+        where: Condition | None = None,
+        lock: bool = False,
+    ) -> Iterator[pa.Table]:
+        source, values = self.rows_where(table, where)
         for some in slices(keys, self.batch_rows):
             stage, parameters = self.stage(table, some)
             match = self.match(table, keys.schema.names)
-            yield from self.stream(
-                f"SELECT {self.select_list(table, columns)} FROM {stage} JOIN {table.sql} t ON {match}",
-                parameters,
-            )
+            sql = f"SELECT {self.select_list(table, columns)} FROM {stage} JOIN {source} t ON {match}"
+            if lock:
+                sql += self.lock_clause
+            yield from self.stream(sql, [*parameters, *values])
 
     def update(self, table: Table, update: Update) -> int:
         flags = [kept(name) for name in update.fields if kept(name) in update.rows.schema.names]

@@ -24,6 +24,8 @@ class Table:
     transactional: bool = True
     settles_conflicts: bool = False  # by itself, replacing or ignoring rows
     takes_copy: bool = False
+    hides_triggers: bool = False  # a view, say: it may rewrite rows although `rewrites` is false
+    lockable: bool = False  # a writer can lock its rows by reading them
     schema: str | None = None
     exclusive: tuple[str, ...] = ()  # columns under a partial or computed unique index, or an exclusion constraint
     version: str | None = None  # where rows can be sealed: changes whenever the definition does

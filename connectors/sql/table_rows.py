@@ -13,6 +13,7 @@ from ...delta.shape import Column, Shape
 from ...delta.spelling import arrow_type
 from ...delta.values import convert
 from .database import Database
+from .session import DatabaseError, Refusal
 from .table import Table
 
 
@@ -69,3 +70,24 @@ def fetched(database: Database, table: Table, columns: Sequence[Column], keys: p
 def matched(found: pa.Table, rows: pa.Table, table: Table, key: Sequence[str]) -> pa.Table:
     """For each of `rows`, the row of `found` with its key, or nulls."""
     return take(found, Index(keys_of(found, table, key)).find(keys_of(rows, table, key)))
+
+
+def is_among(rows: pa.Table, others: pa.Table, table: Table, key: Sequence[str]) -> Mask:
+    return Index(keys_of(others, table, key)).find(keys_of(rows, table, key)) >= 0
+
+
+def require_keys(database: Database, table: Table, keys: pa.Table) -> None:
+    """After a write. A row that is not under the key that it was sent with would be added again by every run."""
+    if not (len(keys) and (table.rewrites or table.hides_triggers)):
+        return
+    names = keys.schema.names
+    found = fetched(database, table, [table.columns[name] for name in names], keys)
+    if is_among(keys, found, table, names).all():
+        return
+    reason = (
+        f"{table.name} does not keep the row under the {', '.join(names)} that it was sent with, so each run would "
+        "add it again. A trigger, a rule or a view changes or hides the key; map the key to the form that is stored"
+    )
+    if not table.transactional:
+        raise DatabaseError(f"{reason}. That row could not be taken back; remove it.")
+    raise Refusal(reason)

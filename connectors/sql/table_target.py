@@ -92,7 +92,7 @@ class TableTarget:
             self._table,
             shape,
             self._children(shape, database),
-            self._context.values.bound,
+            self._context,
             upsert,
             self._database.follow_seal(database, self._table, seal) if seal else None,
         )

@@ -2,26 +2,30 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
-from ...delta.arrays import Mask, Positions, detached, keep_where, mask, numbers, put, take, whole
+from ...delta.arrays import Mask, Positions, choose, detached, keep_where, mask, numbers, pc, put, take, whole
 from ...delta.bisect import isolate
 from ...delta.compare import compare
 from ...delta.index import Index, same
+from ...delta.nesting import flatten
 from ...delta.plan import Operation
 from ...delta.rows import BEFORE, FIELDS_DIFFER, STATUS, Status, kept
 from ...delta.shape import Column, Shape, Slot
-from ..protocols import Outcome, Outcomes
+from ..connection import Context
+from ..protocols import Outcome, Outcomes, acknowledged
 from .child_tables import ChildTable
-from .database import Database, Update
+from .database import Condition, Database, Update
+from .loaded_ids import LoadedIds
+from .scopes import ScopeTest
 from .session import Refusal
 from .statements import insert, update
 from .swaps import Parking, may_be_in_cycle
 from .table import Table
-from .table_rows import fetched, keys_of, selected
+from .table_rows import fetched, keys_of, require_keys, selected
 
 if TYPE_CHECKING:
     from .postgres_seals import Seal
@@ -44,18 +48,21 @@ class TableWriter:
         table: Table,
         shape: Shape,
         children: Mapping[str, ChildTable],
-        values: Mapping[str, Any],
+        context: Context,
         upsert: bool,
         seal: "Seal | None",
     ) -> None:
         self._database, self._table, self._shape = database, table, shape
-        self._children, self._values, self._upsert, self._begun = children, values, upsert, False
+        self._children, self._values, self._upsert, self._begun = children, context.values.bound, upsert, False
+        self._context = context
+        self._loaded_ids = LoadedIds(database, context.note)
         self._seal, self._narrows = seal, not table.rewrites
 
     def write(self, operation: Operation, rows: pa.Table) -> Outcomes:
         self._begin()
         outcomes = self._apply(operation, rows)
         self._tell_seal(operation, rows, outcomes)
+        self._advance_sequences(operation, rows, outcomes)
         return outcomes
 
     def swap(self, rows: pa.Table, reasons: Sequence[str]) -> Outcomes:
@@ -71,6 +78,7 @@ class TableWriter:
             chosen[np.flatnonzero(chosen)[failed]] = False
         outcomes: Outcomes = {row: (Outcome.BLOCKED, reasons[row]) for row in np.flatnonzero(~chosen).tolist()}
         self._tell_seal(Operation.CHANGE, rows, outcomes)
+        self._advance_sequences(Operation.CHANGE, rows, outcomes)
         return outcomes
 
     def _exchange(self, rows: pa.Table) -> list[int]:
@@ -94,6 +102,7 @@ class TableWriter:
     def _apply(self, operation: Operation, rows: pa.Table) -> Outcomes:
         apply = {Operation.ADD: self._add, Operation.CHANGE: self._change, Operation.DELETE: self._delete}[operation]
         missing: Outcomes = {}
+        reason = "it has left the scope" if operation == Operation.DELETE else "the target has no such row"
 
         def attempt(start: int, stop: int) -> None:
             with self._database.savepoint():
@@ -102,12 +111,23 @@ class TableWriter:
                 missing.update(
                     dict.fromkeys(
                         (np.flatnonzero(not_found) + start).tolist(),
-                        (Outcome.MISSING, "the target has no such row"),
+                        (Outcome.MISSING, reason),
                     )
                 )
 
         refused = isolate(len(rows), attempt, Refusal)
         return {row: outcome_of(refusal) for row, refusal in refused.items()} | missing
+
+    def _advance_sequences(self, operation: Operation, rows: pa.Table, outcomes: Outcomes) -> None:
+        if operation == Operation.DELETE:
+            return
+        rows = keep_where(rows, acknowledged(outcomes, len(rows)))
+        if operation == Operation.ADD:
+            self._loaded_ids.follow(self._table, rows.select(list(self._shape.slots)))
+        else:
+            self._loaded_ids.follow(self._table, _new_values(rows, self._shape))
+        for name, child in self._children.items():
+            self._loaded_ids.follow(child.table, flatten(rows[name])[0].select(list(child.child.shape.slots)))
 
     def _tell_seal(self, operation: Operation, rows: pa.Table, outcomes: Outcomes) -> None:
         if self._seal:
@@ -119,8 +139,12 @@ class TableWriter:
                 self._seal.wrote(keys)
 
     def select(self, columns: Sequence[Column], where: str | None) -> Iterator[pa.Table]:
+        was_idle = not self._begun
         self._begin()
-        return selected(self._database, self._table, columns, where, self._values)
+        yield from selected(self._database, self._table, columns, where, self._values)
+        if was_idle:  # or it would keep the table locked while other writers work
+            self._database.commit()
+            self._begun = False
 
     def transaction_id(self) -> str | None:
         return self._database.transaction_id() if self._begun else None
@@ -149,6 +173,11 @@ class TableWriter:
     def _insert(self, rows: pa.Table) -> None:
         if insert(self._database, self._table, rows, list(self._shape.slots)) != len(rows) and self._shape.key:
             self._confirm(rows, *self._now(rows))
+        self._require_keys(rows)
+
+    def _require_keys(self, rows: pa.Table) -> None:
+        if self._shape.key and not self._context.sends_once:
+            require_keys(self._database, self._table, rows.select(self._shape.key))
 
     def _change(self, rows: pa.Table) -> Mask:
         differs = mask(rows[FIELDS_DIFFER])
@@ -161,8 +190,10 @@ class TableWriter:
             missing = partners < 0
             if count < (differs & ~missing).sum():
                 self._confirm(keep_where(rows, differs & ~missing), found, partners[differs & ~missing])
-        if self._upsert:
+        self._require_keys(keep_where(rows, differs & ~missing))
+        if self._upsert and missing.any():
             self._insert(keep_where(rows, missing))
+            self._loaded_ids.follow(self._table, keep_where(rows, missing).select(self._shape.key))
             missing = np.zeros(len(rows), bool)
         self._mend_children(keep_where(rows, ~missing))
         return missing
@@ -178,21 +209,53 @@ class TableWriter:
             self._narrows = False
         return update(database, table, rows, shape.key, shape)
 
-    def _delete(self, rows: pa.Table) -> None:
+    def _delete(self, rows: pa.Table) -> Mask | None:
+        """Returns the rows that have left the scope, and so stay."""
+        if not self._shape.scope:
+            self._confirm_deleted(rows, self._remove(rows, None))
+            return None
+        scope = Condition(self._shape.scope, self._values)
+        test = ScopeTest(self._database, self._table, self._shape.key, scope, rows)
+        inside = keep_where(rows, test.inside)
+        if not len(inside):
+            return test.left
+        if test.is_final:
+            self._confirm_deleted(inside, self._remove(inside, None))
+            return test.left
+        # Without a lock, each statement tests the scope itself. A refusal also puts the children back.
+        with suppress(_Overtaken), self._database.savepoint():
+            if self._remove(inside, scope) < len(inside):
+                raise _Overtaken("")
+            return test.left
+        if ScopeTest(self._database, self._table, self._shape.key, scope, inside).inside.all():
+            raise Refusal("a trigger or a rule kept the row")
+        return self._delete(rows)
+
+    def _remove(self, rows: pa.Table, scope: Condition | None) -> int:
+        database = self._database
         key = self._shape.key
-        if rule := self._shape.deactivation:
+        rule = self._shape.deactivation
+        if rule:
             fields = [*rule.constants, *rule.stamps]
-            count = self._database.update(self._table, Update(rows.select([*key, *fields]), key, fields))
-        else:
-            for child in self._children.values():
-                child.remove_under(self._parents(rows))
-            count = self._database.delete(self._table, rows.select(key))
-        if count < len(rows):
-            found, partners = self._now(rows)
-            if rule:
-                self._confirm(keep_where(rows, partners >= 0), found, partners[partners >= 0], [*rule.constants])
-            elif len(found):
-                raise Refusal("a trigger or a rule kept the row")
+            marks = Update(rows.select([*key, *fields]), key, fields)
+            if scope:
+                return database.update_each(self._table, marks, scope)
+            return database.update(self._table, marks)
+        for child in self._children.values():
+            child.remove_under(self._parents(rows))
+        if scope:
+            return database.delete_each(self._table, rows.select(key), scope)
+        return database.delete(self._table, rows.select(key))
+
+    def _confirm_deleted(self, rows: pa.Table, count: int) -> None:
+        if count >= len(rows):
+            return
+        found, partners = self._now(rows)
+        rule = self._shape.deactivation
+        if rule:
+            self._confirm(keep_where(rows, partners >= 0), found, partners[partners >= 0], [*rule.constants])
+        elif len(found):
+            raise Refusal("a trigger or a rule kept the row")
 
     def _mend_children(self, rows: pa.Table) -> None:
         if self._children and len(rows):
@@ -225,6 +288,16 @@ class TableWriter:
         )
         if compare(rows, found, partners, shape).fields_differ.any():
             raise Refusal("a trigger or a rule discarded the write")
+
+
+def _new_values(rows: pa.Table, shape: Shape) -> pa.Table:
+    """What these changes write to columns that have a default, with null where a cell stays as it was."""
+    names = [name for name in shape.value_names if shape.slots[name].column.has_default]
+    values = rows.select(names)
+    for name in names if BEFORE in rows.schema.names else ():
+        stays = same(rows[name], pc.struct_field(rows[BEFORE], [name]))
+        values = put(values, name, choose(stays, None, rows[name]))
+    return values
 
 
 def _narrowed(rows: pa.Table, shape: Shape) -> pa.Table | None:
