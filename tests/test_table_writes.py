@@ -296,3 +296,41 @@ def test_a_row_that_is_sent_once_may_be_stored_under_any_key(workspace, sqlite):
     workspace.feed("mail", "Ann")
     assert [counts(workspace.run()) for _ in range(2)] == [{"added": 1}, {"unchanged": 1}]
     assert sqlite.rows("item") == [("ann",)]
+
+
+# What the database compares or prints in its own way
+
+
+def test_keys_that_only_the_database_takes_for_equal_are_neither_doubled_nor_lost(workspace, new_database):
+    shop = new_database("general", "shop")
+    shop.run("CREATE EXTENSION citext", "CREATE TABLE item (sku citext)")
+    workspace.step("key: [sku]\ndelete: {max_percent: 100}")
+    for feed in (["ABC", "x"], ["abc", "x"]):
+        workspace.feed("sku", *feed)
+        assert workspace.run().status == "success"
+        assert shop.rows("item") == [(sku,) for sku in feed]
+    shop.run("INSERT INTO item VALUES ('X')")
+    workspace.feed("sku", "abc", "X")
+    assert workspace.run().status == "warning"
+    assert ("X",) in shop.rows("item")
+
+
+@pytest.mark.parametrize("source", ["table: part", "query: SELECT * FROM part ORDER BY id DESC"])
+def test_a_mariadb_float_is_read_with_all_its_digits(workspace, mariadb, source):
+    mariadb.run(
+        "CREATE TABLE part (id INTEGER PRIMARY KEY, weight FLOAT)",
+        "INSERT INTO part VALUES (1, 1234567), (2, 0.1), (3, 12345.67)",
+        "CREATE TABLE item (n ID, id INTEGER, weight DOUBLE)",
+    )
+    workspace.step("mode: append", source=f"connection: shop, {source}")
+    workspace.run()
+    assert mariadb.rows("item", "id, weight") == [(1, 1234567), (2, 0.1), (3, 12345.67)]
+    assert mariadb.rows("item", "n, id")[0] == (1, 3 if "DESC" in source else 1)
+
+
+def test_a_float_that_a_mariadb_procedure_would_round_fails_the_step(workspace, mariadb):
+    mariadb.run(
+        "CREATE TABLE item (id INTEGER PRIMARY KEY, weight FLOAT)", "CREATE PROCEDURE parts() SELECT * FROM item"
+    )
+    workspace.step(source="connection: shop, query: CALL parts()")
+    assert "CAST it AS DOUBLE" in workspace.run().error

@@ -16,7 +16,7 @@ from .database import Database
 from .statements import insert, update
 from .swaps import Parking
 from .table import Table
-from .table_rows import complete, distinct, require_keys, schema_of, with_status
+from .table_rows import complete, distinct, require_exact_matches, require_keys, schema_of, with_status
 
 Finder = Callable[[pa.Table], tuple[pa.Table, Positions]]  # these parents' children, and each one's parent
 
@@ -44,15 +44,16 @@ class ChildTable:
         groups = Groups(rows.select(shape.stored.names), [rows[name] for name in self.child.parent], link)
         return lambda parents: groups.all(self._links(parents).columns)
 
-    def mend(self, parents: pa.Table, wanted: pa.ChunkedArray) -> None:
+    def mend(self, parents: pa.Table, wanted: pa.ChunkedArray, checks_keys: bool) -> None:
         """Compares with the table as it is now, so that only the children that differ are written."""
         shape = self.child.shape
         removals, changes, adds = self._differences(parents, wanted)
         self._remove(removals)
         update(self.database, self.table, changes, self._key, shape)
         insert(self.database, self.table, adds, [*self.child.parent, *shape.slots])
-        for written in (changes, adds):
-            require_keys(self.database, self.table, written.select(self._key))
+        if checks_keys:
+            for written in (changes, adds):
+                require_keys(self.database, self.table, written.select(self._key))
 
     def make_room(self, parents: pa.Table, wanted: pa.ChunkedArray) -> Parking:
         """Frees the unique values that these parents' children give up. `mend` must follow."""
@@ -68,6 +69,7 @@ class ChildTable:
 
     def _remove(self, rows: pa.Table) -> None:
         if len(rows):
+            require_exact_matches(self.database, self.table, rows.select(self._key))
             self.database.delete(self.table, distinct(rows.select(self._key), self.table))
 
     def _differences(self, parents: pa.Table, wanted: pa.ChunkedArray) -> tuple[pa.Table, pa.Table, pa.Table]:

@@ -147,8 +147,8 @@ class General(Database):
     def describe(self, schema: str | None, name: str) -> Table:
         with self.one_read(), self.explained():
             table = reflect(self, self._connection, schema, name)
-            # SQLAlchemy tells nothing of triggers.
-            return replace(table, hides_triggers=True, lockable=self._may_lock(table))
+            # SQLAlchemy tells nothing of triggers, or of what a collation does.
+            return replace(table, hides_triggers=True, hides_collations=True, lockable=self._may_lock(table))
 
     def _may_lock(self, table: Table) -> bool:
         if self._is_postgres:

@@ -27,7 +27,7 @@ from .mariadb_packing import SHORT_TYPES, packed, unpacked
 from .mariadb_spellings import respelling
 from .reflection import referrer_of, reflect
 from .session import DatabaseError, Refusal
-from .sql_text import from_mariadb, verb_of
+from .sql_text import from_mariadb, outer_words, verb_of
 from .staged import StagedDatabase
 from .table import Table
 
@@ -36,6 +36,8 @@ _REFUSED = {1048, 1264, 1265, 1292, 1364, 1365, 1366, 1369, 1406, 1411, 1526, 16
 # The errors whose text has names in it, but never a value.
 _NAMES_ONLY = {1048, 1142, 1143, 1205, 1213, 1264, 1265, 1305, 1364, 1406, 1451, 1452, 2006, 2013, 3819, 4025}
 _BINARY_CHARSET = 63
+_ANY_PLACES = 31
+_SINGLE = ColumnType("float", bits=32)
 _REFERRERS = """
     SELECT table_schema, table_name, constraint_name, column_name, referenced_column_name
     FROM information_schema.key_column_usage
@@ -108,6 +110,9 @@ class MariaDb(StagedDatabase, General):
             yield from self._tables(self._start(sql, parameters))
 
     def result_types(self, sql: str, values: Mapping[str, Any]) -> list[tuple[str, ColumnType]]:
+        floats = self._float_columns(sql, values)
+        if any(floats.values()):
+            sql = self._with_whole_floats(sql, floats)
         fields = []
 
         def read() -> Iterator[pa.Table]:
@@ -118,7 +123,30 @@ class MariaDb(StagedDatabase, General):
 
         tables = read()
         self._result = chain([next(tables)], tables)
-        return [(field.name, _result_type(field)) for field in fields]
+        for field in filter(_is_rounded, fields):
+            raise DatabaseError(f"The server would round the FLOAT '{field.name}' to six digits. CAST it AS DOUBLE.")
+        return [(field.name, _SINGLE if floats.get(field.name) else _result_type(field)) for field in fields]
+
+    def _float_columns(self, sql: str, values: Mapping[str, Any]) -> dict[str, bool]:
+        """Each column of a query, and whether it would come rounded. Empty for a statement that is no subquery."""
+        try:
+            with self.one_read():
+                cursor = self._start(*self.bind(f"SELECT * FROM ({sql}\n) q LIMIT 0", values))
+                fields = cursor._result.fields
+                list(self._tables(cursor))
+        except DatabaseError:  # a CALL, say; a real mistake is reported when the statement itself runs
+            return {}
+        return {field.name: _is_rounded(field) for field in fields}
+
+    def _with_whole_floats(self, sql: str, floats: Mapping[str, bool]) -> str:
+        cells = []
+        for name, is_float in floats.items():
+            quoted = self.quote_plainly(name)
+            cells.append(f"{quoted} + 0e0 AS {quoted}" if is_float else quoted)
+        words = set(outer_words(sql))
+        if "ORDER" in words and not words & {"LIMIT", "FETCH"}:
+            sql += f"\nLIMIT {2**64 - 1}"  # without one, the order of a subquery is dropped
+        return f"SELECT {', '.join(cells)} FROM ({sql}\n) q"
 
     def result_fold(self, sql: str, values: Mapping[str, Any], column: str) -> Fold | None:
         if verb_of(sql) == "CALL":
@@ -328,6 +356,11 @@ class MariaDb(StagedDatabase, General):
 
     def delete_from(self, table: Table, stage: str, parameters: list[Any], match: str, key: Sequence[str]) -> int:
         return self.run(f"DELETE t FROM {stage} JOIN {table.sql} t ON {match}")
+
+
+def _is_rounded(field: Any) -> bool:
+    """The server prints only six digits of a FLOAT, unless its places are declared."""
+    return field.type_code == FIELD_TYPE.FLOAT and field.scale >= _ANY_PLACES
 
 
 def _result_type(field: Any) -> ColumnType:

@@ -83,10 +83,18 @@ def parts_of(name: str) -> list[str]:
 
 def verb_of(sql: str) -> str:
     """The word that says what a statement does, in capitals."""
-    depth, words = 0, []
-    for token in re.findall(r"\w+|[()]", _code(sql).upper()):
-        depth += (token == "(") - (token == ")")
-        words += [token] if not depth and token != ")" else []
+    words = outer_words(sql)
     if words[:1] == ["WITH"]:
         words = [word for word in words if word in _AFTER_WITH]
     return words[0] if words else ""
+
+
+def outer_words(sql: str) -> list[str]:
+    """In capitals, the words that stand outside all quotes, comments and parentheses."""
+    depth = 0
+    words = []
+    for token in re.findall(r"\w+|[()]", _code(sql).upper()):
+        depth += (token == "(") - (token == ")")
+        if not depth and token != ")":
+            words.append(token)
+    return words

@@ -25,6 +25,7 @@ class Table:
     settles_conflicts: bool = False  # by itself, replacing or ignoring rows
     takes_copy: bool = False
     hides_triggers: bool = False  # a view, say: it may rewrite rows although `rewrites` is false
+    hides_collations: bool = False  # it may take texts for equal although its columns have no `fold`
     lockable: bool = False  # a writer can lock its rows by reading them
     schema: str | None = None
     exclusive: tuple[str, ...] = ()  # columns under a partial or computed unique index, or an exclusion constraint

@@ -83,6 +83,8 @@ def require_keys(database: Database, table: Table, keys: pa.Table) -> None:
     names = keys.schema.names
     found = fetched(database, table, [table.columns[name] for name in names], keys)
     if is_among(keys, found, table, names).all():
+        if table.hides_collations:
+            _require_no_others(table, keys, found)
         return
     reason = (
         f"{table.name} does not keep the row under the {', '.join(names)} that it was sent with, so each run would "
@@ -91,3 +93,15 @@ def require_keys(database: Database, table: Table, keys: pa.Table) -> None:
     if not table.transactional:
         raise DatabaseError(f"{reason}. That row could not be taken back; remove it.")
     raise Refusal(reason)
+
+
+def require_exact_matches(database: Database, table: Table, keys: pa.Table) -> None:
+    """Before a delete, which would also take each row whose key only the database counts as equal."""
+    columns = [table.columns[name] for name in keys.schema.names]
+    if table.hides_collations and any(column.type.kind == "text" for column in columns):
+        _require_no_others(table, keys, fetched(database, table, columns, keys))
+
+
+def _require_no_others(table: Table, keys: pa.Table, found: pa.Table) -> None:
+    if not is_among(found, keys, table, keys.schema.names).all():
+        raise Refusal(f"{table.name} has another row under this key, spelled otherwise; make them agree", blocked=True)

@@ -25,7 +25,7 @@ from .session import Refusal
 from .statements import insert, update
 from .swaps import Parking, may_be_in_cycle
 from .table import Table
-from .table_rows import fetched, keys_of, require_keys, selected
+from .table_rows import fetched, keys_of, require_exact_matches, require_keys, selected
 
 if TYPE_CHECKING:
     from .postgres_seals import Seal
@@ -235,6 +235,7 @@ class TableWriter:
         database = self._database
         key = self._shape.key
         rule = self._shape.deactivation
+        require_exact_matches(database, self._table, rows.select(key))
         if rule:
             fields = [*rule.constants, *rule.stamps]
             marks = Update(rows.select([*key, *fields]), key, fields)
@@ -261,7 +262,7 @@ class TableWriter:
         if self._children and len(rows):
             parents = self._parents(rows)
             for name, child in self._children.items():
-                child.mend(parents, rows[name])
+                child.mend(parents, rows[name], checks_keys=not self._context.sends_once)
 
     def _parents(self, rows: pa.Table) -> pa.Table:
         """For each row, the columns that its children refer to."""
