@@ -1,13 +1,15 @@
 """Matching column names as people write them: 'Item No' is item_no."""
 
 import re
+import unicodedata
 from collections.abc import Collection
 
 from .errors import SynclineError
 
 
 def loosely(name: str) -> str:
-    return re.sub(r"[\s_@-]+", "", name).casefold()
+    # macOS writes an accented letter as two characters.
+    return re.sub(r"[\s_@-]+", "", unicodedata.normalize("NFC", name)).casefold()
 
 
 def find_name(name: str, names: Collection[str]) -> str | None:

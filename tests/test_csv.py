@@ -183,7 +183,7 @@ def test_what_the_csv_module_writes_is_read_back_at_any_block_size(rows, separat
             expected.append((len(text.splitlines()) + 1, row[0] or None, row[1]))
         csv.writer(written := io.StringIO(), delimiter=separator, quoting=quoting).writerow(row or ())
         text += written.getvalue().removesuffix("\r\n") + end
-    assert read(text.encode(codec), block, head, encoding=codec) == (["a", "b"], expected, [], False)
+    assert read(text.encode(codec), block, head, encoding=codec, quote='"') == (["a", "b"], expected, [], False)
 
 
 @settings(max_examples=300)

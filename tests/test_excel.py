@@ -126,7 +126,7 @@ def test_an_extract_holds_the_chosen_rows_with_their_errors():
 
 
 def test_a_workbook_past_a_limit_is_refused(monkeypatch):
-    with pytest.raises(SynclineError, match="reaches to cell XFD10001"):
+    with pytest.raises(SynclineError, match="more than 100,000,000 cells"):
         read(workbook([["a"], *[[]] * 9999, [None] * 16_383 + [1]]))
     monkeypatch.setattr(excel_workbook, "MAX_UNPACKED_BYTES", 1 << 20)
     with pytest.raises(SynclineError, match="unpacks to more than 1 MB"):

@@ -348,9 +348,17 @@ FileSourceOptions:
     format: 'How they are read. Default: by extension.'
     columns: "The columns' names in order; for fixed width, each name's width or positions, such as `{sku: 10, name: 11-40}`. Default: from the header."
     header: 'With `columns`, whether there is also a header, which is skipped. Default: false.'
+    header_rows: How many rows the header has.
+    header_line: 'The line on which the header starts. Default: the one with the most wanted columns.'
+    skip_lines: A line that starts with one of these texts is no record.
+    totals: Whether rows of totals and subtotals are left out, or read as records.
+    trailer: The last line, which counts the records. A file without it, or with another count, fails the step.
     delimiter: 'For CSV, up to 8 characters, or `tab`. Default: found from the file.'
+    quote: 'For CSV, the character around a cell, or `none`. Default: `"`.'
+    escape: For CSV, a character such as a backslash, which makes the next quote, separator or line break text.
+    width_unit: 'For fixed width, what `columns` counts. Default: characters.'
     encoding: 'A code page, such as cp1252. Default: UTF-8, UTF-16 or UTF-32, by the first bytes.'
-    sheet: "For Excel, the sheet's name. Default: the visible one with the most wanted columns."
+    sheet: "For Excel, the sheet's name. Default: the one visible sheet that has the wanted columns."
     records: "The XML element that repeats, or the JSON path to the list. Default: found from the step's paths; the top-level array."
     nulls: Words that mean NULL, besides an empty cell.
     trim: Drop the spaces around each cell.
@@ -361,6 +369,14 @@ FileSourceOptions:
     archive: A subfolder to which a file moves once every step that reads it has committed.
     failed: 'Under `multiple: each`, the subfolder for files that are set aside. Default: failed, if there is an `archive`.'
     sensitive: Show none of its values in rejects, plans or the dashboard.
+
+Trailer:
+  title: A file's trailer
+  page: tables.md
+  keys:
+    starts_with: The text that the line starts with.
+    count: "Where the count is: a cell's number, positions such as `4-12`, or `none`. Default: the first number after that text."
+    includes: The lines that it counts besides the records.
 
 WaitFor:
   title: Waiting for a file

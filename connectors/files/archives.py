@@ -13,6 +13,7 @@ from typing import IO, BinaryIO
 
 from ...definitions.errors import SynclineError, of_input
 from .folder import File
+from .signatures import check_archive
 from .storage_copy import Copy, checksum_of, pieces_of
 from .storage_masks import is_temporary, name_order
 
@@ -27,11 +28,17 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, Overfl
 
 def members(file: File) -> list[File]:
     """What a zip or a gzip file holds, in the order of their names. Any other file is its own member."""
+    return unpack(file)[0]
+
+
+def unpack(file: File) -> tuple[list[File], list[str]]:
+    """The members, and the names of the hidden files and the links, which are not unpacked."""
     if isinstance(file, _Member) or not _is_archive(file.name):
-        return [file]
+        return [file], []
     with file.open() as stream:
-        found = dict(_Unpacking(file.name, stream).contents(file.name, stream, 1))
-    return [_Member(name, found[name], file) for name in sorted(found, key=name_order)]
+        unpacking = _Unpacking(file.name, stream)
+        found = dict(unpacking.contents(file.name, stream, 1))
+    return [_Member(name, found[name], file) for name in sorted(found, key=name_order)], unpacking.passed_over
 
 
 def repacked(file: File, contents: Mapping[str, bytes]) -> bytes:
@@ -77,10 +84,12 @@ class _Unpacking:
 
     def __init__(self, name: str, packed: BinaryIO) -> None:
         self._name, self._packed, self._entries, self._bytes = name, packed, 0, 0
+        self.passed_over: list[str] = []
 
     def contents(self, name: str, stream: BinaryIO, depth: int) -> Iterator[tuple[str, Copy]]:
         if depth > MAX_NESTING:
             raise _refusal(f"{name} lies in archives nested more than {MAX_NESTING} deep. Have it sent unpacked.")
+        check_archive(stream, name, "gzip" if is_gzip(name) else "zip")
         if is_gzip(name):
             yield name, self.gunzip(name, stream)
             return
@@ -106,7 +115,7 @@ class _Unpacking:
             # What is left of a cut zip may end in a workbook or another zip, and would pass for that one.
             if entries and entries[0].header_offset > len("PK00"):
                 raise EOFError("its list of files is not its own")
-            for inner, entry in _files(name, entries).items():
+            for inner, entry in _files(name, entries, self.passed_over).items():
                 with archive.open(entry) as unpacked:
                     copy = Copy(self._counted(unpacked))
                 if copy.size != entry.file_size:
@@ -127,17 +136,21 @@ class _Unpacking:
             yield piece
 
 
-def _files(archive: str, entries: list[zipfile.ZipInfo]) -> dict[str, zipfile.ZipInfo]:
+def _files(archive: str, entries: list[zipfile.ZipInfo], passed_over: list[str]) -> dict[str, zipfile.ZipInfo]:
+    """The entries to unpack, by name. Those that are hidden, or links, are added to `passed_over`."""
     found: dict[str, zipfile.ZipInfo] = {}
     for entry in entries:
         path = _path_of(entry)
         parts = [part for part in re.sub("^[A-Za-z]:/", "", path).split("/") if part not in ("", ".")]
         if ".." in parts:
             raise _refusal(f"{archive} holds {path!r}, a name that leads outside it. Have it packed again.")
-        is_file = parts and not path.endswith("/") and not stat.S_ISLNK(entry.external_attr >> 16)
-        if not is_file or any(part == "__MACOSX" or is_temporary(part) for part in parts):
+        if not parts or path.endswith("/") or "__MACOSX" in parts or parts[-1] == ".DS_Store":
             continue
-        if (name := "/".join([archive, *parts])) in found:
+        name = "/".join([archive, *parts])
+        if stat.S_ISLNK(entry.external_attr >> 16) or any(map(is_temporary, parts)):
+            passed_over.append(name)
+            continue
+        if name in found:
             raise _refusal(f"{archive} holds two files named {path}. Have it packed again.")
         if entry.flag_bits & _ENCRYPTED:
             raise _refusal(f"{name} is encrypted. Have it sent without a password.")

@@ -1,8 +1,7 @@
 """Reads a CSV file as text. Typing comes later, from the target."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -11,114 +10,142 @@ import pyarrow.csv
 
 from ...definitions.column_types import ColumnType
 from ...definitions.errors import SynclineError, plural
-from ...delta.arrays import keep_where, pc, present
+from ...delta.arrays import keep_where, present
 from ...delta.threads import in_order
 from ..protocols import BrokenRecord, Chunk
-from .header import (
-    SEARCHED_RECORDS,
-    Layout,
-    find_layout,
-    layout_of,
-    one_character,
-    position_of,
-    split_lines,
-    stated_delimiter,
-    with_habits,
-)
+from .account import Account
+from .dialect import Dialect
+from .header import SEARCHED_RECORDS, HeaderSearch, no_header, position_of
+from .layout import Layout, find_layout, split_lines, stated_delimiter, with_habits
 from .options import FileSourceOptions
 from .readers import Record
-from .records import Block, blocks
+from .records import Block, Cutter
+from .sieve import Sieve
 from .text import TextStream
+from .totals import has_labelled_row
+from .trailer import restated
 
-_HEAD_BYTES, _MAX_HEAD_BYTES = 1 << 18, 1 << 20
+_HEAD_BYTES = 1 << 18
+_MAX_HEAD_BYTES = 1 << 20
 
 
 class DelimitedReader:
+    """A `TableReader` for CSV."""
+
     empty_is_null = True
 
-    def __init__(self, stream: BinaryIO, name: str, options: FileSourceOptions, wanted: Sequence[str]) -> None:
-        self._text, self._name, self._options = TextStream(stream, name, options.encoding), name, options
+    def __init__(
+        self,
+        stream: BinaryIO,
+        name: str,
+        options: FileSourceOptions,
+        wanted: Sequence[str],
+        hints: Mapping[str, str] | None = None,
+    ) -> None:
+        self._text = TextStream(stream, name, options.encoding)
+        self._name = name
+        self._options = options
         self.cut = False
-        self._layout, lines = self._find_header(wanted)
-        self._single = one_character(self._layout.delimiter)
-        self._above = lines[: self._layout.lines_above]
-        self._head = "".join(lines[self._layout.lines_above :]).encode()
-        self.columns: dict[str, ColumnType | None] = dict.fromkeys(filter(None, self._layout.columns))
+        self.account = Account(name)
+        search = HeaderSearch(options, wanted)
+        layout, texts = self._find_layout(search, (hints or {}).get("delimiter"))
+        if layout.header:
+            search.check(layout.header, self.account)
+        self._layout = layout
+        self._above = texts[: layout.lines_above]
+        self._head = "".join(texts[layout.lines_above :]).encode()
+        self._sieve = Sieve(options, self.account, layout.header.above if layout.header else (), len(layout.columns))
+        self.columns: dict[str, ColumnType | None] = dict.fromkeys(filter(None, layout.columns))
+        self.choices = {"delimiter": layout.dialect.delimiter} if layout.width > 1 else {}
 
-    def _find_header(self, wanted: Sequence[str]) -> tuple[Layout, list[str]]:
+    def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
+        place = f"{self._name}:{self._layout.lines_above}"
+        return self._chunks([position_of(name, self._layout.columns, place) for name in columns])
+
+    def all_cells(self) -> Iterator[Chunk]:
+        return self._chunks(range(len(self._layout.columns)))
+
+    def may_have_totals(self) -> bool:
+        start, end = self._text.edges()
+        below_header = start[sum(map(len, self._above)) :]
+        return has_labelled_row(f"{below_header}\n{end}", lambda text: self._layout.dialect.line(text).cells)
+
+    def extract(self, records: Sequence[Record]) -> bytes:
+        wanted = {record.line for record in records}
+        found: list[tuple[int, str]] = []
+        for block in self._blocks():
+            found += self._texts(block, list(wanted))
+            found += [(record.line, record.text) for record in block.broken if record.line in wanted]
+        texts = [text for _, text in sorted(found)]
+        if self._options.trailer and self._sieve.trailer:
+            texts.append(restated(self._options.trailer, self._sieve.trailer, len(texts)))
+        above = "".join(self._above)
+        end = "\r\n" if self._layout.newline == "\r\n" else "\n"
+        if self._layout.header and self._layout.surplus:  # so that even one row is read as it was
+            above = above.rstrip("\r\n") + self._layout.dialect.delimiter * self._layout.surplus + end
+        return self._text.encoded((above + "".join(text + end for text in texts)).encode())
+
+    def _find_layout(self, search: HeaderSearch, usual_delimiter: str | None) -> tuple[Layout, list[str]]:
         """Reads on until enough lines follow the header to show that it is whole, and how rows are written."""
-        options, head = self._options, ""
+        head = ""
         while True:
             more = self._text.read(max(_HEAD_BYTES, len(head))).decode()
             head += more
             if "\0" in head[:4]:
                 raise self._text.undecodable(1)
-            lines = split_lines(head.removeprefix("\ufeff"))
-            if options.columns:
-                layout = layout_of(options.columns, lines, options.delimiter, options.has_header)
-            else:
-                layout = find_layout(lines, options.delimiter, wanted)
+            texts = split_lines(head.removeprefix("\ufeff"))
+            layout = find_layout(texts, self._options, search, usual_delimiter)
             enough = SEARCHED_RECORDS if len(head) <= _MAX_HEAD_BYTES else 0
-            if layout and (not more or layout.lines_above + enough < len(lines)):
-                whole = lines[: layout.lines_above + SEARCHED_RECORDS]
-                return with_habits(layout, whole, options.has_header), lines
-            if not more and not re.search(r'[^\s,;|"]', "".join(lines[stated_delimiter(lines)[1] :])):
-                return Layout(",", [], 0), lines
-            if not more or len(head) > _MAX_HEAD_BYTES:
-                raise SynclineError(
-                    f"{self._name}:1: no row of cells is found at the start of the file. "
-                    "Look there for a quote that is never closed, or set `format`."
-                )
+            if layout and (not more or layout.lines_above + enough < len(texts)):
+                return with_habits(layout, texts[: layout.lines_above + SEARCHED_RECORDS], self._options), texts
+            if not more and not re.search(r'[^\s,;|"]', "".join(texts[stated_delimiter(texts)[1] :])):
+                return Layout(Dialect(","), [], 0), texts
+            if more and len(head) <= _MAX_HEAD_BYTES:
+                continue
+            if self._options.header_line or self._options.header_rows > 1 or self._options.skip_lines:
+                raise no_header(self._name, self._options)
+            raise SynclineError(
+                f"{self._name}:1: no row of cells is found at the start of the file. "
+                "Look there for a quote that is never closed, or set `format`."
+            )
 
-    def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
+    def _chunks(self, places: Sequence[int]) -> Iterator[Chunk]:
         layout = self._layout
-        picked = [str(position_of(name, layout.columns, f"{self._name}:{layout.lines_above}")) for name in columns]
-        surplus = [str(len(layout.columns) + number) for number in range(layout.surplus)]
-        parsed = in_order(lambda block: (block, self._parse(block, picked + surplus)), self._blocks(), 1)
-        for block, (rows, ragged) in parsed:
-            numbers = [row.number - 1 for row in ragged]
-            broken = [*block.broken, *(self._ragged(row, block) for row in ragged)]
-            if len(block.starts):
-                self.cut = bool(ragged) and numbers[-1] == len(block.starts) - 1 and self._is_short(ragged[-1])
+        surplus = [str(place) for place in range(len(layout.columns), layout.width)]
+        picked = [*map(str, places), *surplus]
+        records = 0
+        for block, (rows, ragged) in in_order(lambda block: (block, self._parse(block, picked)), self._blocks(), 1):
+            broken = [*block.broken, *self._ragged_records(block, ragged)]
             self.cut |= block.open_quote
-            lines = np.delete(block.lines, numbers)
+            lines = np.delete(block.lines, [row.number - 1 for row in ragged])
             if surplus:
                 overfull = np.any([present(rows[name]) for name in surplus], axis=0)
-                reason = f"has more cells than the header; put quotes around cells that hold {layout.delimiter!r}"
+                reason = f"has more cells than the header; {self._how_to_quote()}"
                 broken += [BrokenRecord(*one, reason) for one in self._texts(block, lines[overfull])]
-                rows, lines = keep_where(rows.drop_columns(surplus), ~overfull), lines[~overfull]
-            if self._single != layout.delimiter:
-                cells = [pc.replace_substring(column, self._single, layout.delimiter) for column in rows.columns]
-                rows = pa.table(cells, names=rows.schema.names)
-                broken = [replace(one, text=self._as_given(one.text)) for one in broken]
+                rows = keep_where(rows.drop_columns(surplus), ~overfull)
+                lines = lines[~overfull]
+            cells = [layout.dialect.restored(column, block.has_formulas) for column in rows.columns]
+            records += len(lines) + len(broken)
             if len(rows) or broken:
-                yield Chunk(rows, self._name, lines, broken)
-
-    def extract(self, records: Sequence[Record]) -> bytes:
-        wanted, found = {record.line for record in records}, list[tuple[int, str]]()
-        for block in self._blocks():
-            found += self._texts(block, list(wanted))
-            found += [(record.line, record.text) for record in block.broken if record.line in wanted]
-        above = "".join(self._above)
-        end = "\r\n" if above.endswith("\r\n") else "\n"
-        if self._options.has_header and self._layout.surplus:  # so that even one row is read as it was
-            above = above.rstrip("\r\n") + self._layout.delimiter * self._layout.surplus + end
-        return self._text.encoded((above + "".join(self._as_given(text) + end for _, text in sorted(found))).encode())
+                yield Chunk(pa.table(cells, names=rows.schema.names), self._name, lines, broken)
+        self._sieve.check_count(records)
+        if self._options.trailer:
+            self.cut = False  # the trailer proves that it is whole
 
     def _blocks(self) -> Iterator[Block]:
-        header = self._above[-1].rstrip("\r\n") if self._options.has_header and self._above else ""
-        is_whole = header.count('"') % 2 == 0
-        return blocks(self._text.read, self._head, self._layout, header.encode() * is_whole, self._name)
+        header = self._layout.header
+        own = [line for line in header.lines if not line.extra_lines] if header else []
+        texts = [self._above[line.number - 1].rstrip("\r\n").removeprefix("\f") for line in own]
+        cutter = Cutter(self._layout, self._options, self._sieve, texts)
+        return cutter.blocks(self._text.read, self._head, self._name)
 
     def _texts(self, block: Block, lines: Any) -> Iterator[tuple[int, str]]:
         for record in np.flatnonzero(np.isin(block.lines, lines)):
             text = bytes(block.data[block.starts[record] : block.ends[record]])
-            yield int(block.lines[record]), text.decode().rstrip("\r")
-
-    def _as_given(self, text: str) -> str:
-        return text.replace(self._single, self._layout.delimiter)
+            yield int(block.lines[record]), self._layout.dialect.as_given(text.decode().rstrip("\r"))
 
     def _parse(self, block: Block, picked: list[str]) -> tuple[pa.Table, list[Any]]:
+        """The rows that have the right number of cells, and Arrow's account of each that has not."""
         if not len(block.starts):
             return pa.table({name: pa.array([], pa.string()) for name in picked}), []
         ragged: list[Any] = []
@@ -127,14 +154,20 @@ class DelimitedReader:
             ragged.append(row)
             return "skip"
 
+        dialect = self._layout.dialect
         rows = pyarrow.csv.read_csv(
             pa.py_buffer(block.data),
             pyarrow.csv.ReadOptions(
-                column_names=[str(number) for number in range(len(self._layout.columns) + self._layout.surplus)],
+                column_names=[str(number) for number in range(self._layout.width)],
                 block_size=len(block.data) + 1,
                 use_threads=False,
             ),
-            pyarrow.csv.ParseOptions(delimiter=self._single, newlines_in_values=True, invalid_row_handler=skip),
+            pyarrow.csv.ParseOptions(
+                delimiter=dialect.separator,
+                quote_char=dialect.quote or False,
+                newlines_in_values=True,
+                invalid_row_handler=skip,
+            ),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(picked, pa.string()),
                 include_columns=picked,
@@ -145,14 +178,29 @@ class DelimitedReader:
         )
         return rows, ragged
 
-    def _is_short(self, row: Any) -> bool:
-        return row.actual_columns < row.expected_columns
+    def _ragged_records(self, block: Block, ragged: list[Any]) -> list[BrokenRecord]:
+        """The rows with too few or too many cells, but for page headers and the like. A short last one is a cut."""
+        dialect = self._layout.dialect
+        broken = []
+        if len(block.starts):
+            self.cut = False
+        for row in ragged:
+            number = int(block.lines[row.number - 1])
+            text = dialect.as_given(row.text)
+            hint = self._how_to_quote()
+            if row.actual_columns < row.expected_columns:
+                if self._sieve.leaves_out_short(dialect.line(text, number)):
+                    continue
+                self.cut = row.number == len(block.starts)
+                hint = "it may be cut short. If it is no record, name its start with `skip_lines` or `trailer`"
+            elif f"\\{dialect.delimiter}" in text and not dialect.escape:
+                hint = "if a backslash escapes separators in this file, set `escape: '\\'`"
+            reason = f"has {plural(row.actual_columns, 'cell')} where {row.expected_columns} are expected; {hint}"
+            broken.append(BrokenRecord(number, text, reason))
+        return broken
 
-    def _ragged(self, row: Any, block: Block) -> BrokenRecord:
-        hint = (
-            "it may be cut short"
-            if self._is_short(row)
-            else f"put quotes around cells that hold {self._layout.delimiter!r}"
-        )
-        reason = f"has {plural(row.actual_columns, 'cell')} where {row.expected_columns} are expected; {hint}"
-        return BrokenRecord(int(block.lines[row.number - 1]), row.text, reason)
+    def _how_to_quote(self) -> str:
+        dialect = self._layout.dialect
+        if not dialect.quote:
+            return f"under `quote: none`, a cell can hold {dialect.delimiter!r} only after an `escape` character"
+        return f"put quotes around cells that hold {dialect.delimiter!r}"

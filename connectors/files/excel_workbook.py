@@ -1,7 +1,6 @@
 """Opens a workbook within limits, and gives its cells as the text that Excel shows."""
 
 import io
-import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,23 +8,42 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import Any, BinaryIO
 
-from python_calamine import CalamineWorkbook, CellError, PasswordError, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineWorkbook, CellError, CellErrorType, PasswordError, SheetTypeEnum, SheetVisibleEnum
 
 from ...definitions.errors import SynclineError
+from .excel_parts import Package, Range, reference
 
 MAX_UNPACKED_BYTES = 1 << 30
 MAX_CELLS = 100_000_000  # in the rectangle around a sheet's cells, which is held whole
-_CORNER = re.compile(rb'<(?:\w+:)?dimension ref="[A-Z]+[0-9]+:([A-Z]{1,3})([0-9]{1,9})"')
+UNCALCULATED = CellError(CellErrorType.Other, "#UNCALCULATED")  # stands for a formula without a saved result
+_COMPOUND_FILE = b"\xd0\xcf\x11\xe0"
+_ENCRYPTED_PART = "EncryptedPackage".encode("utf-16-le")  # in which Excel wraps an xlsx file that has a password
 
 Rows = list[list[Any]]
 
 
 class Workbook:
+    """A file in any of the spreadsheet formats."""
+
     def __init__(self, stream: BinaryIO, name: str) -> None:
-        self._name, data = name, stream.read(MAX_UNPACKED_BYTES + 1)
+        self._name = name
+        self._package: Package | None = None
+        self._merges: dict[str, list[Range]] = {}
+        self._is_ods = False
+        data = stream.read(MAX_UNPACKED_BYTES + 1)
         with self._explained():
             self._limit(len(data))
-            self._has_tables = data.startswith(b"PK") and self._inspect(zipfile.ZipFile(io.BytesIO(data)))
+            if data.startswith(_COMPOUND_FILE) and _ENCRYPTED_PART in data:
+                raise PasswordError
+            if data.startswith(b"PK"):
+                archive = zipfile.ZipFile(io.BytesIO(data))
+                self._limit(sum(part.file_size for part in archive.infolist()))
+                self._is_ods = "content.xml" in archive.namelist()
+                package = Package(archive)
+                self._package = package if package.is_xlsx else None
+                if not self._is_ods and not any(part.startswith("xl/") for part in archive.namelist()):
+                    raise SynclineError(f"{name} is a zip file, not a workbook. Give it a name that ends in .zip.")
+            self._has_tables = bool(self._package and self._package.has_tables)
             self._book = CalamineWorkbook.from_filelike(io.BytesIO(data), load_tables=self._has_tables)
             sheets = [sheet for sheet in self._book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
         self.sheets = [sheet.name for sheet in sheets]
@@ -33,9 +51,39 @@ class Workbook:
 
     def rows(self, sheet: str) -> Rows:
         """From cell A1. An empty cell is an empty text."""
+        # For xlsx, the library would parse the sheet a second time. For ods, it cannot tell them.
+        with_merges = self._package is None and not self._is_ods
         with self._explained():
-            found = self._book.get_sheet_by_name(sheet, load_merged_cells=False)
+            found = self._book.get_sheet_by_name(sheet, load_merged_cells=with_merges)
+            if found.end:
+                self._limit_cells(*found.end)
+            if with_merges:
+                self._merges[sheet] = found.merged_cell_ranges
+            elif self._package:
+                self._merges[sheet] = self._package.merges(sheet)
             return found.to_python(skip_empty_area=False, preserve_errors=True)
+
+    def merges(self, sheet: str) -> list[Range]:
+        """The merged ranges of a sheet whose rows were asked for."""
+        return self._merges.get(sheet, [])
+
+    def complete(self, sheet: str, rows: Rows, first_row: int) -> None:
+        """From this row on, pads numbers as their format does, and marks the formulas without a saved result."""
+        if self._package is None:
+            return
+        with self._explained():
+            particulars = self._package.particulars(sheet)
+        for (row, column), digits in particulars.digits.items():
+            if first_row <= row < len(rows) and column < len(rows[row]):
+                cell = rows[row][column]
+                if type(cell) in (int, float) and 0 <= cell < 10 ** (digits - 1) and cell == int(cell):
+                    rows[row][column] = str(int(cell)).zfill(digits)
+        width = len(rows[0])
+        for row, column in particulars.uncalculated:
+            if row >= first_row and column < width:
+                self._limit_cells(row, width - 1)
+                rows.extend([""] * width for _ in range(len(rows), row + 1))
+                rows[row][column] = UNCALCULATED
 
     def table_end(self, sheet: str, first_row: int) -> int | None:
         """The row after the range that is formatted as a table and whose data starts at this one, both from 0."""
@@ -46,25 +94,14 @@ class Workbook:
                     return table.end[0] + 1
         return None
 
-    def _inspect(self, package: zipfile.ZipFile) -> bool:
-        """Applies the limits, and tells whether there are ranges formatted as tables."""
-        self._limit(sum(part.file_size for part in package.infolist()))
-        for part in package.namelist():
-            with package.open(part) as content:
-                corner = _CORNER.search(content.read(1 << 12))
-                while content.read(1 << 20):  # to the end, where its size and checksum are checked
-                    pass
-            width = sum((letter - 64) * 26**place for place, letter in enumerate(corner[1][::-1])) if corner else 0
-            if corner and width * int(corner[2]) > MAX_CELLS:
-                raise self._too_wide(f"reaches to cell {(corner[1] + corner[2]).decode()}, which makes")
-        return any(re.fullmatch(r"xl/tables/.*\.xml", part) for part in package.namelist()) and (
-            "xl/workbook.xml" in package.namelist()
-        )
+    def _limit_cells(self, row: int, column: int) -> None:
+        if (row + 1) * (column + 1) > MAX_CELLS:
+            raise self._too_wide(f"reaches to cell {reference((row, column))}, which makes")
 
     def _too_wide(self, how: str) -> SynclineError:
         return SynclineError(
             f"{self._name} has a sheet that {how} more than {MAX_CELLS:,} cells. "
-            "Delete the rows and columns beyond the table, or save it as CSV."
+            "Delete the rows and columns beyond the table, or name another sheet with `sheet`."
         )
 
     def _limit(self, size: int) -> None:
@@ -83,11 +120,11 @@ class Workbook:
             # A panic in the library's Rust code is no Exception, and has no class that can be imported.
             if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
                 raise
-            if "Cell limit exceeded" in str(error):  # its own limit, for a sheet that understates its size
+            if "Cell limit exceeded" in str(error):  # its own limit
                 raise self._too_wide("spans") from None
             raise SynclineError(
-                f"{self._name} is damaged, cut short, protected by a password or not a workbook "
-                f"({str(error).strip().rstrip('.')}). Have it sent again, or set `format`."
+                f"{self._name} is damaged, cut short or not a workbook "
+                f"({str(error).strip().rstrip('.')}). Have it sent again."
             ) from None
 
 

@@ -1,35 +1,133 @@
-"""Finds a delimited file's header and separator: those under which the wanted columns appear."""
+"""Finds a table's header among its first lines: the one in which the wanted columns appear."""
 
-import csv
-import io
-import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise, zip_longest
 
 from ...definitions.errors import SynclineError
 from ...definitions.names import loosely
+from .account import Account, Reason
+from .lines import Line
+from .options import FileSourceOptions
 
-_DELIMITERS = ",;\t|"
 SEARCHED_RECORDS = 50
-_STAND_IN = "\x1f"  # parsers take one ASCII character as the separator
 
 
 @dataclass(frozen=True)
-class Layout:
-    delimiter: str
-    columns: list[str]
-    lines_above: int  # before the first row of data
-    spaced: bool = False  # a space follows each separator
-    surplus: int = 0  # empty cells at the end of every row, beyond the header's
+class Header:
+    """A table's header, and the lines around it that were searched."""
+
+    names: list[str]  # empty where a column has none
+    lines: Sequence[Line]  # its own
+    above: Sequence[Line]
+    below: Sequence[Line]
+    found: int  # how many of the wanted columns it has
+
+    @property
+    def last_number(self) -> int:
+        return self.lines[-1].last_number
 
 
-def one_character(delimiter: str) -> str:
-    return delimiter if len(delimiter.encode()) == 1 else _STAND_IN
+class HeaderSearch:
+    """Looks for a header on behalf of one step, which knows some of the names that it wants."""
+
+    def __init__(self, options: FileSourceOptions, wanted: Sequence[str]) -> None:
+        self._options = options
+        self._wanted = set(map(loosely, wanted))
+        self._sought = set(map(loosely, options.columns)) if options.columns else self._wanted
+
+    def find(self, lines: Sequence[Line], rows: int | None = None) -> Header | None:
+        """`lines` are the first that are not blank. The header has `rows` of them, or as many as the job says."""
+        rows = rows or self._options.header_rows
+        starts = [start for start in range(len(lines) - rows + 1) if self._may_start(lines[start])]
+        if not starts:
+            return None
+        names = {start: self._names(lines[start : start + rows]) for start in starts}
+        found = {start: self._count(names[start]) for start in starts}
+        most = max(found.values())
+        tied = [start for start in starts if found[start] == most]
+        if self._options.columns and most * 2 < len(self._options.columns):
+            tied = starts  # the job names the columns anew, so a match is chance
+        start = _first_below_titles(tied, names, lines)
+        return Header(names[start], lines[start : start + rows], lines[:start], lines[start + rows :], found[start])
+
+    def check(self, header: Header, account: Account) -> None:
+        """Names the lines above the header. Fails if another header is as plausible."""
+        for line in header.above:
+            account.leave_out(self._reason_for(line), range(line.number, line.last_number + 1))
+        if self._options.header_line:
+            return
+        titles = [line for line in header.above if self._reason_for(line) is Reason.TITLE]
+        if not self._options.columns:
+            self._refuse_second_row(header, account.file)
+            self._refuse_second_table(header, titles, account.file)
+        like_records = [line for line in titles if _is_like_record(line, header)]
+        if len(like_records) > 1 or any(line.has_number for line in like_records):
+            remedy = f"If the header is always line {header.lines[0].number}, say so with `header_line`"
+            account.guess(like_records[0].number, remedy)
+
+    def _reason_for(self, line: Line) -> Reason:
+        if line.is_rule:
+            return Reason.RULE
+        if line.starts_with(self._options.skip_lines):
+            return Reason.SKIPPED
+        return Reason.TITLE
+
+    def _may_start(self, line: Line) -> bool:
+        if self._options.header_line:
+            return line.number == self._options.header_line
+        return not line.is_rule and not line.starts_with(self._options.skip_lines)
+
+    def _count(self, names: Sequence[str]) -> int:
+        return len(self._sought.intersection(map(loosely, names)))
+
+    def _names(self, lines: Sequence[Line]) -> list[str]:
+        """Each column's cells from the top down. A step may ask for just one of them, where that is no other's."""
+        if len(lines) == 1:
+            return [tidy(cell) for cell in lines[0].cells]
+        columns = _stacked(lines)
+        uses = Counter(loosely(part) for parts in columns for part in parts)
+        names = []
+        for parts in columns:
+            choices = [" ".join(parts), *(part for part in reversed(parts) if uses[loosely(part)] == 1)]
+            names.append(next((name for name in choices if loosely(name) in self._wanted), choices[0]))
+        return names
+
+    def _refuse_second_row(self, header: Header, file: str) -> None:
+        """Fails where a wanted name stands just above or below a gap in the header, or the other way round."""
+        if self._options.has("header_rows") or len(header.lines) > 1:
+            return
+        own = header.lines[0]
+        pairs = [(line, own) for line in header.above[-1:]] + [(own, line) for line in header.below[:1]]
+        for upper, lower in pairs:
+            if lower.number != upper.last_number + 1 or upper.has_number or lower.has_number:
+                continue
+            cells = list(zip_longest(upper.cells, lower.cells, fillvalue=""))
+            has_gaps = any(top.strip() and not bottom.strip() for top, bottom in cells) and any(
+                bottom.strip() and not top.strip() for top, bottom in cells
+            )
+            if has_gaps and self._count(self._names([upper, lower])) > header.found:
+                raise SynclineError(
+                    f"{file}:{upper.number}: the header seems to have two rows. "
+                    "Set `header_rows: 2`, or `header_rows: 1` if it has one."
+                )
+
+    def _refuse_second_table(self, header: Header, titles: Sequence[Line], file: str) -> None:
+        for line, following in pairwise(titles):
+            found = self._count(self._names([line]))
+            is_header = found >= 2 and found * 2 >= header.found and not line.has_number
+            if is_header and len(following.filled) * 2 > len(line.filled):
+                raise SynclineError(
+                    f"{file}: line {line.number} and line {header.lines[0].number} could each be the header. "
+                    "Name one with `header_line`, or put each table in a file of its own."
+                )
 
 
 def tidy(name: str) -> str:
-    return " ".join(name.split())
+    """The name with single spaces, and with each accented letter as one character, as it is typed."""
+    return unicodedata.normalize("NFC", " ".join(name.split()))
 
 
 def position_of(name: str, columns: list[str], place: str) -> int:
@@ -41,81 +139,56 @@ def position_of(name: str, columns: list[str], place: str) -> int:
     return columns.index(name)
 
 
-def is_note(cells: Sequence[Any]) -> bool:
-    """One cell that reads like a sentence or a remark, as no key does."""
-    filled = [cell for cell in cells if not isinstance(cell, str) or cell.strip()]
-    is_text = len(filled) == 1 and isinstance(filled[0], str)
-    return is_text and bool(re.search(r"^[#*].* |\w: |\S +\S+ +\S", filled[0].strip()))
+def no_header(file: str, options: FileSourceOptions) -> SynclineError:
+    """The error for a file with content, in which `find` finds nothing."""
+    if options.header_line:
+        return SynclineError(f"{file}:{options.header_line}: no header starts on this line. Correct `header_line`.")
+    return SynclineError(
+        f"{file}:1: no header is found. Have the file sent again, or check `header_rows` and `skip_lines`."
+    )
 
 
-def find_layout(lines: list[str], delimiter: str | None, wanted: Sequence[str]) -> Layout | None:
-    """None for a file with nothing in it."""
-    stated, skipped = stated_delimiter(lines)
-    known = set(map(loosely, wanted))
-    candidates = [
-        Layout(candidate, list(map(tidy, cells)), end)
-        for candidate in ([delimiter] if delimiter else stated or _DELIMITERS)
-        for cells, end in _records(lines, skipped, candidate)
-    ]
-
-    def merit(layout: Layout) -> tuple[int, ...]:
-        found = len(known & set(map(loosely, layout.columns)))
-        return found, -layout.lines_above, len(layout.columns)
-
-    return max(candidates, key=merit, default=None)
-
-
-def layout_of(columns: list[str], lines: list[str], delimiter: str | None, has_header: bool) -> Layout | None:
-    """For columns that the job names itself: the separator that gives the first record that many."""
-    stated, skipped = stated_delimiter(lines)
-    firsts = [
-        (candidate, *first)
-        for candidate in ([delimiter] if delimiter else stated or _DELIMITERS)
-        if (first := next(_records(lines, skipped, candidate), None))
-    ]
-    if not firsts:
-        return None
-    chosen, _, end = max(firsts, key=lambda first: (len(first[1]) == len(columns), len(first[1])))
-    return Layout(chosen, columns, end if has_header else skipped)
+def _stacked(lines: Sequence[Line]) -> list[list[str]]:
+    """Each column's cells that are not empty. An upper cell also stands over the empty ones to its right."""
+    columns: list[list[str]] = []
+    left: list[str] = []
+    for given in zip_longest(*(line.cells for line in lines), fillvalue=""):
+        cells = [tidy(cell) for cell in given]
+        if cells[-1] and left and left[-1]:
+            for row in range(len(cells) - 1):
+                if cells[row]:
+                    break
+                cells[row] = left[row]
+        columns.append(list(dict.fromkeys(filter(None, cells))))
+        left = cells
+    return columns
 
 
-def with_habits(layout: Layout, lines: list[str], has_header: bool) -> Layout:
-    """Adds what the header and the first rows all do. One row alone may just have a separator too many."""
-    header = lines[layout.lines_above - 1].rstrip() if has_header and layout.lines_above else ""
-    cells = header.removesuffix(layout.delimiter).split(layout.delimiter)
-    layout = replace(layout, spaced=len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:]))
-    rows = [cells for cells, _ in _records(lines, layout.lines_above, layout.delimiter)]
-    rows = [cells for cells in rows if not is_note(cells)]
-    if len(widths := set(map(len, rows))) != 1:
-        return layout
-    width, named = widths.pop(), len(layout.columns)
-    if width < named and not any(layout.columns[width:]):
-        return replace(layout, columns=layout.columns[:width])
-    if width > named and len(rows) > 1 and not any(cell for cells in rows for cell in cells[named:]):
-        return replace(layout, surplus=width - named)
-    return layout
+def _first_below_titles(starts: list[int], names: dict[int, list[str]], lines: Sequence[Line]) -> int:
+    """Of lines with equally many wanted columns: the first, unless it is clearly a title above a fuller one."""
+    filled = {start: sum(map(bool, names[start])) for start in starts}
+    for start in starts:
+        fullest = max((later for later in starts if later >= start), key=filled.__getitem__)
+        if fullest == start or not _is_title(lines[start:fullest], filled[start], lines[fullest:], filled[fullest]):
+            return start
+    return starts[0]
 
 
-def split_lines(text: str) -> list[str]:
-    return list(io.StringIO(text, newline=""))
+def _is_title(lines: Sequence[Line], filled: int, table: Sequence[Line], table_filled: int) -> bool:
+    """Whether the first of `lines` is a title, where `table` starts at the fullest line below it."""
+    head = table[0]
+    widths = Counter(len(line.cells) for line in table if not line.is_rule)
+    if len(lines[0].cells) != len(head.cells) and widths[len(lines[0].cells)] >= widths[len(head.cells)]:
+        return False  # the fuller line is the odd one
+    is_apart = head.number - lines[0].number > len(lines) + sum(line.extra_lines for line in lines)
+    if head.has_number or len(set(head.filled)) < len(head.filled):
+        # It is more like a record, unless the columns are years and nothing above could name them.
+        return all(len(line.filled) == 1 for line in lines) and is_apart
+    return filled * 2 <= table_filled or is_apart or len(lines[0].cells) < len(head.cells)
 
 
-def stated_delimiter(lines: list[str]) -> tuple[str | None, int]:
-    """Excel's `sep=;` line."""
-    found = re.fullmatch(r'"?sep=([\t -~])"?[\r\n]*', lines[0], re.IGNORECASE) if lines else None
-    return (found[1], 1) if found else (None, 0)
-
-
-def _records(lines: list[str], skipped: int, delimiter: str) -> Iterator[tuple[list[str], int]]:
-    """The first records that are not blank, each with the number of its last line."""
-    single = one_character(delimiter)
-    text = (line.replace(delimiter, single) for line in lines[skipped:])
-    reader, found = csv.reader(text, delimiter=single, skipinitialspace=True), 0
-    try:
-        for cells in reader:
-            if any(cell.strip() for cell in cells):
-                yield [cell.replace(single, delimiter) for cell in cells], skipped + reader.line_num
-                if (found := found + 1) == SEARCHED_RECORDS:
-                    return
-    except csv.Error:
-        return
+def _is_like_record(line: Line, header: Header) -> bool:
+    filled = line.filled
+    width = sum(map(bool, header.names))
+    is_label = filled[0].endswith(":") or filled[0].startswith("#")
+    return not is_label and len(filled) >= min(max(width // 2 + 1, 3), max(width, 2))

@@ -2,14 +2,15 @@
 
 import codecs
 import re
+import string
 from collections.abc import Mapping
 from pathlib import PurePosixPath
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, field_validator, model_validator
 from pydantic import Field as Option
 
-from ...definitions.model import Masks, Names, Subfolder, invalid
+from ...definitions.model import Masks, Model, Names, Subfolder, invalid, listed
 from ...definitions.step import CORRECTIONS, WaitFor
 from ...definitions.step import Source as SourceDefinition
 from ..connection import Options
@@ -23,10 +24,12 @@ FORMATS = {
     ".xml": "xml",
 }
 PATH_FORMATS = ("json", "jsonl", "xml")
+TABLE_FORMATS = ("csv", "excel", "fixed")
 _FORMATS_WITH = {
-    "columns": ("csv", "excel", "fixed"),
-    "header": ("csv", "excel", "fixed"),
-    "delimiter": ("csv",),
+    **dict.fromkeys(("columns", "header", "header_rows", "header_line"), TABLE_FORMATS),
+    **dict.fromkeys(("skip_lines", "totals", "trailer"), TABLE_FORMATS),
+    **dict.fromkeys(("delimiter", "quote", "escape"), ("csv",)),
+    "width_unit": ("fixed",),
     "encoding": ("csv", "fixed", *PATH_FORMATS),
     "nulls": ("csv", "excel", "fixed", *PATH_FORMATS),
     "sheet": ("excel",),
@@ -51,8 +54,49 @@ def _known_encoding(name: str) -> str:
     return codecs.lookup(name).name
 
 
+def _escape_character(character: str) -> str:
+    if len(character) != 1 or character not in string.punctuation:
+        raise ValueError("must be one sign, such as '\\' in single quotes")
+    return character
+
+
+def _quote_character(character: str) -> str:
+    if character != "none" and (len(character) != 1 or character not in string.punctuation):
+        raise ValueError("""must be one sign, such as "'", or the word none""")
+    return character
+
+
+def _start_of_line(text: str) -> str:
+    if not text.strip():
+        raise ValueError("must be the text that the line starts with")
+    return text.lstrip()
+
+
+def _place_of_count(place: str) -> str:
+    if not re.fullmatch(r"none|[1-9][0-9]*(-[1-9][0-9]*)?", place):
+        raise ValueError("must be a cell's number such as 2, positions such as 4-12, or the word none")
+    return place
+
+
+StartOfLine = Annotated[str, AfterValidator(_start_of_line)]
 Delimiter = Annotated[str, AfterValidator(_plain_delimiter)]
 Encoding = Annotated[str, AfterValidator(_known_encoding)]
+
+
+class Trailer(Model):
+    """A last line that states how many records the file has."""
+
+    starts_with: StartOfLine
+    count: Annotated[str, BeforeValidator(str), AfterValidator(_place_of_count)] | None = None
+    includes: Annotated[list[Literal["header", "trailer"]], BeforeValidator(listed)] = Option(default_factory=list)
+
+    shorthand: ClassVar[str | None] = "starts_with"
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.includes and self.count == "none":
+            raise invalid("includes", "'includes' has no effect under 'count: none'. Remove it.")
+        return self
 
 
 class FileSourceOptions(Options):
@@ -61,7 +105,15 @@ class FileSourceOptions(Options):
     columns: Names | None = Option(default=None, min_length=1)
     spans: tuple[tuple[int, int], ...] = ()  # of fixed-width `columns`: each one's first character, and its end
     header: bool | None = None
+    header_rows: int = Option(default=1, ge=1, le=10)
+    header_line: int | None = Option(default=None, ge=1, le=1000)
+    skip_lines: Annotated[list[StartOfLine], BeforeValidator(listed)] = Option(default_factory=list)
+    totals: Literal["skip", "keep"] = "skip"
+    trailer: Trailer | None = None
     delimiter: Delimiter | None = None
+    quote: Annotated[str, AfterValidator(_quote_character)] | None = None
+    escape: Annotated[str, AfterValidator(_escape_character)] | None = None
+    width_unit: Literal["characters", "bytes"] | None = None
     encoding: Encoding | None = None
     sheet: str | None = None
     records: str | None = None
@@ -81,7 +133,16 @@ class FileSourceOptions(Options):
 
     @property
     def has_header(self) -> bool:
-        return self.columns is None if self.header is None else self.header
+        if self.header is not None:
+            return self.header
+        return self.columns is None or self.has("header_rows") or self.has("header_line")
+
+    @property
+    def quote_character(self) -> str:
+        """Empty under `quote: none`."""
+        if self.quote == "none":
+            return ""
+        return self.quote or '"'
 
     @property
     def is_queue(self) -> bool:
@@ -146,6 +207,16 @@ class FileSourceOptions(Options):
     def _consistent(self) -> Self:
         if self.header is False and not self.columns:
             raise invalid("header", "a file without a header needs 'columns', a list of its columns' names.")
+        for key in ("header_rows", "header_line"):
+            if self.header is False and self.has(key):
+                raise invalid(key, f"'{key}' has no effect under 'header: false'. Remove one of them.")
+        if self.escape == self.quote_character:
+            raise invalid("escape", "a doubled quote is always read as one. Remove 'escape'.")
+        for key, character in (("quote", self.quote_character), ("escape", self.escape)):
+            if character and character in (self.delimiter or ""):
+                raise invalid(key, f"'{key}' is a part of 'delimiter'. Correct one of them.")
+        if self.format == "fixed" and self.trailer and (self.trailer.count or "").isdigit():
+            raise invalid("trailer", "in a fixed-width file, 'count' takes positions, such as 4-12.")
         if self.failed and self.multiple != "each":
             raise invalid("failed", "'failed' has no effect without 'multiple: each'. Remove it.")
         formats = {self.format_of(mask) for mask in self.files}

@@ -7,7 +7,9 @@ from typing import BinaryIO, Protocol
 
 from ...definitions.column_types import ColumnType
 from ..protocols import Chunk
-from .options import FileSourceOptions
+from .account import Account
+from .options import TABLE_FORMATS, FileSourceOptions
+from .signatures import check_content
 
 _READERS = {
     "csv": "delimited.DelimitedReader",
@@ -44,6 +46,25 @@ class FileReader(Protocol):
         ...
 
 
+class TableReader(FileReader, Protocol):
+    """For CSV, Excel and fixed width, where not every line is a record.
+
+    It is made with one more argument, `hints`: the `choices` of an earlier day. They settle a tie between
+    separators, and keep another sheet from taking the usual one's place unnoticed.
+    """
+
+    account: Account  # complete after the last chunk
+    choices: dict[str, str]  # the `sheet` or the `delimiter` that it reads by
+
+    def may_have_totals(self) -> bool:
+        """Whether a row near the file's start or end has a label such as Total."""
+        ...
+
+    def all_cells(self) -> Iterator[Chunk]:
+        """Instead of `chunks`: every column, with or without a name."""
+        ...
+
+
 class PathReader(Protocol):
     """For records with a structure. Any path is a column, and `columns` are only those that the first ones have.
 
@@ -65,7 +86,16 @@ class PathReader(Protocol):
 
 
 def reader_for(
-    format: str, stream: BinaryIO, name: str, options: FileSourceOptions, wanted: Sequence[str]
+    format: str,
+    stream: BinaryIO,
+    name: str,
+    options: FileSourceOptions,
+    wanted: Sequence[str],
+    hints: Mapping[str, str] | None = None,
 ) -> FileReader:
-    module, _, reader = _READERS[format].partition(".")
-    return getattr(import_module(f".{module}", __package__), reader)(stream, name, options, wanted)
+    check_content(stream, name, format, is_stated=options.format is not None)
+    module, _, class_name = _READERS[format].partition(".")
+    reader = getattr(import_module(f".{module}", __package__), class_name)
+    if format in TABLE_FORMATS:
+        return reader(stream, name, options, wanted, hints)
+    return reader(stream, name, options, wanted)

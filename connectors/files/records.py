@@ -3,29 +3,40 @@
 Arrow's parser gives no lines and lets some broken quoting through, so it only sees what passed here.
 """
 
-import csv
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ...definitions.errors import SynclineError
+from ...delta.arrays import Mask
 from ..protocols import BrokenRecord
-from .header import SEARCHED_RECORDS, Layout, is_note, one_character
+from .layout import Layout
+from .lines import Line
+from .options import FileSourceOptions
 from .paths import limit_record
+from .sieve import Sieve, Stretch
+from .stray_breaks import LONGEST_RUN, odd_ends, split_records, swallowing_records
+from .suspects import Bytes, repeats_of, starting_in, starting_like
 from .text import line_breaks
 from .text_quotes import Offsets, Quotes, outside_quotes, scan_quotes
 
 BLOCK_BYTES = 1 << 24
-_NOTE_LENGTH = 2000
-_QUOTE, _LF, _SPACE = b'"\n '
+_LF, _CR, _SPACE = b"\n\r "
+
+_UNCLOSED = "a quote is opened and never closed"
+_TEXT_AFTER_QUOTE = "text follows a closing quote"
+_BARE_BREAK = "a cell holds a line break; put quotes around that cell"
+_SWALLOWS = (
+    "a quote runs on over lines that look like records; "
+    "set `quote: none` if it is part of the text, or `quote: '\"'` if the cell does hold those lines"
+)
 
 
 @dataclass(frozen=True)
 class Block:
-    """Whole, well-quoted records. Where a broken or blank one stood, there are now only line feeds."""
+    """Whole, well-quoted records. Where any other line stood, there are now only line feeds."""
 
     data: memoryview
     starts: Offsets  # of each record that is left
@@ -33,123 +44,201 @@ class Block:
     lines: Offsets
     broken: list[BrokenRecord]
     open_quote: bool  # the text ends inside quotes
+    has_formulas: bool  # a cell may be written as ="007"
 
 
-def blocks(read: Callable[[int], bytes], head: bytes, layout: Layout, header: bytes, name: str) -> Iterator[Block]:
-    """`head` was read already, and starts below the header. The blocks have a separator of one character."""
-    given, single = layout.delimiter.encode(), one_character(layout.delimiter).encode()
-    rest, line, last = head, layout.lines_above + 1, False
-    header, unchecked = header.replace(given, single), head
-    while not last:
-        more = read(max(BLOCK_BYTES, len(rest)))
-        last = not more
-        # A blank line goes first, since Arrow would drop a byte-order mark at the start of any block.
-        text = bytearray().join([b"\n", rest, more or b"\n"])
-        if given != single:
-            if single in more or single in unchecked:
-                raise SynclineError(f"{name} holds the control character U+001F, which this `delimiter` rules out.")
-            text, unchecked = text.replace(given, single), b""
-        # The last bytes may be the start of a separator.
-        known = text if last or given == single else text[: max(1, len(text) - len(given) + 1)]
-        block, used, lines = _cut(known, single, layout, header, line - 1, last)
-        rest, line = bytes(memoryview(text)[used:]), line + lines - 1
-        limit_record(len(rest), name, line, "Look there for a quote that is never closed.")
-        yield block
+@dataclass
+class _Text:
+    """A block's text while it is cut. Its first record is a blank line that the file does not have."""
+
+    text: bytearray
+    data: Bytes
+    ends: Offsets  # of each record: the last byte of its line break
+    end_lines: Offsets  # how many line breaks come before that
+    quotes: Quotes | None  # None if all are sound
+    faults: dict[int, str]  # by an offset in a record, why it is broken
+
+    def keep_ends(self, kept: Mask | slice) -> None:
+        self.ends = self.ends[kept]
+        self.end_lines = self.end_lines[kept]
 
 
-def _cut(
-    text: bytearray, delimiter: bytes, layout: Layout, header: bytes, line: int, last: bool
-) -> tuple[Block, int, int]:
-    """The block, and how many bytes and lines it takes from the text."""
-    data = np.frombuffer(text, np.uint8)
-    breaks, quotes = line_breaks(text, data), None
-    is_end = outside_quotes(text, delimiter, breaks) if b'"' in text else np.ones(len(breaks), bool)
-    if is_end is None or (last and not is_end[-1]):
-        quotes = scan_quotes(text, delimiter, breaks, last, layout.spaced)
-        is_end = np.searchsorted(quotes.sound, breaks) % 2 == 0
-    ends = breaks[is_end]
-    end_lines = np.flatnonzero(is_end)
-    starts, lines = np.append(0, ends[:-1] + 1), np.append(0, end_lines[:-1] + 1) + line
-    broken, dropped = [], _blank(text, data, starts, ends, delimiter)
-    count = len(ends)
-    if len(layout.columns) > 1:
-        notes = _start_of_notes(text, starts, ends, dropped, delimiter)
-        if not last:
-            count = notes  # whether rows follow them is not known yet
-        elif dropped[-1]:  # without a last line break, it may be a record that was cut
-            dropped[notes:] = True
-        for spelling in (header, "\ufeff".encode() + header) if header else ():
-            dropped[_equal_to(spelling, data, starts, ends)] = True
-    starts, ends, lines, dropped = starts[:count], ends[:count], lines[:count], dropped[:count]
-    bad = quotes.bad if quotes else []
-    for offset, unclosed in bad:
-        record = int(np.searchsorted(ends, offset))
-        if record < len(ends):
-            dropped[record] = True
-            reason = "a quote is opened and never closed" if unclosed else "text follows a closing quote"
-            shown = text[starts[record] : ends[record]].decode(errors="replace").rstrip("\r")
-            broken.append(BrokenRecord(int(lines[record]), shown, f'{reason}; inside quotes, write " as ""'))
-    for start, end in zip(starts[dropped].tolist(), ends[dropped].tolist(), strict=True):
-        data[start:end] = _LF
-    used = int(ends[-1]) + 1
-    kept, starts, ends = memoryview(text)[:used], starts[~dropped], ends[~dropped]
-    if len(padding := _padding(data[:used], delimiter, quotes, layout.spaced)):
-        kept = np.delete(data[:used], padding).data
-        starts, ends = starts - np.searchsorted(padding, starts), ends - np.searchsorted(padding, ends)
-    block = Block(kept, starts, ends, lines[~dropped], broken, any(unclosed for _, unclosed in bad))
-    return block, used, int(end_lines[count - 1]) + 1
+class Cutter:
+    """Cuts one file into blocks, whose separator is one character and whose escaped characters are masked."""
+
+    def __init__(self, layout: Layout, options: FileSourceOptions, sieve: Sieve, headers: Sequence[str]) -> None:
+        """`headers` are the header's lines, to know them again."""
+        self._layout = layout
+        self._options = options
+        self._sieve = sieve
+        self._dialect = layout.dialect
+        self._separator = layout.dialect.separator.encode()
+        self._quote = layout.dialect.quote.encode()
+        self._headers = [line.replace(layout.dialect.delimiter, layout.dialect.separator).encode() for line in headers]
+
+    def blocks(self, read: Callable[[int], bytes], head: bytes, name: str) -> Iterator[Block]:
+        """`head` was read already, and starts below the header."""
+        delimiter = self._dialect.delimiter.encode()
+        rest = head
+        unchecked = head
+        line = self._layout.lines_above + 1
+        is_last = False
+        while not is_last:
+            more = read(max(BLOCK_BYTES, len(rest)))
+            is_last = not more
+            # A blank line goes first, since Arrow would drop a byte-order mark at the start of any block.
+            text = bytearray().join([b"\n", rest, more or b"\n"])
+            known = text
+            if delimiter != self._separator:
+                if self._separator in more or self._separator in unchecked:
+                    raise SynclineError(f"{name} holds the control character U+001F, which this `delimiter` rules out.")
+                unchecked = b""
+                text = text.replace(delimiter, self._separator)
+                # The last bytes may be the start of a separator.
+                known = text if is_last else text[: max(1, len(text) - len(delimiter) + 1)]
+            block, used, lines = self._cut(known, line - 1, is_last)
+            rest = bytes(memoryview(text)[used:])
+            line += lines - 1
+            limit_record(len(rest), name, line, "Look there for a quote that is never closed.")
+            yield block
+
+    def _cut(self, given: bytearray, first_line: int, is_last: bool) -> tuple[Block, int, int]:
+        """The block, and how many bytes and lines it takes from the text."""
+        found = self._records_in(given, is_last)
+        if self._layout.width > 1:
+            self._join_split_records(found, is_last)
+        starts = np.append(0, found.ends[:-1] + 1)
+        lines = np.append(0, found.end_lines[:-1] + 1) + first_line
+
+        def text_at(record: int) -> str:
+            text = found.text[starts[record] : found.ends[record]].decode(errors="replace")
+            return self._dialect.as_given(text.rstrip("\r"))
+
+        def line_at(record: int) -> Line:
+            return self._dialect.line(text_at(record), int(lines[record]))
+
+        faults = {int(np.searchsorted(found.ends, offset)): reason for offset, reason in found.faults.items()}
+        is_record = self._sift(found, starts, line_at, is_last)
+        count = len(is_record)
+        broken = []
+        for record, reason in sorted(faults.items()):
+            if record < count and is_record[record]:
+                is_record[record] = False
+                broken.append(
+                    BrokenRecord(int(lines[record]), text_at(record), self._explained(reason, text_at(record)))
+                )
+        found.keep_ends(slice(count))
+        block = self._block(found, starts[:count], lines[:count], is_record, broken)
+        return block, int(found.ends[-1]) + 1, int(found.end_lines[-1]) + 1
+
+    def _records_in(self, text: bytearray, is_last: bool) -> _Text:
+        all_breaks = line_breaks(text, np.frombuffer(text, np.uint8))
+        if self._dialect.escape:
+            # The last block's last line feed is not the file's, and so cannot be escaped.
+            text = self._dialect.masked(text[:-1]) + b"\n" if is_last else self._dialect.masked(text)
+        data = np.frombuffer(text, np.uint8)
+        breaks = all_breaks
+        if self._dialect.escape:
+            breaks = breaks[(data[breaks] == _LF) | (data[breaks] == _CR)]
+        quotes = None
+        is_end = np.ones(len(breaks), bool)
+        if self._quote and self._quote in text:
+            is_end = outside_quotes(text, self._separator, self._quote, breaks)
+            if is_end is None or (is_last and not is_end[-1]):
+                quotes = scan_quotes(text, self._separator, self._quote, breaks, is_last, self._layout.spaced)
+                is_end = np.searchsorted(quotes.sound, breaks) % 2 == 0
+        ends = breaks[is_end]
+        faults = {}
+        if len(ends) < len(breaks) and self._layout.width > 1 and self._options.quote is None:
+            faults = dict.fromkeys(swallowing_records(text, data, breaks, is_end, self._layout), _SWALLOWS)
+        for offset, is_unclosed in quotes.bad if quotes else ():
+            faults[offset] = _UNCLOSED if is_unclosed else _TEXT_AFTER_QUOTE
+        end_lines = np.searchsorted(all_breaks, ends) if self._dialect.escape else np.flatnonzero(is_end)
+        return _Text(text, data, ends, end_lines, quotes, faults)
+
+    def _join_split_records(self, found: _Text, is_last: bool) -> None:
+        """Makes one broken record of the lines that a bare line break has parted."""
+        is_odd = odd_ends(found.text, found.data, found.ends, self._layout.newline)
+        if is_odd is None:
+            return
+        is_end = np.ones(len(is_odd), bool)
+        unfinished = len(is_odd) - 1 - int(np.flatnonzero(~is_odd)[-1])
+        if is_last:
+            is_odd[-1] = False
+        elif 0 < unfinished <= LONGEST_RUN:
+            is_end[-unfinished:] = False  # their record may end in the next block
+        for run in split_records(found.text, found.data, found.ends, is_odd, self._layout):
+            is_end[run[0] : run[-1]] = False
+            found.faults.setdefault(int(found.ends[run[-1]]), _BARE_BREAK)
+        found.keep_ends(is_end)
+
+    def _sift(self, found: _Text, starts: Offsets, line_at: Callable[[int], Line], is_last: bool) -> Mask:
+        """Which records are no blank lines, titles and the like. It may leave the last ones to the next block."""
+        blank, suspects = self._blanks_and_rules(found, starts)
+        suspects = np.append(suspects, starting_like(self._options.skip_lines, found.data, starts, found.ends))
+        repeated = repeats_of(self._headers if self._layout.width > 1 else (), found.data, starts, found.ends)
+        stretch = Stretch(lambda at: line_at(at + 1), blank[1:], suspects - 1, repeated - 1, is_last, bool(blank[-1]))
+        return np.append(False, self._sieve.sift(stretch))
+
+    def _blanks_and_rules(self, found: _Text, starts: Offsets) -> tuple[Mask, Offsets]:
+        """The records with nothing in any cell, as spreadsheets leave them; and those that may be rules."""
+        filler = b" \t\r\n\f\x1a-=_+|" + self._quote + self._separator
+        suspects = starting_in(filler, found.data, starts, found.ends)
+        spaces = b" \t\f\x1a".replace(self._separator, b"")  # older systems end a file with Ctrl-Z
+        quote = re.escape(self._quote)
+        quoted = rb"%b[ \t]*%b|" % (quote, quote) if quote else b""
+        nothing = re.compile(rb"(?:(?:%b[%b]*+)(?:%b|\r?\Z))*+" % (quoted, spaces, re.escape(self._separator)))
+        rule = re.compile(rb"[-=_+|\s%b]++" % re.escape(self._quote + self._separator))
+        blank = np.zeros(len(starts), bool)
+        rules = []
+        for record, start, end in zip(
+            suspects.tolist(), starts[suspects].tolist(), found.ends[suspects].tolist(), strict=True
+        ):
+            if nothing.fullmatch(found.text, start, end):
+                blank[record] = True
+            elif rule.fullmatch(found.text, start, end):
+                rules.append(record)
+        return blank, np.array(rules, np.int64)
+
+    def _explained(self, fault: str, text: str) -> str:
+        quote = self._dialect.quote
+        if fault not in (_UNCLOSED, _TEXT_AFTER_QUOTE):
+            return fault
+        if f"\\{quote}" in text and not self._dialect.escape:
+            return f"{fault}; if a backslash escapes quotes in this file, set `escape: '\\'`"
+        return f"{fault}; inside quotes, write {quote} as {quote * 2}, or set `quote: none` if no cell is ever quoted"
+
+    def _block(self, found: _Text, starts: Offsets, lines: Offsets, kept: Mask, broken: list[BrokenRecord]) -> Block:
+        for start, end in zip(starts[~kept].tolist(), found.ends[~kept].tolist(), strict=True):
+            found.data[start:end] = _LF
+        used = int(found.ends[-1]) + 1
+        data = memoryview(found.text)[:used]
+        starts = starts[kept]
+        ends = found.ends[kept]
+        padding = self._padding(found.data[:used], found.quotes)
+        if len(padding):
+            data = np.delete(found.data[:used], padding).data
+            starts = starts - np.searchsorted(padding, starts)
+            ends = ends - np.searchsorted(padding, ends)
+        open_quote = any(record.reason.startswith(_UNCLOSED) for record in broken)
+        has_formulas = bool(self._quote) and _holds_formula(found.text, found.data)
+        return Block(data, starts, ends, lines[kept], broken, open_quote, has_formulas)
+
+    def _padding(self, data: Bytes, quotes: Quotes | None) -> Offsets:
+        """The spaces that belong to no cell."""
+        padding = np.array(quotes.padding if quotes else [], np.int64)
+        if self._layout.spaced:
+            spaces = np.flatnonzero((data[:-1] == self._separator[0]) & (data[1:] == _SPACE)) + 1
+            if self._quote:
+                sound = quotes.sound if quotes else np.flatnonzero(data == self._quote[0])
+                spaces = spaces[np.searchsorted(sound, spaces) % 2 == 0]
+            padding = np.union1d(padding, spaces)
+        padding = padding[padding < len(data)]
+        return padding[data[padding] == _SPACE]
 
 
-def _padding(data: NDArray[np.uint8], delimiter: bytes, quotes: Quotes | None, spaced: bool) -> Offsets:
-    """The spaces that belong to no cell."""
-    padding = np.array(quotes.padding if quotes else [], np.int64)
-    if spaced:
-        spaces = np.flatnonzero((data[:-1] == delimiter[0]) & (data[1:] == _SPACE)) + 1
-        sound = quotes.sound if quotes else np.flatnonzero(data == _QUOTE)
-        padding = np.union1d(padding, spaces[np.searchsorted(sound, spaces) % 2 == 0])
-    return padding[padding < len(data)]
-
-
-def _equal_to(record: bytes, data: NDArray[np.uint8], starts: Offsets, ends: Offsets) -> Offsets:
-    """Files that were joined, and reports with pages, repeat their header."""
-    found = np.flatnonzero(data.take(starts) == record[0])
-    found = found[ends[found] - starts[found] - (data[ends[found] - 1] == ord("\r")) == len(record)]
-    for offset, byte in enumerate(record):
-        found = found[data[starts[found] + offset] == byte]
-    return found
-
-
-def _start_of_notes(text: bytearray, starts: Offsets, ends: Offsets, blank: NDArray[np.bool_], delimiter: bytes) -> int:
-    """The blank record below which there are only notes, or else the number of records."""
-    filled, first = np.flatnonzero(~blank)[-SEARCHED_RECORDS:].tolist(), len(starts)
-    if len(starts) > 1 and blank[-1]:
-        first -= 1
-    while filled:
-        record = filled.pop()
-        line = text[starts[record] : ends[record]].decode(errors="replace").rstrip("\r")
-        if len(line) > _NOTE_LENGTH or "\n" in line or "\r" in line or line.count('"') % 2:
-            break
-        if not is_note(next(csv.reader([line], delimiter=delimiter.decode()))):
-            break
-        # Where blank lines lie between all rows, they set nothing apart.
-        if record > 1 and blank[record - 1] and (len(filled) < 2 or filled[-1] - filled[-2] == 1):
-            first = record - 1
-    return first
-
-
-def _blank(
-    text: bytearray, data: NDArray[np.uint8], starts: Offsets, ends: Offsets, delimiter: bytes
-) -> NDArray[np.bool_]:
-    """Records with nothing in any cell, as spreadsheets leave between and below their rows."""
-    filler = b' \t\r\n"\x1a' + delimiter
-    is_filler = np.zeros(256, bool)
-    is_filler[list(filler)] = True
-    blank = np.zeros(len(starts), bool)
-    suspects = np.arange(len(starts))
-    for offset in (1, 0, 2, 3):  # the first byte is often a quote
-        suspects = suspects[is_filler[data[np.minimum(starts[suspects] + offset, ends[suspects])]]]
-    spaces = b" \t\x1a".replace(delimiter, b"")  # older systems end a file with Ctrl-Z
-    nothing = re.compile(rb'(?:(?:"[ \t]*"|[%b]*+)(?:%b|\r?\Z))*+' % (spaces, re.escape(delimiter)))
-    for record in suspects.tolist():
-        blank[record] = bool(nothing.fullmatch(text, int(starts[record]), int(ends[record])))
-    return blank
+def _holds_formula(text: bytearray, data: Bytes) -> bool:
+    """Whether it holds `="`. A search for one byte is many times faster than one for two."""
+    if b"=" not in text or b'"' not in text:
+        return False
+    return bool((data[np.flatnonzero(data[:-1] == ord("=")) + 1] == ord('"')).any())

@@ -1,6 +1,6 @@
 """Reads the files that a step's masks name, one after another."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -18,15 +18,17 @@ from ..chunks import joined
 from ..connection import Context
 from ..given import columns_inside
 from ..protocols import Chunk, Reading, Selection
-from .archives import members
+from .archives import unpack
 from .excerpts import excerpts
 from .finding import Match, match
 from .folder import File, Folder, FolderError
-from .options import PATH_FORMATS, FileSourceOptions
+from .options import PATH_FORMATS, TABLE_FORMATS, FileSourceOptions
 from .paths import Text
-from .readers import FileReader, PathReader, Record, reader_for
+from .readers import FileReader, PathReader, Record, TableReader, reader_for
 from .spellings import respelled
-from .totals import without_totals
+from .totals import find_totals, without_lines
+
+_SHOWN_MEMBERS = 20
 
 
 class FileSource:
@@ -38,6 +40,9 @@ class FileSource:
         self._unread: dict[str, tuple[BinaryIO, FileReader]] = {}  # the file that `open` has looked at
         self._holders: set[str] = set()
         self._stack = ExitStack()
+        self._totals: dict[str, list[int]] = {}  # by file, the lines that hold them
+        self.hints: Mapping[str, str] = {}  # the `choices` of an earlier day; to be set before `open`
+        self.choices: dict[str, dict[str, str]] = {}  # by file, the `sheet` or the `delimiter` that it is read by
 
     def open(self, wanted: Sequence[str]) -> Reading:
         self._wanted, reading = wanted, self._reading
@@ -67,15 +72,16 @@ class FileSource:
                     if not self._holders & _holders(reader):
                         self._lacks(f"{file.name} has no records", "warning")
                     continue
-                chunks = self._respelled(self._read(reader, file, selection.columns, selection), file, selection)
-                if self._format(file) in ("csv", "excel", "fixed"):
-                    again = self._respelled(self._reread(file, selection, selection.columns), file, selection)
-                    chunks = without_totals(chunks, again, self._reading.notes)
-                for chunk in chunks:
+                if self._format(file) in TABLE_FORMATS:
+                    self._find_totals(cast(TableReader, reader), file)
+                for chunk in self._respelled(self._read(reader, file, selection.columns, selection), file, selection):
                     self._reading.progress = (number + share()) / len(self._files)
                     yield chunk
             if reader.cut:
                 self._reading.gaps.append(f"{file.name} ends in the middle of a record")
+            if self._format(file) in TABLE_FORMATS:
+                self._reading.notes += cast(TableReader, reader).account.notes()
+                self._reading.guesses += cast(TableReader, reader).account.guesses
 
     def extract(self, name: str, records: Sequence[Record]) -> bytes:
         """A file like the one of this name, with only these records."""
@@ -121,13 +127,25 @@ class FileSource:
         return []
 
     def _members(self, file: File) -> list[File]:
-        """A zip may also hold a read-me, and the like."""
+        """Those that this source reads. A zip may also hold a read-me and the like, which are named."""
         with _blaming(file):
-            inside = members(file)
-            known = [one for one in inside if self._options.reads(one.name)]
+            inside, left_out = unpack(file)
             if not inside:
                 raise SynclineError(f"{file.name} holds no files. Have it sent again.")
+        known = [one for one in inside if self._options.reads(one.name)]
+        if known:
+            left_out += [one.name for one in inside if not self._options.reads(one.name)]
+        if left_out:
+            names = ", ".join(name.removeprefix(f"{file.name}/") for name in left_out[:_SHOWN_MEMBERS])
+            if len(left_out) > _SHOWN_MEMBERS:
+                names += f" and {len(left_out) - _SHOWN_MEMBERS:,} more"
+            self._reading.notes.append(Note("info", f"Left out of {file.name}: {names}."))
         return known or inside
+
+    def _find_totals(self, reader: TableReader, file: File) -> None:
+        if self._options.totals == "skip" and reader.may_have_totals():
+            with self._reader(file) as (again, _):
+                self._totals[file.name] = find_totals(cast(TableReader, again).all_cells(), reader.account)
 
     def _lacks(self, gap: str, level: Literal["info", "warning"]) -> None:
         self._reading.gaps.append(gap)
@@ -141,7 +159,10 @@ class FileSource:
         )
 
     def _reader_of(self, file: File, stream: BinaryIO) -> FileReader:
-        return reader_for(self._format(file), stream, file.name, self._options, self._wanted)
+        reader = reader_for(self._format(file), stream, file.name, self._options, self._wanted, self.hints)
+        if self._format(file) in TABLE_FORMATS:
+            self.choices[file.name] = cast(TableReader, reader).choices
+        return reader
 
     @contextmanager
     def _reader(self, file: File) -> Iterator[tuple[FileReader, Callable[[], float]]]:
@@ -157,6 +178,8 @@ class FileSource:
             chunks = chunks if nested else joined(chunks)
         else:
             own = reader.chunks([self._own_name(name, reader, file) for name in columns])
+            if self._totals.get(file.name):
+                own = (without_lines(chunk, self._totals[file.name]) for chunk in own)
             chunks = (replace(chunk, rows=chunk.rows.rename_columns(list(columns))) for chunk in own)
         return (replace(chunk, rows=self._trimmed(chunk.rows, columns)) for chunk in chunks)
 

@@ -1,6 +1,7 @@
 """Turns a file's bytes into UTF-8 text, and finds its lines."""
 
 import codecs
+import io
 import json
 from typing import BinaryIO
 
@@ -11,6 +12,15 @@ from numpy.typing import NDArray
 from ...definitions.errors import SynclineError
 
 _LF, _CR = b"\n\r"
+_MARKS = {  # that of UTF-32 starts like that of UTF-16
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
+_EDGE_BYTES = 1 << 16
+_TAIL_BYTES = 1 << 13
 
 
 class TextStream:
@@ -19,19 +29,38 @@ class TextStream:
     def __init__(self, stream: BinaryIO, name: str, encoding: str | None) -> None:
         self._stream, self._name = stream, name
         stream.seek(0)
-        self._encoding = (encoding or json.detect_encoding(stream.read(4))).removesuffix("-sig")
-        self._decoder = codecs.getincrementaldecoder(self._encoding)()
+        start = stream.read(4)
+        self.encoding = (encoding or json.detect_encoding(start)).removesuffix("-sig")
+        self._marked = next((marked for mark, marked in _MARKS.items() if start.startswith(mark)), None)
+        if self._marked and not self._marked.startswith(self.encoding):
+            raise SynclineError(
+                f"{name}:1: the file starts with the byte-order mark of {self._marked.upper()}, but `encoding` says "
+                f"{self.encoding}. Remove `encoding`."
+            )
+        self._decoder = codecs.getincrementaldecoder(self.encoding)()
         stream.seek(0)
 
     def read(self, size: int) -> bytes:
         """The next part of the file as UTF-8; nothing only at its end. It may start with a byte-order mark."""
         data = self._stream.read(size)
-        if self._encoding == "utf-8" and not self._decoder.getstate()[0] and _is_utf8(data):
+        if self.encoding == "utf-8" and not self._decoder.getstate()[0] and _is_utf8(data):
             return data
         return self._decoded(data, size).encode()
 
     def read_text(self, size: int) -> str:
         return self._decoded(self._stream.read(size), size)
+
+    def edges(self) -> tuple[str, str]:
+        """The start and the end of the file, for a first look. Each may be cut in the middle of a line."""
+        position = self._stream.tell()
+        size = self._stream.seek(0, io.SEEK_END)
+        self._stream.seek(0)
+        start = self._stream.read(_EDGE_BYTES)
+        self._stream.seek(max(size - _TAIL_BYTES, 0) // 4 * 4)  # at the start of a character, in UTF-16 and UTF-32
+        end = self._stream.read() if size > _EDGE_BYTES else b""
+        self._stream.seek(position)
+        encoding = self._marked or self.encoding
+        return start.decode(encoding, "replace"), end.decode(encoding, "replace")
 
     def _decoded(self, data: bytes, size: int) -> str:
         start = self._stream.tell() - len(data) - len(self._decoder.getstate()[0])
@@ -40,16 +69,16 @@ class TextStream:
         except UnicodeError as error:
             self._stream.seek(0)
             good = self._stream.read(start + getattr(error, "start", 0))
-            lines = f"{good.decode(self._encoding, 'replace')}.".encode().splitlines()
+            lines = f"{good.decode(self.encoding, 'replace')}.".encode().splitlines()
             raise self.undecodable(len(lines)) from None
 
     def encoded(self, text: bytes) -> bytes:
         """What was read, as the file had it."""
-        return text.decode().encode(self._encoding)
+        return text.decode().encode(self.encoding)
 
     def undecodable(self, line: int) -> SynclineError:
         return SynclineError(
-            f"{self._name}:{line}: this is not {self._encoding} text. Set `encoding` to the one that "
+            f"{self._name}:{line}: this is not {self.encoding} text. Set `encoding` to the one that "
             'the file was saved in: often cp1252 for Excel\'s "CSV", or utf-16 for its "Unicode text".'
         )
 

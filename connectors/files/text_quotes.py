@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-_QUOTE, _LF, _CR, _SPACE = b'"\n\r '
+_LF, _CR, _SPACE = b"\n\r "
 
 Offsets = NDArray[np.int64]
 
@@ -18,7 +18,7 @@ class Quotes:
     padding: list[int] = field(default_factory=list)  # spaces between a quoted cell and its separators
 
 
-def outside_quotes(text: bytearray, delimiter: bytes, breaks: Offsets) -> NDArray[np.bool_] | None:
+def outside_quotes(text: bytearray, delimiter: bytes, quote: bytes, breaks: Offsets) -> NDArray[np.bool_] | None:
     """Which breaks end a record; None unless every quote opens a cell, closes one, or is one of a pair.
 
     It works on one bit for each byte, 64 at a time.
@@ -31,7 +31,7 @@ def outside_quotes(text: bytearray, delimiter: bytes, breaks: Offsets) -> NDArra
             packed[: (len(data) + 7) // 8] = np.packbits(data == byte, bitorder="little")
         return packed.view("<u8")
 
-    quotes = bits_of(_QUOTE)
+    quotes = bits_of(quote[0])
     edges = quotes | bits_of(delimiter[0]) | bits_of(_LF) | bits_of(_CR)
     edges[len(data) // 64] |= one << np.uint64(len(data) % 64)  # what follows the text is not known yet
     inside = quotes.copy()  # becomes the parity of the quotes up to each byte
@@ -45,14 +45,15 @@ def outside_quotes(text: bytearray, delimiter: bytes, breaks: Offsets) -> NDArra
     return inside[breaks >> 6] >> (breaks & 63).astype(np.uint64) & one == 0
 
 
-def scan_quotes(text: bytearray, delimiter: bytes, breaks: Offsets, last: bool, spaced: bool) -> Quotes:
+def scan_quotes(text: bytearray, delimiter: bytes, quote: bytes, breaks: Offsets, last: bool, spaced: bool) -> Quotes:
     """The slow way, for text with broken or padded quotes. A quote inside a bare cell is text.
 
     So is a broken one after a space, unless the file is `spaced` and that space belongs to the separator.
     """
     edges = b"\r\n" + delimiter
     edge, spaces = re.escape(edges), b"" if delimiter == b" " else b" *+"
-    cells = re.compile(rb'"(?<![^%b ]")[^"]*+(?:""[^"]*+)*+(?:("%b(?![^%b]))|(")|\Z)' % (edge, spaces, edge))
+    pattern = rb'"(?<![^%b ]")[^"]*+(?:""[^"]*+)*+(?:("%b(?![^%b]))|(")|\Z)' % (edge, spaces, edge)
+    cells = re.compile(pattern.replace(b'"', re.escape(quote)))
     quotes = Quotes()
     resume: int | None = 0
     while resume is not None:

@@ -1,64 +1,234 @@
-"""Recognises the row of totals that people add below a table."""
+"""Recognises the rows of subtotals and totals that reports have among and below their records.
 
-import math
+A firm may be called Total, so a label is not enough: the row must also hold the sum of a column. That takes a
+pass of its own over the file, which is made only if a labelled row is near the file's start or end.
+"""
+
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from ...definitions.results import Note
-from ...delta.arrays import pc
-from ...delta.text import as_text
+from ...delta.arrays import keep_where, mask, numbers, pc, whole
 from ..protocols import Chunk
+from .account import Account, Reason, named_lines
+from .lines import Line, is_number
+from .spellings import SheetChunk
 
-_LABEL = re.compile(r"\s*((grand )?total[es]?|totaal|sum(me|a)?|gesamt(summe)?)\s*:?\s*", re.IGNORECASE)
-_NUMBER = r"^[+-]?\d+(\.\d+)?$"
+_CLEAR = r"sub[- ]?totals?|grand ?totals?|sous-total|total général|subtotaal|zwischensumme|gesamt(?:summe|ergebnis)"
+_BARE = r"total[es]?|totaal|sum(?:me|a)?|gesamt|ergebnis"
+_LABEL = re.compile(rf"(?<!\w)(?:({_CLEAR})|{_BARE})(?!\w)", re.IGNORECASE)
+_STEMS = ("tota", "sum", "gesamt", "ergebnis", "*")  # every label holds one
+_STARS = re.compile(r"\*{1,5}")  # as SAP marks each level of totals
+_FILLER = " :*-()"
 _HALF_A_CENT = 0.005  # a total is often rounded
 
-
-def without_totals(chunks: Iterator[Chunk], again: Iterator[Chunk], notes: list[Note]) -> Iterator[Chunk]:
-    """A firm may be called Total, so the label is not enough: the row must also hold the sum of a column.
-
-    `again` is a second pass over the file, which is started only for such a row.
-    """
-    while chunk := next(chunks, None):
-        if not _ends_in_label(chunk.rows):
-            yield chunk
-        elif following := next(chunks, None):
-            chunks = chain([following], chunks)
-            yield chunk
-        elif _ends_in_sum(again, chunk.rows[-1:]):
-            notes.append(Note("info", f"The last row of {chunk.file} holds its totals, and is left out."))
-            yield replace(chunk, rows=chunk.rows[:-1], lines=None if chunk.lines is None else chunk.lines[:-1])
-        else:
-            text = f"The last row of {chunk.file} is labelled as totals, but no column adds up to it."
-            notes.append(Note("info", f"{text} It is read as a record; `where` can leave it out."))
-            yield chunk
+Amounts = NDArray[np.float64]  # two for each column: read with a decimal point, and with a decimal comma
 
 
-def _ends_in_label(rows: pa.Table) -> bool:
-    cells = (column[-1].as_py() for column in rows.columns if len(column))
-    return any(isinstance(cell, str) and _LABEL.fullmatch(cell) for cell in cells)
+class _Label(Enum):
+    CLEAR = auto()  # Subtotal; or North Total, below a record of North
+    BARE = auto()  # Total
+    STARS = auto()
+    BESIDE_TEXT = auto()  # Total, with other text in its row
+    AMONG_WORDS = auto()  # Total EUR
 
 
-def _ends_in_sum(chunks: Iterable[Chunk], last: pa.Table) -> bool:
-    totals = {name: total for name in last.schema.names if (total := _sum(last[name])[0])}
-    sums, counts = dict.fromkeys(totals, 0.0), dict.fromkeys(totals, 0)
+@dataclass(frozen=True)
+class _Sums:
+    """Of the records from the start of the file to some line."""
+
+    amounts: Amounts
+    records: int
+
+
+@dataclass(frozen=True)
+class _Labelled:
+    line: int
+    label: _Label
+    amounts: Amounts
+    above: _Sums  # without any labelled row
+    is_last: bool = False
+
+
+def has_labelled_row(text: str, cells_of: Callable[[str], Sequence[str]]) -> bool:
+    """Whether one of these lines is labelled as totals."""
+    lowered = text.lower()
+    stems = [stem for stem in _STEMS if stem in lowered]
+    if not stems:
+        return False
+    above = ""
+    for line in text.splitlines():
+        lowered = line.lower()
+        if any(stem in lowered for stem in stems) and _label_of(cells_of(line), cells_of(above)):
+            return True
+        above = line
+    return False
+
+
+def is_line_of_totals(line: Line) -> bool:
+    """Whether it holds a label such as Total, numbers, and nothing else."""
+    words = " ".join(line.filled).split()
+    label = " ".join(word for word in words if not is_number(word))
+    return any(map(is_number, words)) and bool(_LABEL.fullmatch(label.strip(_FILLER)))
+
+
+def find_totals(chunks: Iterable[Chunk], account: Account) -> list[int]:
+    """The lines that hold totals, which are entered in the account. The chunks have all of the file's columns."""
+    labelled = _labelled_rows(chunks)
+    totals = _adding_up(labelled, is_report=True)
+    ends_in_totals = any(row.is_last for row, _ in totals)
+    if not ends_in_totals or not any(records > 1 or row.label is _Label.CLEAR for row, records in totals):
+        totals = _adding_up(labelled, is_report=False)
+    lines = [row.line for row, _ in totals]
+    account.leave_out(Reason.TOTALS, lines)
+    doubtful = {row.line for row in labelled if row.label is _Label.CLEAR or (row.label is _Label.BARE and row.is_last)}
+    doubtful |= {row.line for row, records in _adding_up(labelled, True) if row.label is _Label.BARE and records > 1}
+    doubtful -= set(lines)
+    if doubtful:
+        text = (
+            f"Read as records, since the sums do not prove them to be totals: {named_lines(doubtful)} of "
+            f"{account.file}. If they are totals, list their label under `skip_lines`; if not, set `totals: keep`."
+        )
+        account.remark(Note("warning", text))
+    return lines
+
+
+def without_lines(chunk: Chunk, lines: Sequence[int]) -> Chunk:
+    assert chunk.lines is not None
+    kept = ~np.isin(chunk.lines, lines)
+    rest = replace(chunk, rows=keep_where(chunk.rows, kept), lines=chunk.lines[kept])
+    if isinstance(rest, SheetChunk):
+        errors = {position: keep_where(reasons, kept) for position, reasons in rest.errors.items()}
+        return replace(rest, typed=[typed[kept] for typed in rest.typed], errors=errors)
+    return rest
+
+
+def _label_of(cells: Sequence[str], above: Sequence[str]) -> _Label | None:
+    """`above` is the record before it, whose group a row of totals may name again."""
+    repeated = {cell.strip() for cell in above}
+    texts = [cell.strip() for cell in cells if cell.strip() and not is_number(cell.strip())]
+    if _LABEL.fullmatch("".join(texts).strip(_FILLER)):
+        texts = ["".join(texts)]  # in a fixed-width file, the label may run across cells
+    for text in texts:
+        has_other_text = any(other != text and other not in repeated for other in texts)
+        if _STARS.fullmatch(text) and not has_other_text:
+            return _Label.STARS
+        found = _LABEL.search(text)
+        if found is None:
+            continue
+        before = text[: found.start()].strip(_FILLER)
+        after = text[found.end() :].strip(_FILLER).removeprefix("for ")
+        if not before and not after and has_other_text:
+            return _Label.BESIDE_TEXT
+        if not before and not after:
+            return _Label.CLEAR if found[1] else _Label.BARE
+        if not has_other_text and not (before and after):
+            return _Label.CLEAR if found[1] or (before or after) in repeated else _Label.AMONG_WORDS
+    return None
+
+
+def _labelled_rows(chunks: Iterable[Chunk]) -> list[_Labelled]:
+    found: list[_Labelled] = []
+    sums = _Sums(np.zeros(1), 0)
+    above: list[str] = []
+    last_line = 0
     for chunk in chunks:
-        for name in totals.keys() & chunk.rows.schema.names:
-            part, count = _sum(chunk.rows[name])
-            sums[name], counts[name] = sums[name] + part, counts[name] + count
-    # The sums include the last row itself.
-    return any(
-        counts[name] > 2 and math.isclose(sums[name] - total, total, abs_tol=_HALF_A_CENT)
-        for name, total in totals.items()
-    )
+        if not len(chunk.rows) or chunk.lines is None:
+            continue
+        columns = [whole(column).fill_null("") for column in chunk.rows.columns]
+        labels = dict(_labels_in(columns, above))
+        places = np.array(list(labels), np.int64)
+        own = []
+        before = []
+        in_chunk = []
+        for amounts in (amounts for column in columns for amounts in _amounts(column)):
+            own.append(amounts[places])
+            amounts[places] = 0
+            running = np.nancumsum(amounts)
+            before.append(running[places])
+            in_chunk.append(running[-1])
+        rows = zip(labels.items(), np.transpose(own), np.transpose(before), strict=True)
+        for earlier, ((place, label), amounts, running) in enumerate(rows):
+            so_far = _Sums(sums.amounts + running, sums.records + place - earlier)
+            found.append(_Labelled(int(chunk.lines[place]), label, amounts, so_far))
+        sums = _Sums(sums.amounts + np.array(in_chunk), sums.records + len(chunk.rows) - len(labels))
+        above = [column[-1].as_py() for column in columns]
+        last_line = int(chunk.lines[-1])
+    return [replace(row, is_last=row.line == last_line) for row in found]
 
 
-def _sum(values: pa.ChunkedArray) -> tuple[float, int]:
-    """Of the values that are numbers, and how many they are."""
-    text = pc.utf8_trim_whitespace(as_text(values))
-    numbers = text.filter(pc.match_substring_regex(text, _NUMBER)).cast(pa.float64())
-    return pc.sum(numbers).as_py() or 0.0, len(numbers)
+def _labels_in(columns: list[pa.Array], above: list[str]) -> Iterator[tuple[int, _Label]]:
+    """Each labelled row's position and label. `above` is the row before the first."""
+    joined = pc.binary_join_element_wise(*columns, "")
+    places = np.flatnonzero(mask(pc.match_substring_regex(joined, "|".join(map(re.escape, _STEMS)), ignore_case=True)))
+    rows = zip(*(column.take(places).to_pylist() for column in columns), strict=True)
+    earlier = zip(*(column.take(np.maximum(places - 1, 0)).to_pylist() for column in columns), strict=True)
+    last_labelled = -1
+    record: Sequence[str] = above
+    for place, cells, before in zip(places.tolist(), rows, earlier, strict=True):
+        if place - 1 != last_labelled:
+            record = before
+        label = _label_of(cells, record)
+        if label:
+            last_labelled = place
+            yield place, label
+
+
+def _amounts(column: pa.Array) -> Iterator[Amounts]:
+    """Its numbers with either decimal mark, and NaN for other cells. The right mark is the one that adds up."""
+    is_amount = mask(pc.match_substring_regex(column, r"^\s*[-+(]?[€$£]? ?\d[\d.,'\x{2019}\s\x{a0}]*[€$£]?[-)]?\s*$"))
+    text = keep_where(column, is_amount)
+    signs = np.where(mask(pc.match_substring_regex(text, "[-(]")), -1.0, 1.0)
+    for mark in ".,":
+        digits = pc.replace_substring(pc.replace_substring_regex(text, f"[^0-9{mark}]", ""), mark, ".")
+        digits = pc.if_else(pc.less_equal(pc.count_substring(digits, "."), 1), digits, "nan")
+        amounts = np.full(len(column), np.nan)
+        amounts[is_amount] = numbers(digits.cast(pa.float64())) * signs
+        yield amounts
+
+
+def _adding_up(labelled: list[_Labelled], is_report: bool) -> list[tuple[_Labelled, int]]:
+    """The rows that hold sums, each with the number of records in them. Only in a report does any label count."""
+    totals: list[tuple[_Labelled, int]] = []
+    starts = [_Sums(np.zeros(1), 0)]  # where a group of records may have begun
+    records = _Sums(np.zeros(1), 0)  # of the labelled rows that turned out to be records
+    for row in labelled:
+        here = _Sums(row.above.amounts + records.amounts, row.above.records + records.records)
+        level = _level_of(row, here, starts) if is_report or row.label is _Label.CLEAR else None
+        if level is not None:
+            totals.append((row, here.records - starts[level].records))
+            starts[level + 1 :] = [here]
+        elif row.label is _Label.CLEAR:
+            starts[1:] = [here]
+        else:
+            records = _Sums(records.amounts + np.nan_to_num(row.amounts), records.records + 1)
+    return totals
+
+
+def _level_of(row: _Labelled, here: _Sums, starts: list[_Sums]) -> int | None:
+    """The latest of the starts since which the records add up to the row."""
+    stated = ~np.isnan(row.amounts)
+    for level in reversed(range(len(starts))):
+        records = here.records - starts[level].records
+        if records < (2 if row.label in (_Label.AMONG_WORDS, _Label.BESIDE_TEXT) else 1):
+            continue
+        agrees = (
+            np.abs(here.amounts - starts[level].amounts - row.amounts) <= _HALF_A_CENT + np.abs(here.amounts) / 1e12
+        )
+        all_agree = stated.any() and (agrees.reshape(-1, 2).any(axis=1) == stated.reshape(-1, 2).any(axis=1)).all()
+        one_agrees = (agrees & (row.amounts != 0)).any()
+        if row.label is _Label.AMONG_WORDS:
+            is_sum = one_agrees and all_agree
+        elif row.label is _Label.CLEAR:
+            is_sum = one_agrees or all_agree  # a group's sum may be zero
+        else:
+            is_sum = one_agrees
+        if is_sum:
+            return level
+    return None

@@ -1,0 +1,121 @@
+"""Finds how a delimited file is laid out: its separator, its header, and the habits of its rows."""
+
+import io
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from .dialect import Dialect
+from .header import SEARCHED_RECORDS, Header, HeaderSearch
+from .lines import Line
+from .options import FileSourceOptions
+
+_DELIMITERS = ",;\t|"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How one delimited file is read."""
+
+    dialect: Dialect
+    columns: list[str]
+    lines_above: int  # before the first row of data
+    header: Header | None = None
+    spaced: bool = False  # a space follows each separator
+    surplus: int = 0  # empty cells at the end of every row, beyond the header's
+    newline: str = "\n"
+
+    @property
+    def width(self) -> int:
+        return len(self.columns) + self.surplus
+
+
+def find_layout(
+    texts: list[str], options: FileSourceOptions, search: HeaderSearch, usual_delimiter: str | None
+) -> Layout | None:
+    """The layout that shows the most wanted columns in these first lines; None if they show none at all."""
+    stated, skipped = stated_delimiter(texts)
+    delimiters = [options.delimiter] if options.delimiter else stated or _DELIMITERS
+    candidates: list[tuple[tuple[int, ...], Layout]] = []
+    for delimiter in delimiters:
+        if delimiter in (options.quote_character, options.escape):
+            continue
+        dialect = Dialect(delimiter, options.quote_character, options.escape or "")
+        lines = _first_lines(texts, skipped, dialect, SEARCHED_RECORDS + (options.header_line or 0))
+        header = search.find(lines) if options.has_header else None
+        if header:
+            layout = Layout(dialect, options.columns or header.names, header.last_number, header)
+            records = [header.lines[-1], *_records(header.below, options)]
+        elif lines and options.columns and not options.has_header:
+            layout = Layout(dialect, options.columns, skipped)
+            records = _records(lines, options) or lines
+        else:
+            continue
+        width = len(records[0].cells)
+        found = width == len(options.columns) if options.columns else header is not None and header.found
+        is_usual = delimiter == usual_delimiter and width > 1
+        candidates.append(((found, is_usual, _is_even(records), -layout.lines_above, width), layout))
+    if not candidates:
+        return None
+    return max(candidates, key=lambda candidate: candidate[0])[1]
+
+
+def with_habits(layout: Layout, texts: list[str], options: FileSourceOptions) -> Layout:
+    """Adds what the header and the first rows all do. One row alone may just have a separator too many."""
+    delimiter = layout.dialect.delimiter
+    header = texts[layout.lines_above - 1] if layout.header else ""
+    cells = header.rstrip().removesuffix(delimiter).split(delimiter)
+    is_spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
+    layout = replace(layout, spaced=is_spaced, newline=_newline([header] if header else texts))
+    lines = _first_lines(texts, layout.lines_above, layout.dialect, SEARCHED_RECORDS)
+    rows = [line.cells for line in _records(lines, options)]
+    widths = set(map(len, rows))
+    if len(widths) != 1:
+        return layout
+    width = widths.pop()
+    named = len(layout.columns)
+    if width < named and not any(layout.columns[width:]):
+        return replace(layout, columns=layout.columns[:width])
+    if width > named and len(rows) > 1 and not any(cell for cells in rows for cell in cells[named:]):
+        return replace(layout, surplus=width - named)
+    return layout
+
+
+def split_lines(text: str) -> list[str]:
+    return list(io.StringIO(text, newline=""))
+
+
+def stated_delimiter(texts: list[str]) -> tuple[str | None, int]:
+    """The separator that Excel's `sep=;` line states, and how many lines that takes."""
+    found = re.fullmatch(r'"?sep=([\t -~])"?[\r\n]*', texts[0], re.IGNORECASE) if texts else None
+    return (found[1], 1) if found else (None, 0)
+
+
+def _first_lines(texts: list[str], skipped: int, dialect: Dialect, count: int) -> list[Line]:
+    lines = dialect.lines(islice(texts, skipped, None), skipped + 1)
+    return list(islice((line for line in lines if line.filled), count))
+
+
+def _records(lines: Sequence[Line], options: FileSourceOptions) -> list[Line]:
+    """Those of the lines that show how records are written."""
+    starts = list(options.skip_lines)
+    if options.trailer:
+        starts.append(options.trailer.starts_with)
+    return [
+        line for line in lines if not (line.is_sentence or line.is_rule or line.is_footer or line.starts_with(starts))
+    ]
+
+
+def _is_even(lines: Sequence[Line]) -> bool:
+    """Whether the first line has several cells, and the second and most others have as many."""
+    width = len(lines[0].cells)
+    fits = [len(line.cells) == width or (len(line.cells) == width + 1 and not line.cells[-1]) for line in lines]
+    return width > 1 and all(fits[:2]) and sum(fits) * 2 > len(fits)
+
+
+def _newline(texts: list[str]) -> str:
+    for newline in ("\r\n", "\n", "\r"):
+        if any(text.endswith(newline) for text in texts):
+            return newline
+    return "\n"

@@ -1,0 +1,86 @@
+"""One line of a table, in any format, and what its text says about it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+_RULE = re.compile(r"[-+|\s,;]*(-{3}|={3}|_{3})[-=_+|\s,;]*")
+_FOOTER = re.compile(
+    r"""[-=*(<\s]*(
+        end\ of\ (the\ )?(report|list|listing|file|data) | ende\ (der\ liste|des\ berichts)
+        | [\d,.]+\ (rows?|records?|lines?)(\(s\))?(\ (affected|selected|returned|exported|listed|found|written))?
+        | (total\ (records|rows)|(record|row)\ count|number\ of\ (records|rows)):?\s+[\d,.]+
+        | (page|seite)\ \d+(\ of\ |\ von\ |\ ?/\ ?)\d+
+        | completion\ time:\ \d\S+
+    )[-=*)>.\s]*""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_REMARK = re.compile(
+    r"(\#+|\*+)\s|(sources?|notes?|remarks?|legend|quelle|hinweis|stand|(generated|exported|printed)( \w+)?): ",
+    re.IGNORECASE,
+)
+_SENTENCE = re.compile(r"^[#*].* |\w: |\S +\S+ +\S")
+_NUMBER = re.compile(r"[-+(]?[€$£]? ?\d[\d.,'\u2019\s]*[€$£]?[-)]?")
+
+
+@dataclass(frozen=True)
+class Line:
+    """A record, or whatever else stands where one could."""
+
+    number: int
+    text: str  # without the quotes around its cells
+    cells: Sequence[str]
+    extra_lines: int = 0  # that a quoted cell runs on for
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell.strip() for cell in self.cells if cell.strip()]
+
+    @property
+    def last_number(self) -> int:
+        return self.number + self.extra_lines
+
+    @property
+    def is_rule(self) -> bool:
+        return bool(_RULE.fullmatch("".join(self.cells)))
+
+    @property
+    def is_footer(self) -> bool:
+        """Whether it is one of the phrases with which reports and SQL clients end a page or a result."""
+        return bool(_FOOTER.fullmatch("\t".join(self.filled)))
+
+    @property
+    def is_remark(self) -> bool:
+        """Whether it is one cell that is marked as a remark, as in `Source: ERP` or `* net prices`."""
+        return len(self.filled) == 1 and bool(_REMARK.match(self.filled[0]))
+
+    @property
+    def is_sentence(self) -> bool:
+        """Whether it is one cell that has a label, or three words or more. So has many a firm's name."""
+        return self.is_remark or (len(self.filled) == 1 and bool(_SENTENCE.search(self.filled[0])))
+
+    @property
+    def has_number(self) -> bool:
+        return any(map(is_number, self.filled))
+
+    @property
+    def pattern(self) -> str:
+        """What stays the same in a page header from one page to the next."""
+        return re.sub(r"\d+", "0", " ".join(" ".join(self.cells).split()))
+
+    def after(self, start: str) -> int | None:
+        """The position in `text` that follows `start`, if that is what its first cell with content starts with."""
+        if not self.filled:
+            return None
+        first = self.text.find(self.filled[0])
+        if self.text.startswith(start, first):
+            return first + len(start)
+        return None
+
+    def starts_with(self, starts: Sequence[str]) -> bool:
+        return any(self.after(start) is not None for start in starts)
+
+
+def is_number(cell: str) -> bool:
+    """Whether the cell holds a number, in any usual spelling."""
+    return bool(_NUMBER.fullmatch(cell))

@@ -1,0 +1,84 @@
+"""Tells by its first bytes that a file is not what its name or `format` says. Nothing is read in another way."""
+
+import json
+import re
+from typing import BinaryIO
+
+from ...definitions.errors import SynclineError, of_input
+from .options import TABLE_FORMATS, TITLES
+
+_START_BYTES = 1024
+_ZIP = b"PK\3\4"
+_GZIP = b"\x1f\x8b\x08"
+_OLE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
+_WORKBOOK_PARTS = re.compile(rb"\[Content_Types\]\.xml|_rels/\.rels|docProps/|xl/|opendocument\.spreadsheet")
+_HTML = re.compile(r"(<\?xml[^>]*>\s*)?(<!--.*?-->\s*)*<(!doctype html|html|head|body|table|meta)[\s>]", re.I | re.S)
+_JSON = re.compile(r'(\[\s*)?\{\s*"[^"]*"\s*:')
+
+
+def check_content(stream: BinaryIO, name: str, format: str, is_stated: bool) -> None:
+    """Fails if the file clearly has another format. `is_stated` says that the job gives it, and not just the name."""
+    start = stream.read(_START_BYTES)
+    stream.seek(0)
+    found = _binary_kind(start)
+    if found is None and format in TABLE_FORMATS:
+        found = _text_kind(start, format, is_stated)
+    if found and found[0] != format:
+        _, what, remedy = found
+        raise SynclineError(f"{name} is {what}, not {TITLES[format]} file. {remedy}.")
+
+
+def check_archive(stream: BinaryIO, name: str, kind: str) -> None:
+    """Fails if a file that is named like a zip or a gzip file is clearly something else."""
+    start = stream.read(_START_BYTES)
+    stream.seek(0)
+    for mark, found, ending in ((_ZIP, "zip", ".zip"), (_GZIP, "gzip", ".gz")):
+        if start.startswith(mark) and found != kind:
+            raise of_input(SynclineError(f"{name} is a {found} file, and no {kind} file. End its name in {ending}."))
+    text = _text_of(start)
+    if _HTML.match(text):
+        raise of_input(SynclineError(f"{name} is an HTML page, and no {kind} file. Have it sent again."))
+    if "\n" in text and _is_plain(text):
+        raise of_input(SynclineError(f"{name} is plain text, and no {kind} file. Take that ending off its name."))
+
+
+def _text_of(start: bytes) -> str:
+    return start.decode(json.detect_encoding(start), "replace").lstrip()
+
+
+def _is_plain(text: str) -> bool:
+    return bool(text) and not re.search(r"[\0-\x08]", text)
+
+
+def _binary_kind(start: bytes) -> tuple[str | None, str, str] | None:
+    """The format that reads it, what it is, and what to do."""
+    if start.startswith(_OLE) or (start.startswith(_ZIP) and _WORKBOOK_PARTS.search(start)):
+        return "excel", "a workbook or another office document", "Set `format: excel`"
+    if start.startswith(_ZIP):
+        return "excel", "a zip file", "Give it a name that ends in .zip"  # a workbook's parts may come in any order
+    if start.startswith(_GZIP):
+        return None, "a gzip file", "Add .gz to its name"
+    if start.startswith(b"PAR1\x15"):
+        return "parquet", "a Parquet file", "Set `format: parquet`"
+    if start.startswith(b"%PDF-"):
+        return None, "a PDF document", "Have the data sent as CSV or a workbook"
+    if start.startswith(b"-----BEGIN PGP MESSAGE"):
+        return None, "encrypted with PGP", "Decrypt it in a `command` step before this one"
+    if start.startswith((b"7z\xbc\xaf\x27\x1c", b"Rar!\x1a\x07", b"\xfd7zXZ\0", b"\x28\xb5\x2f\xfd")):
+        return None, "packed by a method that is not read", "Have the data sent unpacked, or as a zip or gzip file"
+    return None
+
+
+def _text_kind(start: bytes, format: str, is_stated: bool) -> tuple[str | None, str, str] | None:
+    text = _text_of(start)
+    if _HTML.match(text):
+        return None, "an HTML page", "Have it sent again; or if it shows the table, save that as xlsx in a spreadsheet"
+    if text.startswith("<?xml") and "urn:schemas-microsoft-com:office:spreadsheet" in text:
+        return None, "an XML Spreadsheet 2003", "Open it in a spreadsheet and save it as xlsx"
+    if text.startswith("<?xml"):
+        return "xml", "an XML document", "Set `format: xml`"
+    if _JSON.match(text) and not (is_stated and format != "excel"):
+        return "json", "JSON", "Set `format: json`, or `format: jsonl` if each line is a record"
+    if format == "excel" and _is_plain(text):
+        return "csv", "plain text", "Set `format: csv`"
+    return None
