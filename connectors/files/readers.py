@@ -77,6 +77,7 @@ class PathReader(Protocol):
     empty_is_null: bool
     cut: bool
     holders: set[str]  # the path of what holds its records; without records, of all that might
+    seen_paths: dict[str, int]  # every path that `chunks` has come across, with its first line
 
     def columns_inside(self, path: str) -> dict[str, ColumnType | None]: ...
 

@@ -77,6 +77,8 @@ class FileSource:
                 for chunk in self._respelled(self._read(reader, file, selection.columns, selection), file, selection):
                     self._reading.progress = (number + share()) / len(self._files)
                     yield chunk
+            for path, line in getattr(reader, "seen_paths", {}).items():
+                self._reading.seen_paths.setdefault(path, f"{file.name}:{line}")
             if reader.cut:
                 self._reading.gaps.append(f"{file.name} ends in the middle of a record")
             if self._format(file) in TABLE_FORMATS:
