@@ -207,3 +207,22 @@ def test_a_job_without_a_moving_date_does_not_import_the_parser(workspace, job):
     )
     done = subprocess.run([sys.executable, "-c", script], cwd=workspace.folder, capture_output=True, text=True)
     assert done.stdout.strip() == "False", done.stderr
+
+
+def test_a_view_that_hides_a_look_back_is_refused_when_the_step_connects(workspace, shop):
+    edges = {"sqlite": "date('now', '-30 day')", "mariadb": "curdate() - interval 30 day"}
+    recent = f"day > {edges.get(shop.kind, 'current_date - 30')}"
+    shop.run(
+        "CREATE TABLE invoices (id INTEGER PRIMARY KEY, day DATE)",
+        "CREATE TABLE item (id INTEGER PRIMARY KEY, day DATE)",
+        "INSERT INTO invoices VALUES (1, '2999-01-01')",
+        f"CREATE VIEW recent AS SELECT * FROM invoices WHERE {recent}",
+        "CREATE VIEW report AS SELECT * FROM recent",
+        "CREATE VIEW valid AS SELECT * FROM invoices WHERE day IS NULL OR day >= current_date",
+    )
+    workspace.step("delete: remove", source="connection: shop, table: report")
+    assert "a view that is filtered by a moving date" in workspace.run().error
+    workspace.step(f'delete: {{scope: "{recent}"}}', source="connection: shop, table: report")
+    assert counts(workspace.run()) == {"added": 1}
+    workspace.step("delete: remove", source="connection: shop, table: valid")
+    assert counts(workspace.run()) == {"unchanged": 1}

@@ -1,7 +1,7 @@
 """Finds a source whose rows leave it only because they grow old, in a step that would then delete them."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ...definitions.document import Place
@@ -38,6 +38,31 @@ def look_back_problem(step: ResolvedStep, parameters: Mapping[str, Parameter]) -
                     "would be removed. Set 'delete: ignore', or filter by the parent's date: join its table, and "
                     "repeat its 'where' with the same relative_date parameter, or with a day more."
                 )
+    return None
+
+
+def view_look_back_problem(
+    step: ResolvedStep, parameters: Mapping[str, Parameter], views: Sequence[str]
+) -> tuple[Place, str] | None:
+    """The same for the queries of the views that a deleting step reads.
+
+    Its author may have no say in a view, so only what surely filters its rows is held against it.
+    """
+    if not any(SQL_CLOCK.search(view) for view in views):
+        return None
+    from .moving_filters import MovingFilters, Scope, parse, without_left_joins  # sqlglot takes a while to import
+
+    moving = [name for name, parameter in parameters.items() if parameter.type == "relative_date"]
+    trees = [without_left_joins(tree) for tree in (parse(view, ()) for view in views) if tree]
+    filters = MovingFilters(trees, ["now", "today"])
+    scope = Scope(parse(scope_of(step) or "", moving), lambda column: None)
+    for look_back in (one for tree in trees for one in filters.look_backs(tree)):
+        is_upper = look_back.bound is not None and look_back.bound.direction < 0
+        if not is_upper and not scope.covers(look_back):
+            return step.place / "delete", (
+                f"the source reads a view that is filtered by a moving date, `{look_back.condition.sql()}`, so rows "
+                "that only grew old would be deleted. Give 'delete' a 'scope' with the same date, or remove it."
+            )
     return None
 
 

@@ -61,6 +61,14 @@ def parse(sql: str, moving: Collection[str]) -> exp.Expr | None:
     return None
 
 
+def without_left_joins(query: exp.Expr) -> exp.Expr:
+    """A left join keeps the rows that it finds nothing for."""
+    for join in list(query.find_all(exp.Join)):
+        if join.side == "LEFT":
+            join.pop()
+    return query
+
+
 class MovingFilters:
     """The parsed texts of one source. A name that one of them gives to a value may be used in another."""
 
