@@ -83,6 +83,8 @@ class WebSource:
             coming = self._coming = in_background(lambda: next(self._pages, None))
             page, known = current
             first = done + 1 - known
+            for path in page.all_paths(selection):
+                self.reading.seen_paths.setdefault(path, f"The page from record {done + 1}")
             rows = page.rows(selection, range(first, first + len(page.records)))
             if self.has_base64:
                 rows = with_base64_decoded(rows, selection)

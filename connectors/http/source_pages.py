@@ -12,6 +12,7 @@ from ...delta.rows import absent
 from ..files.json_columns import JsonRecord, children_of, columns_of, leaf_paths, matches
 from ..files.json_cursor import Cursor, JsonError
 from ..files.json_finding import array_paths
+from ..files.json_leaves import JsonLeaves
 from ..protocols import Selection
 from .messages import Reply, shown
 
@@ -40,6 +41,10 @@ class Page(Protocol):
 
     def paths(self, inside: str | None = None) -> list[str]:
         """Those of its records, or of their children."""
+        ...
+
+    def all_paths(self, selection: Selection) -> list[str]:
+        """Those of every one of its records, and below them those of the children that are selected."""
         ...
 
     def rows(self, selection: Selection, numbers: Sequence[int]) -> pa.Table:
@@ -71,6 +76,9 @@ class JsonPage:
         if inside is None:
             return leaf_paths(self.records)
         return leaf_paths(child for record in self.records for child in matches(record, inside))
+
+    def all_paths(self, selection: Selection) -> list[str]:
+        return list(JsonLeaves(selection.nested).new_in(self.records))
 
     def rows(self, selection: Selection, numbers: Sequence[int]) -> pa.Table:
         nested = {path: inner.columns for path, inner in selection.nested.items() if path in selection.columns}

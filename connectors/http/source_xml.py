@@ -11,6 +11,8 @@ import pyarrow as pa
 from ...definitions.errors import SynclineError
 from ..files import paths
 from ..files.xml_columns import Selector
+from ..files.xml_leaves import first_leaves
+from ..files.xml_names import Names
 from ..files.xml_outline import leaf_paths, likely_typo, obvious_records, stated_records
 from ..files.xml_parsing import etree, parse, with_plain_namespaces
 from ..files.xml_paths import XmlPath, checked_path, namespaces
@@ -32,9 +34,13 @@ class XmlPage:
     def __init__(self, reply: Reply, root: Any, records: RecordPath, nulls: Sequence[str] = ()) -> None:
         """In the tree below `root`, a name means what it spells."""
         self.reply, self.root, self._nulls = reply, root, nulls
+        self._record_path = records
+        self._names = Names(reply.body)
         path, upward = "/".join(records.names), "/parent::".join(reversed(records.names))
         self._xpath = f"/{path}" if records.from_root else f"//{path}[not(ancestor::{upward})]"
-        self.records: list[Any] = _found(root, _checked(self._xpath)) if records.names else []
+        self.records: list[Any] = []
+        if records.names:
+            self.records = _found(root, _checked(self._names.widened(self._xpath, prefers_own=False)))
 
     def value(self, path: str) -> str | None:
         return text_at(self.root, path)
@@ -58,16 +64,23 @@ class XmlPage:
     def paths(self, inside: str | None = None) -> list[str]:
         sample = self.records[: paths.SAMPLE_RECORDS]
         if inside is None:
-            return leaf_paths(sample)
-        found = [match for record in sample for match in _found(record, children_path(inside))]
-        return leaf_paths(match for match in found if isinstance(getattr(match, "tag", 0), str))
+            return leaf_paths(sample, self._names)
+        found = [match for record in sample for match in _found(record, children_path(self._names.widened(inside)))]
+        return leaf_paths((match for match in found if isinstance(getattr(match, "tag", 0), str)), self._names)
+
+    def all_paths(self, selection: Selection) -> list[str]:
+        tags = Tags(etree.tostring(self.root.getroottree().getroot(), encoding="utf-8"))
+        records, ends = self._record_path.find(tags, self._names)
+        found = first_leaves(tags, records, int(ends[-1])) if len(records) else {}
+        asked = {self._names.key(path): path for path in selection.columns}
+        return [asked.get(self._names.key(path), path) for path in found]
 
     def rows(self, selection: Selection, numbers: Sequence[int]) -> pa.Table:
         nested = {path: inner.columns for path, inner in selection.nested.items() if path in selection.columns}
         own = [_checked(path) for path in selection.columns if path not in nested]
-        found = Selector(self._xpath, own).columns(self.root, self._nulls, False)
+        found = Selector(self._xpath, own, names=self._names).columns(self.root, self._nulls, False)
         for path, inner in nested.items():
-            selector = Selector(self._xpath, [_checked(one, path) for one in inner], children_path(path))
+            selector = Selector(self._xpath, [_checked(one, path) for one in inner], children_path(path), self._names)
             found |= selector.lists(self.root, {}, np.array(numbers, np.int64), self._nulls, False)
         return pa.table(found)
 
@@ -86,7 +99,7 @@ def xml_page(reply: Reply, root: Any, records: str | None) -> XmlPage:
 
 def records_in(root: Any, wanted: Sequence[str], reply: Reply) -> str:
     """What `records` would be. Nothing for an empty document."""
-    found = obvious_records([root], wanted, _named(reply))
+    found = obvious_records([root], wanted, _named(reply), Names(reply.body))
     return "/" * found.from_root + "/".join(found.names)
 
 
