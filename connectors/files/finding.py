@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
 from ...definitions.errors import suggestion
@@ -21,6 +21,7 @@ class Match:
     place: str = ""  # where they were looked for
     near: Sequence[str] = ()  # the names that are there, when none matches
     uploads: Mapping[str, str] = field(default_factory=dict)  # by name, why an unready file seems to be on its way
+    order: Sequence[str] = ()  # the names of all its files, ready or not
 
     @property
     def problem(self) -> str:
@@ -29,6 +30,17 @@ class Match:
             why = f": {self.uploads[name]}" if name in self.uploads else " by `wait_for`"
             return f"{name} in {self.place} is not ready{why}"
         return f"no file in {self.place} matches '{self.mask}'"
+
+    def before_uploads(self) -> "Match":
+        """For files that are taken in turn. One that overtook an upload would be overwritten by its older values."""
+        first = next((file for file in self.unready if file.name in self.uploads), None)
+        if first is None:
+            return self
+        ahead = self.order[: self.order.index(first.name)]
+        behind = [file for file in self.files if file.name not in ahead]
+        return replace(
+            self, files=[file for file in self.files if file.name in ahead], unready=[*self.unready, *behind]
+        )
 
     @property
     def hint(self) -> str:
@@ -57,7 +69,8 @@ def match(folder: Folder, mask: str, wait_for: WaitFor | None, skipped: Sequence
     if not found:
         with suppress(FolderError):  # a link cannot be listed
             beside = folder.find(str(PurePosixPath(mask).with_name("*")), skipped)
-    return Match(mask, ready, unready, folder.shown, [PurePosixPath(file.name).name for file in beside], uploads)
+    near = [PurePosixPath(file.name).name for file in beside]
+    return Match(mask, ready, unready, folder.shown, near, uploads, [file.name for file in found])
 
 
 def matches_name(mask: str, name: str) -> bool:

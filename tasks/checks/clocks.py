@@ -23,6 +23,9 @@ SQL_CLOCK = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 
+# As in (SELECT max(day) FROM sales) - 30: the newest row stands in for the present.
+NEWEST_VALUE = re.compile(r"\(\s*select\s+(\w+\s*\([^()]*)?max\s*\(", re.IGNORECASE)
+
 # A period in a service's own query language: OData, Dataverse, Salesforce, and date arithmetic such as now-30d.
 SERVICE_CLOCK = re.compile(
     r"""\bnow\(\) | \bCRM\.(?:Last|This|Today|Yesterday)\w*

@@ -12,6 +12,7 @@ from .clocks import BARE_CLOCK_FUNCTIONS, CLOCK_FUNCTIONS, CLOCK_KEYWORDS, CLOCK
 PARAMETER = "syncline_relative_date"  # in parsed SQL, a call of this stands for such a parameter
 NOW = "now"
 TODAY = "today"
+NEWEST = "newest"  # the greatest value of a column
 
 _DAY_CLOCKS = ("current_date", "curdate", "today", "utc_date", "date")
 _DAYS = {"second": Fraction(1, 86400), "minute": Fraction(1, 1440), "hour": Fraction(1, 24), "day": 1, "week": 7}
@@ -56,7 +57,9 @@ class Bound:
 
 
 def clock_of(node: exp.Expr) -> str | None:
-    """NOW, TODAY or `:name`, if the node itself brings in a date that moves."""
+    """NOW, TODAY, NEWEST or `:name`, if the node itself brings in a date that moves."""
+    if isinstance(node, exp.Max):
+        return NEWEST if _is_stepped_back_from(node) else None
     if isinstance(node, exp.Literal):
         is_date = isinstance(node.parent, (exp.Func, exp.Between, *_ORDERINGS)) and not _is_logic(node.parent)
         if is_date and node.name.lower() in CLOCK_LITERALS:
@@ -203,6 +206,13 @@ def _length(node: exp.Expr, unit: str) -> _Sum:
     if unit in _DAYS:
         return _Sum({}, {}, days=count * _DAYS[unit])
     raise _NotASum
+
+
+def _is_stepped_back_from(newest: exp.Max) -> bool:
+    """Whether a constant is taken from it. `version = (SELECT max(version) …)` picks a whole, and is no window."""
+    step = newest.find_ancestor(exp.Sub, exp.DateSub, exp.DateAdd, exp.Predicate)
+    is_arithmetic = step is not None and not isinstance(step, exp.Predicate)
+    return is_arithmetic and not step.expression.find(exp.Column) and not newest.find_ancestor(exp.Having)
 
 
 def _function_name(node: exp.Expr) -> str:

@@ -10,14 +10,14 @@ from ...definitions.parameters import Parameter
 from ...definitions.placeholders import placeholders
 from ..planning.filters import look_back_parameters, scope_of
 from ..resolving import ResolvedSource, ResolvedStep
-from .clocks import SERVICE_CLOCK, SQL_CLOCK
+from .clocks import NEWEST_VALUE, SERVICE_CLOCK, SQL_CLOCK
 
 if TYPE_CHECKING:
     from .moving_filters import MovingFilters
 
 # By key, what makes a whole query or condition of a source's text. The other keys hold no SQL.
 _STATEMENTS = {"where": "{}", "query": "{}", "from": "SELECT * FROM {}", "select": "SELECT {}"}
-_CLOCK_NAMES = {"now": "the present time", "today": "today's date"}
+_CLOCK_NAMES = {"now": "the present time", "today": "today's date", "newest": "that of the newest row"}
 
 
 def look_back_problem(step: ResolvedStep, parameters: Mapping[str, Parameter]) -> tuple[Place, str] | None:
@@ -75,7 +75,8 @@ def _look_backs(
     """Each filter that rows age out of while they are still in the step's scope, and its moving date."""
     yield from _in_service_language(source)
     texts = list(source.sql_texts())
-    if not any(SQL_CLOCK.search(text) or look_back_parameters(text, parameters) for _, text in texts):
+    sql = "\n".join(text for _, text in texts)
+    if not (SQL_CLOCK.search(sql) or NEWEST_VALUE.search(sql) or look_back_parameters(sql, parameters)):
         return
     from .moving_filters import (
         MovingFilters,
