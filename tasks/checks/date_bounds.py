@@ -211,8 +211,9 @@ def _length(node: exp.Expr, unit: str) -> _Sum:
 def _is_stepped_back_from(newest: exp.Max) -> bool:
     """Whether a constant is taken from it. `version = (SELECT max(version) …)` picks a whole, and is no window."""
     step = newest.find_ancestor(exp.Sub, exp.DateSub, exp.DateAdd, exp.Predicate)
-    is_arithmetic = step is not None and not isinstance(step, exp.Predicate)
-    return is_arithmetic and not step.expression.find(exp.Column) and not newest.find_ancestor(exp.Having)
+    if step is None or isinstance(step, exp.Predicate):
+        return False
+    return not step.expression.find(exp.Column) and not newest.find_ancestor(exp.Having)
 
 
 def _function_name(node: exp.Expr) -> str:
