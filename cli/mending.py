@@ -44,26 +44,9 @@ def approve(run: str, common: Common) -> int:
     return EXIT_CODES[result.status]
 
 
-def resolve(job: str, key: str, sent: bool, resend: bool, common: Common) -> int:
-    if sent == resend:
-        raise UsageError("Say what became of the record: --sent if the target has it, or --resend if not.")
-    project = project_of(common)
-    from ..tasks.mending.doubts import resolve_doubt
-
-    allow_secret_blocks(project)
-    resolved = resolve_doubt(_as_last_run(project, job), key, sent, lambda text: remark(plain(text)))
-    if common.json:
-        print_json({"job": job, "key": key, "steps": resolved.steps, "sent": sent, "unwritten": resolved.unwritten})
-    else:
-        say("It counts as sent, and will not be sent again." if sent else "The next run will send it.")
-        for table in resolved.unwritten:
-            say(f"Nothing was written back to {plain(table)}: fill in its row there yourself.")
-    return 0
-
-
 def verify(job: str, repair: bool, steps: list[str], limit: int, common: Common) -> int:
     project = project_of(common)
-    request = replace(_as_last_run(project, job), only_steps=steps, repairs=True)
+    request = replace(as_last_run(project, job), only_steps=steps, repairs=True)
     import_arrow_alone()
     from ..tasks.mending.verifying import verify_step
 
@@ -119,7 +102,7 @@ def _as_in(project: Project, run: RunResult) -> Request:
     return Request(project, job, {name: v for name, v in run.parameters.items() if name in job.definition.parameters})
 
 
-def _as_last_run(project: Project, job: str) -> Request:
+def as_last_run(project: Project, job: str) -> Request:
     """No source is read, but the job's definition needs values for its parameters."""
     runs = Ledger(project).runs(job, 1)
     return _as_in(project, runs[0]) if runs else Request(project, load_checked(project, job))

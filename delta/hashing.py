@@ -1,4 +1,4 @@
-"""A quick 64-bit hash of rows. It only guides a search or picks a partition, and is never stored."""
+"""A quick 64-bit hash of rows, to guide a search or pick a partition. `digests.py` stores it: it must not change."""
 
 from collections.abc import Sequence
 

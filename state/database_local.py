@@ -31,8 +31,8 @@ class LocalDatabase(Database):
 
     def damaged(self, sign: object) -> SynclineError:
         return SynclineError(
-            f"{super().damaged(sign)} Or move it away: a new one knows neither the runs, nor the files that `once` "
-            "has read, nor what a run that did not finish had sent, which may then be sent again."
+            f"{super().damaged(sign)} Or move it away: a new one knows neither the runs nor the files that `once` "
+            "has read, and each step under `mode: once` or `append` then waits for `syncline resolve`."
         )
 
     def _connected(self, create: bool) -> Link | None:

@@ -38,6 +38,15 @@ class Owner:
     step: str
     key: tuple[str, ...]
     source: str  # a digest of its source's definition, by which it is known under another name
+    # Format 1 lacks these, and only a step under `mode: once` or `append` has the last two.
+    mode: str | None = None
+    origin: str | None = None  # a digest of its source by address, and without its filters
+    key_origin: str | None = None  # a digest of how its key is made
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Owner":
+        values: dict[str, Any] = {**data, "key": tuple(data["key"])}
+        return cls(**values)
 
 
 @dataclass(frozen=True)
@@ -54,6 +63,8 @@ class Manifest:
     lookups: tuple[Part, ...] = ()  # what the lookups in keys have returned, by the feed's own values
     removal: str | None = None  # a digest of the call that the target has been seen to delete by
     feed: dict[str, Any] = field(default_factory=dict)  # the source's columns and spellings, as last read
+    generation: int = 0  # by which the ledger tells it from an older copy
+    is_unproven: bool = False  # the source has changed, and has not yet shown a key that was sent
 
     @property
     def files(self) -> tuple[Part, ...]:
@@ -77,7 +88,7 @@ def read_manifest(folder: Path) -> Manifest:
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         raise Damaged(f"{MANIFEST} is missing or unreadable") from None
     parts = {name: tuple(map(Part.from_json, content.get(name, ()))) for name in _PART_LISTS}
-    owner = Owner(**content["owner"] | {"key": tuple(content["owner"]["key"])})
+    owner = Owner.from_json(content["owner"])
     return Manifest(**content | parts | {"owner": owner, "fields": tuple(content["fields"])})
 
 

@@ -10,8 +10,10 @@ from xxhash import xxh3_128_digest
 
 from ..definitions.results import now
 from .ledger import Ledger
+from .owners import place_of
 
 _CHECKSUM_BYTES = 16
+_TRANSACTION = b"syncline:transaction"
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,8 @@ class Entry:
     request: bytes | None = None  # to be sent again as it is
     answered: bool = False  # the target has these records
     id: str = field(default_factory=lambda: uuid4().hex)
+    stored: str = field(default_factory=now)
+    transaction: str | None = None  # by which the target's database can tell whether it was committed
 
 
 class Outbox:
@@ -29,13 +33,16 @@ class Outbox:
     @classmethod
     def of(cls, ledger: Ledger, folder: Path, former_folder: Path | None = None) -> "Outbox":
         """That of the step whose snapshot belongs in this folder."""
-        return cls(ledger, *(f"{one.parent.name}/{one.name}" for one in (folder, former_folder or folder)))
+        return cls(ledger, place_of(folder), place_of(former_folder or folder))
 
     def entries(self) -> list[Entry]:
         """The oldest first."""
-        sql = "SELECT records, request, answered, id FROM outbox WHERE owner IN (?, ?) ORDER BY stored"
+        sql = "SELECT records, request, answered, id, stored FROM outbox WHERE owner IN (?, ?) ORDER BY stored"
         with self._ledger.decoding():
             return [_parsed(*row) for row in self._ledger.query(sql, self._owner, self._former_owner)]
+
+    def has_entries(self) -> bool:
+        return bool(self._ledger.query("SELECT 1 FROM outbox WHERE owner = ? LIMIT 1", self._owner))
 
     def take_over(self) -> None:
         with self._ledger.transaction() as database:
@@ -44,7 +51,7 @@ class Outbox:
     def exchange(self, old: Sequence[Entry], new: Sequence[Entry] = ()) -> None:
         """Durably, and both or neither."""
         rows = [
-            (entry.id, self._owner, now(), _serialized(entry), entry.request, int(entry.answered))
+            (entry.id, self._owner, entry.stored, _serialized(entry), entry.request, int(entry.answered))
             for entry in new
             if len(entry.records)
         ]
@@ -56,18 +63,21 @@ class Outbox:
 
 def _serialized(entry: Entry) -> bytes:
     """A checksum, and then the records. An altered key or request would be sent as a record of its own."""
+    table = entry.records.replace_schema_metadata({_TRANSACTION: entry.transaction} if entry.transaction else None)
     sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, entry.records.schema) as writer:
-        writer.write_table(entry.records)
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
     records = sink.getvalue().to_pybytes()
     return _checksum(records, entry.request, entry.answered) + records
 
 
-def _parsed(stored: bytes, request: bytes | None, answered: int, id: str) -> Entry:
-    checksum, records = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+def _parsed(content: bytes, request: bytes | None, answered: int, id: str, stored: str) -> Entry:
+    checksum, records = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
     if checksum != _checksum(records, request, bool(answered)):
         raise ValueError(id)
-    return Entry(pa.ipc.open_stream(records).read_all(), request, bool(answered), id)
+    table = pa.ipc.open_stream(records).read_all()
+    transaction = (table.schema.metadata or {}).get(_TRANSACTION, b"").decode() or None
+    return Entry(table.replace_schema_metadata(None), request, bool(answered), id, stored, transaction)
 
 
 def _checksum(records: bytes, request: bytes | None, answered: bool) -> bytes:

@@ -1,6 +1,6 @@
 """Finds a step's snapshot among those of all the steps that write one target."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -30,33 +30,69 @@ class Found:
     damaged_others: list[Path] = field(default_factory=list)
     outdated: list[Path] = field(default_factory=list)  # this step's, under another key
     notes: list[Note] = field(default_factory=list)
+    _is_stored: bool = False
 
-    def take_over(self) -> Snapshot:
-        """Puts the snapshot under the step's own name, ready to be edited."""
+    def take_over(self, owner: Owner | None = None) -> Snapshot:
+        """Puts the snapshot under the step's own name, ready to be edited. It may be called again.
+
+        If that takes a new manifest, this is given `owner` in place of the step as it is now.
+        """
         shelf = shelf_of(self.folder)
+        is_moved = self.snapshot.folder != self.folder
         if self.damage:
-            shelf.remove(aside := self.folder.with_name(self.folder.name + _SET_ASIDE))
-            shelf.rename(self.folder, aside)
-        elif self.snapshot.folder != self.folder:
+            set_aside(self.folder)
+        elif is_moved:
             shelf.rename(self.snapshot.folder, self.folder)
         for folder in self.outdated:
             shelf.remove(folder)
-        if self.is_new or self.snapshot.folder != self.folder:
-            return publish(self.folder, self.snapshot.manifest)
+        manifest = self.snapshot.manifest
+        if (self.is_new and not self._is_stored) or is_moved:
+            publish(self.folder, replace(manifest, owner=owner or manifest.owner))
+        self.snapshot = Snapshot(self.folder, manifest)
+        self.damage = None
+        self.outdated = []
+        self._is_stored = True
         return self.snapshot
 
+    def as_stored(self) -> Snapshot:
+        """For an edit outside a run's delivery, which must not vouch for the step's present source."""
+        self.take_over()
+        return Snapshot(self.folder, read_manifest(self.folder))
 
-def target_folder(project: Project, identity: str) -> Path:
-    return home_of(project).root / TARGETS / folder_name(identity.rpartition("/")[2], identity)
+    def follow(self, stored: Snapshot) -> None:
+        """After such an edit."""
+        self.snapshot = Snapshot(self.folder, replace(stored.manifest, owner=self.snapshot.manifest.owner))
+
+
+def set_aside(folder: Path) -> None:
+    """Takes a snapshot out of use, in place of the last one that was."""
+    shelf = shelf_of(folder)
+    if folder in shelf.snapshots(folder.parent.parent, folder.parent.name):
+        aside = folder.with_name(folder.name + _SET_ASIDE)
+        shelf.remove(aside)
+        shelf.rename(folder, aside)
+
+
+def place_of(folder: Path) -> str:
+    """A snapshot's folder as the ledger names it."""
+    return f"{folder.parent.name}/{folder.name}"
+
+
+def target_folder(project: Project, identity: str, former_identities: Sequence[str] = ()) -> Path:
+    """State that an earlier version stored under one of the target's former identities stays where it is."""
+    targets = home_of(project).root / TARGETS
+    names = [folder_name(one.rpartition("/")[2], one) for one in (identity, *former_identities)]
+    used = [name for name in names if folders_in_use(targets, name)] if former_identities else []
+    return targets / (used[0] if len(used) == 1 else names[0])
 
 
 def find_snapshot(root: Path, owner: Owner, is_gone: Callable[[Owner], bool]) -> Found:
     """`is_gone` tells whether no step of that name writes this target any more."""
     folder = root / folder_name(f"{owner.job}.{owner.step}", owner.job, owner.step, *owner.key)
     found = Found(Snapshot(folder, Manifest(owner)), folder)
-    for path in _in_use(root.parent, root.name):
+    for path in folders_in_use(root.parent, root.name):
         try:
-            snapshot = _verified(path) if path == folder else Snapshot(path, read_manifest(path))
+            snapshot = verified(path) if path == folder else Snapshot(path, read_manifest(path))
         except Damaged as damage:
             if path == folder:
                 found.damage = str(damage)
@@ -85,18 +121,18 @@ def find_snapshot(root: Path, owner: Owner, is_gone: Callable[[Owner], bool]) ->
 def snapshots_of(project: Project, job: str) -> list[Snapshot]:
     """Those of a job's steps that are undamaged. It needs no lock and no target."""
     snapshots = []
-    for folder in _in_use(home_of(project).root / TARGETS):
+    for folder in folders_in_use(home_of(project).root / TARGETS):
         with suppress(Damaged):
             if read_manifest(folder).owner.job == job:
-                snapshots.append(_verified(folder))
+                snapshots.append(verified(folder))
     return snapshots
 
 
-def _in_use(targets: Path, target: str | None = None) -> list[Path]:
+def folders_in_use(targets: Path, target: str | None = None) -> list[Path]:
     return [path for path in shelf_of(targets).snapshots(targets, target) if not path.name.endswith(_SET_ASIDE)]
 
 
-def _verified(folder: Path) -> Snapshot:
+def verified(folder: Path) -> Snapshot:
     while True:
         manifest = read_manifest(folder)
         try:
@@ -111,11 +147,12 @@ def _verified(folder: Path) -> Snapshot:
 
 def _adopt(found: Found, owner: Owner, orphans: list[Snapshot]) -> None:
     """A step that is gone and read the same source under the same key was this one, by another name."""
-    same = [o for o in orphans if (o.manifest.owner.key, o.manifest.owner.source) == (owner.key, owner.source)]
+    same = [o for o in orphans if o.manifest.owner.origin is None]  # what was sent once passes to no other mode
+    same = [o for o in same if (o.manifest.owner.key, o.manifest.owner.source) == (owner.key, owner.source)]
     same = [o for o in same if o.manifest.owner.step == owner.step] or same
     if len(same) == 1:
         try:
-            found.snapshot, found.is_new = _verified(same[0].folder), False
+            found.snapshot, found.is_new = verified(same[0].folder), False
         except Damaged as damage:
             found.notes.append(
                 Note("warning", f"The state of {_named(same[0])} is damaged ({damage}), and is not used.")

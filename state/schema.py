@@ -52,6 +52,24 @@ MIGRATIONS = [
         "CREATE TABLE identity (id TEXT NOT NULL, paired INTEGER NOT NULL)",
         "CREATE TABLE manifests (target TEXT, step TEXT, document BLOB NOT NULL, PRIMARY KEY (target, step))",
     ],
+    [
+        "ALTER TABLE files ADD COLUMN address TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE files ADD COLUMN target_address TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE files ADD COLUMN taken REAL NOT NULL DEFAULT 0",
+        "ALTER TABLE files ADD COLUMN confirmed INTEGER NOT NULL DEFAULT 0",
+        "DROP INDEX files_by_target",
+        "CREATE INDEX files_by_connection ON files (connection, settled)",
+        "CREATE INDEX files_by_address ON files (address, settled)",
+        "CREATE INDEX files_by_step ON files (job, step, settled)",
+        # `place` is a snapshot's folder, as the outbox names it.
+        """CREATE TABLE witnesses (
+            place TEXT PRIMARY KEY, owner TEXT NOT NULL, oldest INTEGER NOT NULL, newest INTEGER NOT NULL,
+            stored TEXT NOT NULL)""",
+        """CREATE TABLE receipts (
+            id TEXT PRIMARY KEY, job TEXT NOT NULL, step TEXT NOT NULL, file TEXT NOT NULL, input TEXT NOT NULL,
+            digests BLOB NOT NULL, pending INTEGER NOT NULL)""",
+        "CREATE INDEX receipts_by_step ON receipts (job, file, step)",
+    ],
 ]
 
 

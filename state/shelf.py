@@ -34,6 +34,7 @@ class Shelf:
             shutil.rmtree(folder)
 
     def rename(self, old: Path, new: Path) -> None:
+        new.parent.mkdir(exist_ok=True)
         old.rename(new)
 
     def snapshots(self, targets: Path, target: str | None = None) -> list[Path]:

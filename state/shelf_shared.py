@@ -97,7 +97,7 @@ class SharedShelf(Shelf):
         for file in files:
             self.put(new / file.name, file)
         with self._database.transaction() as database:
-            database.execute(f"UPDATE manifests SET step = ? WHERE {_AT}", (new.name, *_place(old)))
+            database.execute(f"UPDATE manifests SET target = ?, step = ? WHERE {_AT}", (*_place(new), *_place(old)))
         self.remove(old)
 
     def snapshots(self, targets: Path, target: str | None = None) -> list[Path]:

@@ -117,6 +117,13 @@ class Edit:
         )
         return publish(self._base.folder, manifest)
 
+    def commit_rows(self) -> Snapshot:
+        """For rows that may have fewer fields than the step, whose other rows stay as they are."""
+        base = self._base.manifest
+        parts = (*base.parts, *self._whole.finish(), *self._keys.finish())
+        voids = (*base.voids, *self._voids.finish())
+        return publish(self._base.folder, replace(base, parts=parts, voids=voids, seal=None))
+
 
 def publish(folder: Path, manifest: Manifest) -> Snapshot:
     write_manifest(folder, manifest)

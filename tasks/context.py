@@ -42,6 +42,7 @@ class RunContext:
     undoes: str | None = None  # the run whose before-images take the place of the source
     repairs: bool = False  # what was delivered takes the place of the source
     reposts_only: bool = False
+    resolves: bool = False  # `resolve` reads the source of a step that would stop
     stop: Stop = field(default_factory=Stop)
     debug: Callable[[str], None] | None = None  # within a debug window
     debugged: Collection[str] | None = None  # the connections whose calls it shows; None: all

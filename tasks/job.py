@@ -66,6 +66,8 @@ class JobRun:
             return
         context = self._context_of(first)
         if not (first.definition.acts_on_opening or first.target.creates or context.debug) and self._lock.try_acquire():
+            if first.definition.mode == "append" and self._ledger.query("SELECT 1 FROM outbox LIMIT 1"):
+                return  # opening it may send an earlier run's requests
             reading = Event()
             planning = in_background(lambda: _planned(first, context, None, Counts(), reading.set))
             self._head_start[first.name] = context, planning

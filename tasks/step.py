@@ -16,7 +16,9 @@ from ..definitions.secrets import redact
 from ..delta.arrays import stack
 from ..delta.plan import Operation
 from ..delta.rejects import as_shown
+from ..delta.rows import Status
 from ..state.ledger import Ledger
+from ..state.memories import advance
 from ..state.parts import write_parts
 from .context import RunContext
 from .delivering.change_log import ChangeLog
@@ -74,6 +76,9 @@ class StepWork:
             self._fail(error)
             unsent = self._counts.added + self._counts.changed
             self._counts = replace(self._counts, added=0, changed=0, deleted=0, held=0) + Counts(skipped=unsent)
+        except BaseException:
+            self.close()  # the caller never gets it, and so could not free its locks
+            raise
         return self
 
     def deliver(self, earlier: Counts) -> None:
@@ -81,7 +86,8 @@ class StepWork:
             return
         name, limit = None if self._mends else self.step.definition.on_result, spool_limit(self.run.project.memory)
         self._refusals, delivered = new_spool(self._stack, limit), new_spool(self._stack, limit)
-        settlement = Settlement(self.opened, self.planned, self._refusals, delivered if name else None)
+        takes_back = bool(self.run.undoes and self.opened.recall)
+        settlement = Settlement(self.opened, self.planned, self._refusals, delivered if name or takes_back else None)
         try:
             hook = load_hook(name, self.run.project.folder, self.step.place / "on_result") if name else None
             planned, log = self.planned, ChangeLog(self.opened, self.planned.shape)
@@ -90,6 +96,10 @@ class StepWork:
             self._deliver(Courier(self.opened, planned, settlement, self._limits(earlier), log))
             if hook:
                 hook(_result_rows(delivered, self.opened))
+            if takes_back:
+                _forget_undone(self.opened, delivered)
+            if self.opened.receipts:
+                self.opened.receipts.finish()
         except Exception as error:
             self._fail(error)
         self._counts, self._written = settlement.counts, settlement.sample
@@ -149,15 +159,28 @@ class StepWork:
 
     def _deliver(self, courier: Courier) -> None:
         journal = courier.opened.journal
+        opened = courier.opened
+        plan = courier.planned.plan
+        is_witnessed = journal.guards and bool(plan.size or (journal.book and plan.counts.read))
+        if is_witnessed and opened.state:
+            opened.state.snapshot = advance(journal.ledger, opened.state.take_over())
+        if opened.receipts:
+            opened.receipts.begin()
+
+        def finish() -> None:
+            if is_witnessed and opened.state:  # so that a copy which was made during this run counts as older
+                advance(journal.ledger, opened.state.as_stored())
+            courier.settlement.warn(write_back(self.step, self.run, journal, journal.answered))
+
         try:
             deliver(courier)
         except Exception:
             # Only what the snapshot knows of may leave the outbox.
             if courier.settlement.is_stored and self.run.stop.reason is None:
                 with suppress(SynclineError):
-                    courier.settlement.warn(write_back(self.step, self.run, journal, journal.answered))
+                    finish()
             raise
-        courier.settlement.warn(write_back(self.step, self.run, journal, journal.answered))
+        finish()
         if not (courier.planned.plan.size or self.step.target.readable or self.step.target.holds_all):
             self._notes += [] if self.portion.reposts else [Note("info", "Nothing has changed, so nothing is sent.")]
 
@@ -190,6 +213,13 @@ def _check_required_columns(opened: OpenStep, planned: Planned) -> None:
                 f"Add it under 'fields', or use 'mode: update'. "
                 f"{suggestion(name, opened.feed.types, 'columns of the source')}"
             )
+
+
+def _forget_undone(opened: OpenStep, undone: Spool) -> None:
+    """Under `mode: once`, the rows that `undo` has taken out are to be sent again."""
+    if opened.state and len(undone):
+        keys = pa.concat_tables(rows.select(opened.shape.key) for rows in undone)
+        opened.journal.mark(opened.state, keys, Status.GONE)
 
 
 def _result_rows(delivered: Spool, opened: OpenStep) -> pa.Table:

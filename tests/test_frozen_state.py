@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from support.workspace import Database, Workspace, counts
 from syncline.cli.main import invoke
 from syncline.definitions.project import load_project
 from syncline.state.ledger import Ledger
+from syncline.tasks.delivering import unfinished
 
 
 @pytest.fixture(params=sorted(Path(__file__).with_name("frozen").glob("*.zip")), ids=lambda path: path.stem)
@@ -80,7 +82,8 @@ def test_the_files_that_were_read_and_the_records_that_are_kept(thawed, shop):
     assert shop.rows("sale") == [(2, 2)]
 
 
-def test_what_was_sent_the_reply_and_the_stored_request(thawed, shop):
+def test_what_was_sent_the_reply_and_the_stored_request(thawed, shop, monkeypatch):
+    monkeypatch.setattr(unfinished, "REPLAY_WINDOW", timedelta.max)  # the copy is older than a service's memory
     shop.run("UPDATE web_order SET city = 'moved'")
     assert shop.rows("web_order", "receipt") == [("R1",), (None,), (None,)]
     with order_service(receipt) as server:

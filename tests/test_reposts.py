@@ -11,6 +11,7 @@ SCHEMA = (
     "CREATE TABLE item (no VARCHAR(10) PRIMARY KEY, customer_id INTEGER, total INTEGER)",
 )
 ARCHIVED = "connection: inbox, files: feed.csv, archive: done, if_missing: ignore"
+READ_ONCE = "connection: inbox, files: feed.csv, once: true"
 FIELDS = "fields: {total, customer_id: {lookup: customer, match: {card: card}, if_missing: defer}}"
 
 
@@ -109,15 +110,15 @@ def test_a_record_that_a_deleting_steps_source_no_longer_has_is_forgotten(worksp
     assert (counts(workspace.run()), crm.rows("item", "no")) == ({"unchanged": 1}, [("s2",)])
 
 
-@pytest.mark.parametrize("mode", ["upsert", "append"])
-def test_a_rejected_row_whose_file_will_not_come_back_is_kept(workspace, sqlite, mode):
+@pytest.mark.parametrize(("mode", "source"), [("upsert", ARCHIVED), ("append", READ_ONCE)])
+def test_a_rejected_row_whose_file_will_not_come_back_is_kept(workspace, sqlite, mode, source):
     sqlite.run("CREATE TABLE customer (card TEXT PRIMARY KEY)")
     sqlite.run("CREATE TABLE item (no TEXT PRIMARY KEY, card TEXT REFERENCES customer, total DECIMAL(5, 1))")
-    workspace.step(f"mode: {mode}", source=ARCHIVED)
+    workspace.step(f"mode: {mode}", source=source)
     workspace.feed("no,card,total", "s1,,5", "s2,C1,7", "s3,,0.25")
     assert counts(workspace.run()) == {"added": 1, "rejected": 2}
     sqlite.run("INSERT INTO customer VALUES ('C1')")
-    workspace.step(f"mode: {mode}\nfields: {{no, card, total: {{round: 1}}}}", source=ARCHIVED)
+    workspace.step(f"mode: {mode}\nfields: {{no, card, total: {{round: 1}}}}", source=source)
     assert [counts(workspace.run()) for _ in range(2)] == [{"added": 2}, {}]
     assert sqlite.rows("item") == [("s1", None, 5), ("s2", "C1", 7), ("s3", None, 0.3)]
 

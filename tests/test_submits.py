@@ -76,7 +76,7 @@ def test_without_its_memory_it_sends_nothing(workspace, erp, change):
     for part in workspace.folder.glob(".syncline/**/targets/**/*.arrow") if change == "damage" else ():
         part.write_bytes(b"")
     for result in (workspace.run(), workspace.run()):
-        assert (result.status, "may be sent again" in result.error, posted(erp)) == ("failed", True, [1, 2, 3])
+        assert (result.status, "--all --sent" in result.error, posted(erp)) == ("failed", True, [1, 2, 3])
 
 
 def test_a_request_is_replayed_unchanged_whatever_the_source_says_by_then(workspace, store, erp):

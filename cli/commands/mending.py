@@ -10,17 +10,30 @@ from .common import DEFAULTS, Common, Job, Limit, Run, Steps, app
 @app.command
 def resolve(
     job: Job,
-    key: Annotated[str, Parameter(help="The record's key, as `rejects` shows it.")],
+    key: Annotated[str | None, Parameter(help="The record's key, as `rejects` shows it, or FILE:LINE.")] = None,
     /,
     *,
     sent: Annotated[bool, Parameter(help="The target has it.")] = False,
     resend: Annotated[bool, Parameter(help="The target does not: send it with the next run.")] = False,
+    every: Annotated[
+        bool,
+        Parameter(
+            name="--all", help="Every record in doubt; or, for a step that cannot tell what it sent, its source."
+        ),
+    ] = False,
+    but: Annotated[
+        list[str] | None,
+        Parameter(name="--except", help="With --all --sent: a key or a file that was not sent; may be repeated."),
+    ] = None,
+    adopt: Annotated[str | None, Parameter(help="Go on from what this JOB.STEP has sent.")] = None,
+    steps: Steps = None,
     common: Common = DEFAULTS,
 ) -> int:
-    """Settle a record of a `mode: once` step whose outcome is unknown."""
-    from .. import mending
+    """Settle what a step under `mode: once` or `append` cannot tell that it has sent."""
+    from .. import resolving
 
-    return mending.resolve(job, key, sent, resend, common)
+    verdict = resolving.Verdict(key, sent, resend, every, but or [], adopt)
+    return resolving.resolve(job, verdict, steps or [], common)
 
 
 @app.command

@@ -3,7 +3,7 @@
 import time
 from contextlib import suppress
 from functools import partial
-from typing import cast
+from typing import NoReturn, cast
 
 import pyarrow as pa
 
@@ -20,6 +20,7 @@ from ...delta.threads import each_on_threads, in_order
 from ..chunk_log import tell_of_chunk
 from ..failures import explain
 from .courier import Courier
+from .unfinished import ask_a_person
 
 _ORDER = (Operation.CHANGE, Operation.ADD, Operation.DELETE)
 _RECORDED_TOGETHER = 100  # calls; recording takes as long for one row as for a thousand
@@ -102,6 +103,8 @@ class Calls:
             try:
                 answer = self._call(operation, some, request if len(some) == len(rows) else None)
                 self._record(operation, some, answer.outcomes)
+                if self._journal.book and any(outcome == Outcome.UNKNOWN for outcome, _ in answer.outcomes.values()):
+                    self._stop_at_doubts("The reply does not say what became of every record.")
             except Unanswered as error:
                 self._give_up_on(operation, some, error)
             except NotThere as error:
@@ -145,12 +148,21 @@ class Calls:
         if not self._journal.guards or self._may_repeat or isinstance(error, Stopped):
             self._courier.doubt(rows)
             raise error
+        if self._journal.book:
+            self._stop_at_doubts(str(error))
         reason = f"{str(error).rstrip('.')}; it may have arrived, so settle it with `syncline resolve`"
         self._unanswered += 1
         is_outage = self._unanswered >= _MAX_UNANSWERED
         self._record(operation, rows, dict.fromkeys(range(len(rows)), (Outcome.UNKNOWN, reason)))
         if is_outage:
             raise SynclineError(f"Stopped after {_MAX_UNANSWERED} calls in a row went unanswered. {error}")
+
+    def _stop_at_doubts(self, reason: str) -> NoReturn:
+        """An appended record in doubt must not be rejected, and so come back as a correction or a repost."""
+        opened = self._opened
+        raise SynclineError(
+            f"{reason} {ask_a_person(self._journal.in_doubt(), opened.step, opened.run, self._journal)}"
+        )
 
     def _record(self, operation: Operation, rows: pa.Table, outcomes: Outcomes) -> None:
         with self._courier.lock:

@@ -3,13 +3,23 @@
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import cast
 
 import numpy as np
 import pyarrow as pa
 
-from ...connectors.protocols import Outcome, Outcomes, ReadingWriter, SwappingWriter, Writer, WriteTarget
+from ...connectors.protocols import (
+    Outcome,
+    Outcomes,
+    ReadingWriter,
+    SwappingWriter,
+    TraceableWriter,
+    Writer,
+    WriteTarget,
+    acknowledged,
+)
 from ...delta.arrays import keep_where, pc, put, slices
 from ...delta.differences import deactivating
 from ...delta.plan import Operation, Rows
@@ -58,6 +68,8 @@ class Writes:
         """The last things that may fail while nothing is committed."""
         if not self.commits_batches:
             self._courier.log.store()
+            if self._idle and self._opened.journal.enters_at_commit:
+                self._enter([entry for entry, _ in self._entries], self._idle[0])
             self._courier.check_turn()
 
     def commit(self) -> str | None:
@@ -69,8 +81,7 @@ class Writes:
         except Exception:
             self._courier.settlement.forget_acknowledged()
             raise
-        for entry, outcomes in self._entries:
-            self._opened.journal.settle(entry, outcomes)
+        self._opened.journal.settle_all(self._entries)
         return seal
 
     def abandon(self) -> None:
@@ -120,7 +131,8 @@ class Writes:
         started = time.monotonic()
         self._courier.check_turn()
         with self._writer() as writer:
-            entry = self._entered(operation, rows)
+            journal = self._opened.journal
+            entry = None if journal.enters_at_commit else self._entered(operation, rows)
             may_have_lasted = not self._opened.target.traits.transactional
             try:
                 if blocked_for:
@@ -128,9 +140,13 @@ class Writes:
                 else:
                     outcomes = writer.write(operation, outgoing)
                 self._courier.log.note(operation, rows, outcomes)
+                if journal.enters_at_commit and operation == Operation.ADD:
+                    entry = journal.entry_for(keep_where(rows, acknowledged(outcomes, len(rows))), self._shape)
                 if self.commits_batches:
                     if not may_have_lasted:
                         self._courier.log.store()
+                        if journal.enters_at_commit:
+                            self._enter([entry], writer)
                         self._courier.check_turn()
                     may_have_lasted = True
                     writer.commit()
@@ -140,12 +156,18 @@ class Writes:
                 else:
                     self._opened.journal.withdraw([entry])
                 raise
+        of_entry = {} if journal.enters_at_commit else outcomes
         if self.commits_batches:
-            self._opened.journal.settle(entry, outcomes)
+            journal.settle(entry, of_entry)
         else:
-            self._entries.append((entry, outcomes))
+            self._entries.append((entry, of_entry))
         tell_of_chunk(self._opened, "Wrote", rows, started)
         return outcomes
+
+    def _enter(self, entries: list[Entry | None], writer: Writer) -> None:
+        """Just before the commit, with the id by which the database may later tell whether that took place."""
+        transaction = writer.transaction_id() if isinstance(writer, TraceableWriter) else None
+        self._opened.journal.outbox.exchange([], [replace(one, transaction=transaction) for one in entries if one])
 
     def _entered(self, operation: Operation, rows: pa.Table) -> Entry | None:
         return None if operation == Operation.DELETE else self._opened.journal.sending(rows, self._shape)

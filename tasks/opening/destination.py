@@ -1,22 +1,25 @@
 """Opens a step's target, and finds the state and the outbox that belong to it."""
 
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from ...connectors.protocols import Target
-from ...definitions.errors import SynclineError
 from ...definitions.names import find_name
 from ...definitions.results import Note, Output
+from ...state.ledger import Ledger
 from ...state.locks import target_lock
 from ...state.manifest import Owner
 from ...state.owners import Found, find_snapshot, target_folder
+from ...state.receipts import ReceiptBook
 from ..context import RunContext
-from ..delivering.journal import Journal, is_guarded
+from ..delivering.journal import Journal
 from ..planning.filters import source_digest
 from ..resolving import ResolvedStep
+from .memory import MemorySearch, Recall
 from .naming import Side
 from .neighbours import Neighbours
+from .origins import owner_of, remembers
+from .unsettled import Unsettled
 
 
 @dataclass(frozen=True)
@@ -27,14 +30,35 @@ class Destination:
     journal: Journal
     neighbours: Neighbours
     told: list[Output | Note]
+    recall: Recall | None = None  # under `mode: once` and `mode: append`
+
+    @property
+    def problem(self) -> Unsettled | None:
+        """Why the step must not send anything."""
+        return self.recall.problem if self.recall else None
 
 
 def open_destination(step: ResolvedStep, run: RunContext, stack: ExitStack, writing: bool) -> Destination:
     told: list[Output | Note] = []
     target = (_open_locked if writing else _open_target)(step, run, stack, told)
     key, neighbours = _key(step, target), Neighbours(run.project, step)
-    state = find_state(step, run, target, key, neighbours)
-    return Destination(target, key, state, Journal.of(step, run, target, key, state), neighbours, told)
+    root = target_folder(run.project, target.identity, getattr(target, "former_identities", ()))
+    state = None
+    recall = None
+    if remembers(step):
+        recall = MemorySearch(step, run, root, owner_of(step, run, key), neighbours).recall()
+        if target.traits.readable and target.columns is None:
+            recall = Recall(recall.state)  # a table that is yet to be made is opened again, under its real identity
+        elif writing and not recall.problem:
+            recall.take_over(Ledger(run.project))
+        state = recall.state
+    elif key or step.keeps_records:
+        owner = Owner(step.job, step.name, tuple(sorted(key)), source_digest(step), step.definition.mode)
+        state = find_snapshot(root, owner, neighbours.is_gone)
+    journal = Journal.of(step, run, target, key, state)
+    if journal.book and recall and recall.memory and not writing:  # a renamed step's receipts have not moved yet
+        journal.book = ReceiptBook(journal.ledger, recall.memory.owner.job, recall.memory.owner.step)
+    return Destination(target, key, state, journal, neighbours, told, recall)
 
 
 def _open_locked(step: ResolvedStep, run: RunContext, stack: ExitStack, told: list[Output | Note]) -> Target:
@@ -84,31 +108,3 @@ def _key(step: ResolvedStep, target: Target) -> tuple[str, ...]:
             f"{target.name} has no primary key. Name the fields that identify a row with 'key', or use 'mode: append'."
         )
     return target.primary_key
-
-
-def find_state(
-    step: ResolvedStep, run: RunContext, target: Target, key: Sequence[str], neighbours: Neighbours
-) -> Found | None:
-    if not (key or step.keeps_records):
-        return None
-    guards = is_guarded(step, target)
-    # What was sent once stays sent, even if the step gets a new name and a new source together.
-    owner = Owner(step.job, step.name, tuple(sorted(key)), "once" if guards else source_digest(step))
-    state = find_snapshot(target_folder(run.project, target.identity), owner, neighbours.is_gone)
-    if guards:
-        _check_memory(step, state)
-    return state
-
-
-def _check_memory(step: ResolvedStep, state: Found) -> None:
-    """Without its state, a step of `mode: once` would send every record a second time."""
-    if state.damage:
-        raise SynclineError(
-            f"The record of what this step has sent is damaged ({state.damage}). Restore {state.folder} from a "
-            "backup; or remove it, if every record in the source may be sent again."
-        )
-    if state.outdated:
-        raise (step.place / "key").error(
-            "the key has changed, so the records that were sent would not be known again. Put the former key back; "
-            "or give the step a new 'name', if every record in the source may be sent again."
-        )

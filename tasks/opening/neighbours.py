@@ -13,7 +13,7 @@ from ...delta.arrays import Mask, inverse, keep_where, numbers, present
 from ...delta.index import Index
 from ...delta.rows import STATUS, Status
 from ...delta.shape import Shape, Slot
-from ...state.files_read import Mark
+from ...state.files_read import Taker
 from ...state.manifest import Damaged, Owner
 from ...state.parts import verify
 from ...state.snapshot import Snapshot
@@ -26,17 +26,29 @@ class Neighbours:
         self._project, self._step = project, step
 
     @cached_property
-    def _steps(self) -> tuple[list[ResolvedStep], set[str]]:
-        """The project's steps that seem to write this target, and the jobs that cannot be loaded."""
+    def _all_steps(self) -> tuple[list[ResolvedStep], set[str]]:
+        """The project's data steps, and the jobs that cannot be loaded."""
         steps, broken = [], set()
         for name in self._project.job_paths:
             try:
                 steps += resolve_job(self._project, self._project.load_job(name)).steps
             except SynclineError:
                 broken.add(name)
+        return steps, broken
+
+    @property
+    def _steps(self) -> tuple[list[ResolvedStep], set[str]]:
+        """The same, of the steps that seem to write this target."""
+        steps, broken = self._all_steps
         return [step for step in steps if step.writes[1] == self._step.writes[1]], broken
 
-    def is_gone(self, owner: Owner | Mark) -> bool:
+    def exists(self, owner: Owner) -> bool:
+        """Whether the project may still have a step of that name, whatever it writes."""
+        steps, broken = self._all_steps
+        return owner.job in broken or any((step.job, step.name) == (owner.job, owner.step) for step in steps)
+
+    def is_gone(self, owner: Owner | Taker) -> bool:
+        """Whether no step of that name writes this target any more."""
         steps, broken = self._steps
         return owner.job not in broken and not any((s.job, s.name) == (owner.job, owner.step) for s in steps)
 

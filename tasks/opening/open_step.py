@@ -15,7 +15,8 @@ from ...delta.shape import Shape
 from ...state.owners import Found
 from ..context import RunContext
 from ..delivering.journal import Journal
-from ..delivering.unfinished import about_outbox, finish_earlier
+from ..delivering.receipts import Receipts, kept_under
+from ..delivering.unfinished import about_outbox, ask_target, finish_earlier, stop_at_doubts
 from ..delivering.write_back import WriteBack
 from ..file_tally import FileTally
 from ..hooks import load_hook
@@ -24,9 +25,10 @@ from ..queues.reposts import Kept
 from ..resolving import ResolvedStep
 from .binding import Binder, Bound
 from .children import ChildBinder
-from .destination import find_state, open_destination
+from .destination import Destination, open_destination
 from .feed import Feed, open_source
 from .lookups import Lookups
+from .memory import Recall
 from .naming import Side, wanted_columns
 from .neighbours import Neighbours
 from .soft_deletes import with_deactivation
@@ -51,6 +53,8 @@ class OpenStep:
     looked_up: frozenset[str] = frozenset()  # the identities of its lookups' tables
     tally: FileTally = field(default_factory=FileTally)
     told: list[Output | Note] = field(default_factory=list)  # by the target, as it is written
+    recall: Recall | None = None  # under `mode: once` and `mode: append`
+    receipts: Receipts | None = None  # under `mode: append`
 
     @property
     def shape(self) -> Shape:
@@ -66,23 +70,31 @@ def open_step(
 ) -> OpenStep | None:
     """Unless it is `writing`, this takes no lock and changes nothing. None: no kept record is due."""
     destination = open_destination(step, run, stack, writing)
-    notes, warnings = list(destination.state.notes if destination.state else ()), []
-    if writing and run.reads_source and not portion.reposts and destination.journal.entries():
-        finished, warned = finish_earlier(step, run, destination.journal, destination.state)
-        notes, warnings = notes + finished, [warned] if warned else []
-        destination = replace(
-            destination, state=find_state(step, run, destination.target, destination.key, destination.neighbours)
-        )
+    _check_memory(destination, run)
     target, key, state = destination.target, destination.key, destination.state
+    journal = destination.journal
+    notes = list(state.notes if state else ())
+    warnings = []
     files: list[str] = []
     kept = Kept(state.snapshot, step.definition.repost, run.facts.started) if state and step.keeps_records else None
-    if portion.reposts and not (kept and any(due.any() for due in kept.due)):
+    is_idle = portion.reposts and not (kept and any(due.any() for due in kept.due))
+    if run.reads_source or portion.reposts:
+        ask_target(journal, state, writing)
+        # Replies that are to be written back get one try in a run, before the step reads its source.
+        is_due = not portion.reposts or (not is_idle and any(entry.request for entry in journal.entries()))
+        if writing and is_due and journal.entries():
+            finished, warned = finish_earlier(step, run, journal, state)
+            notes += finished
+            warnings = [warned] if warned else []
+        if not run.resolves:
+            stop_at_doubts(step, run, journal)
+    if is_idle:
         return None
     source = kept if kept and portion.reposts else open_source(step.source, run, portion.matches)
     feed = stack.enter_context(closing(Feed(step.source, source, run, files, remembers_lines=portion.consumed)))
     _open_feed(step, run, feed, target, key, state)
     fields, unloaded = step_fields(step, run, feed, target, key)
-    notes += [*unloaded, *about_outbox(destination.journal, step.job, writing)]
+    notes += [*unloaded, *about_outbox(step, run, journal, writing)]
     lookups = Lookups(run, step.connection, target.identity)
 
     def bind(target: Target) -> Bound:
@@ -94,12 +106,17 @@ def open_step(
         cast(ReadableTarget, target).create([slot.column for slot in bind(target).slots.values()], key)
         notes.append(Note("info", f"Created the table {target.name}."))
         destination = open_destination(step, run, stack, writing)
+        _check_memory(destination, run)
         target, state = destination.target, destination.state
     children = ChildBinder(step, run, target, feed, lookups, files, state and state.snapshot, portion)
     mapper = _mapper(step, feed, target, bind(target), children)
     if destination.journal.writes_back:
         with ExitStack() as checking:
             WriteBack.open(step, run, destination.journal, checking).check_names(step, mapper.shape)
+    receipts = None
+    if destination.journal.book and state and (run.reads_source or portion.reposts):
+        receipts = Receipts(step, run, portion, feed, files, destination.journal.book)
+        receipts.load(destination.journal.unwritten_receipts(), kept_under(state.snapshot))
     return OpenStep(
         step,
         run,
@@ -116,7 +133,14 @@ def open_step(
         kept,
         frozenset(lookups.identities),
         told=destination.told,
+        recall=destination.recall,
+        receipts=receipts,
     )
+
+
+def _check_memory(destination: Destination, run: RunContext) -> None:
+    if destination.problem and not run.resolves:
+        raise destination.problem
 
 
 def _open_feed(

@@ -59,9 +59,15 @@ class Batch:
         if not isinstance(options, FileSourceOptions) or not _consumes(step.source):
             return [replace(WHOLE, child_matches=children)]
         whole = Portion(child_matches=children, consumed=bool(options.archive or options.once))
+        if options.archive:
+            self.inbox(step.source).settle_absent(step)
         mark_of = self.inbox(step.source).history(step, options.once)
         matches = self._found(step.source)
         marks = {file.name: mark_of(file) for one in matches for file in one.files}
+        self.inbox(step.source).store_confirmations()
+        for name, mark in marks.items():
+            if mark and mark.outcome == "failed" and mark.settled and options.failed_folder:
+                marks[name] = None  # it was set aside, and someone has put it back
         for name in (name for name, mark in marks.items() if mark and mark.outcome == "failed" and not mark.settled):
             self._failed[step.source.connection or "", name] = options.failed_folder
         if any(mark and mark.outcome == "delivered" and not mark.settled for mark in marks.values()):
@@ -105,7 +111,7 @@ class Batch:
         """Moves each file that every step which reads it is done with. Returns whether the job may go on."""
         for (connection, name), taken in self._taken.items():
             if (connection, name) in self._failed:
-                taken.inbox.settle(taken.file, self._failed[connection, name], taken.options.wait_for)
+                taken.inbox.settle(taken.file, self._failed[connection, name], taken.options.wait_for, is_done=False)
             elif (connection, name) not in self._late and all(
                 step.name in self._done for step in self._steps if _reads(step, connection, name)
             ):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 
 from ...connectors.files.archives import repacked
+from ...connectors.files.finding import matches_name
 from ...connectors.files.folder import Folder
 from ...connectors.files.readers import Record
 from ...connectors.files.source import FileSource
@@ -13,14 +14,42 @@ from ...delta.arrays import keep_where, mask, pc
 from ...delta.rejects import REJECTED
 from ...delta.rows import FILE, LINE, RECORD
 from ..opening.open_step import OpenStep
+from ..resolving import ResolvedStep
+
+
+def writes_corrections(opened: OpenStep) -> bool:
+    """Whether the portion's rejected records go to `rejected/`."""
+    step = opened.step
+    portion = opened.portion
+    if not portion.files or not isinstance(opened.feed.source, FileSource):
+        return False
+    if step.definition.source.query or step.definition.on_rows:  # their rows are not the file's records
+        return False
+    # Dropped back in, a few rows would pass for the whole source of a step that deletes.
+    if step.definition.delete and not (portion.partial or step.definition.source.partial):
+        return False
+    if any(_would_append_again(other, opened) for other in opened.run.job.steps if other.name != step.name):
+        return False
+    if opened.run.job.definition.filesets:
+        return step.source.in_fileset
+    return bool(getattr(step.source.options, "archive", None))
+
+
+def _would_append_again(other: ResolvedStep, opened: OpenStep) -> bool:
+    """Every step that reads a file reads its corrections too, also one that has taken those records."""
+    if other.definition.mode != "append" or other.source.connection != opened.step.source.connection:
+        return False
+    masks = getattr(other.source.options, "files", ())
+    if other.source.in_fileset:
+        masks = [f"**/{one}" for one in masks]
+    names = [file.name for match in opened.portion.matches or () for file in match.files]
+    return any(matches_name(one, name) for one in masks for name in names)
 
 
 def write_corrections(opened: OpenStep, rejects: Iterable[pa.Table], folder: Folder) -> Iterator[str]:
     """Yields the name of each file that it writes."""
     feed, portion = opened.feed, opened.portion
-    # Dropped back in, a few rows would pass for the whole source of a step that deletes.
-    looks_whole = opened.step.definition.delete and not (portion.partial or opened.step.definition.source.partial)
-    if not isinstance(feed.source, FileSource) or not feed.first_records or looks_whole:
+    if not isinstance(feed.source, FileSource) or not writes_corrections(opened):
         return
     by_member = _rejected_records(opened, rejects)
     for file in portion.files:
@@ -30,7 +59,19 @@ def write_corrections(opened: OpenStep, rejects: Iterable[pa.Table], folder: Fol
                 if child.name.startswith(f"{file.name}/"):
                     with child.open() as stream:
                         contents.setdefault(child.name, stream.read())
-            yield folder.write(f"{CORRECTIONS}/{file.name}", repacked(file, contents))
+            name = f"{CORRECTIONS}/{file.name}"
+            content = repacked(file, contents)
+            # Two copies, dropped back in, would be appended twice.
+            is_retry = opened.receipts is not None and opened.receipts.skipped > 0
+            yield name if is_retry and _holds(folder, name, content) else folder.write(name, content)
+
+
+def _holds(folder: Folder, name: str, content: bytes) -> bool:
+    for file in folder.find(name):
+        with file.open() as stream:
+            if file.name == name and stream.read() == content:
+                return True
+    return False
 
 
 def _rejected_records(opened: OpenStep, rejects: Iterable[pa.Table]) -> dict[str, list[Record]]:

@@ -26,6 +26,8 @@ def fileset_batches(run: RunContext, run_id: str | None, stack: ExitStack) -> It
     inbox = Inbox(rule.connection, run.job.place / "filesets", run, run_id, stack)
     found = (match(inbox.folder, mask, rule.wait_for, rule.own_folders) for mask in rule.each)
     files = {file.name: file for one in found for file in one.files}
+    for step in run.job.all_steps:
+        inbox.settle_absent(step)
     histories = [inbox.history(step) for step in run.job.all_steps]
 
     def turn(file: File) -> tuple[bool, float]:
@@ -80,7 +82,8 @@ class _Fileset(Batch):
         enabled = {step.name for step in self._run.job.all_steps if step.definition.enabled}
         if not self._is_bad and not enabled <= self._done:
             return False
-        self._inbox.settle(self._file, self._rule.failed if self._is_bad else self._rule.archive, self._rule.wait_for)
+        subfolder = self._rule.failed if self._is_bad else self._rule.archive
+        self._inbox.settle(self._file, subfolder, self._rule.wait_for, is_done=not self._is_bad)
         return True
 
     def archives_to(self, step: ResolvedStep) -> Inbox | None:

@@ -1,7 +1,8 @@
 """The folders that a run takes files from: what each step has had of them, and moving them when all have."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import cast
 
@@ -9,13 +10,20 @@ from ...connectors.files.connection import FilesConnection
 from ...connectors.files.finding import marker_of
 from ...connectors.files.folder import File, Folder
 from ...definitions.document import Place
+from ...definitions.errors import SynclineError
 from ...definitions.step import WaitFor
 from ...state import files_read
 from ...state.files_read import Mark, Outcome, Taker
 from ...state.ledger import Ledger
+from ...state.memories import witnesses
+from ...state.receipts import clear_receipts
 from ..context import RunContext
 from ..opening.neighbours import Neighbours
+from ..opening.origins import digest, origin_of, remembers
 from ..resolving import AnyResolved, ResolvedStep
+
+# SFTP and S3 count in whole seconds and some disks in two, so a file may be rewritten that long under one time.
+TIME_GRAIN = 2.0
 
 
 class Inbox:
@@ -24,6 +32,8 @@ class Inbox:
     def __init__(self, connection: str, place: Place, run: RunContext, run_id: str | None, stack: ExitStack) -> None:
         self.connection, self._place, self._run, self._run_id, self._stack = connection, place, run, run_id, stack
         self._ledger = Ledger(run.project)
+        self._takers: dict[str, Taker] = {}  # by step
+        self._confirmed: list[Mark] = []
 
     @cached_property
     def folder(self) -> Folder:
@@ -34,18 +44,24 @@ class Inbox:
 
     def history(self, step: AnyResolved, once: bool = False) -> Callable[[File], Mark | None]:
         """Tells what became of a file in this step: in an unfinished batch or, under `once`, ever."""
-        neighbours, by_name = Neighbours(self._run.project, step) if isinstance(step, ResolvedStep) else None, {}
-        for mark in files_read.marks(self._ledger, self._taker(step), settled_too=once):
-            if (mark.job, mark.step) == (step.job, step.name) or (neighbours and neighbours.is_gone(mark)):
-                by_name.setdefault(mark.name, []).append(mark)
+        marks = self._marks(step, settled_too=once)
+        if self._run_id:
+            self._follow_renames(step, {mark.taker for mark in marks})
+        by_name: dict[str, list[Mark]] = {}
+        for mark in reversed(marks):
+            by_name.setdefault(mark.name, []).append(mark)
+        return lambda file: self._mark_of(file, by_name.get(file.name, []))
 
-        def mark_of(file: File) -> Mark | None:
-            marks: list[Mark] = by_name.get(file.name, [])[::-1]
-            # A file that was long since dealt with need not be fetched again to know it.
-            untouched = (m for m in marks if m.settled and (m.size, m.modified) == (file.size, file.modified))
-            return next(untouched, None) or next((m for m in marks if m.checksum == file.checksum()), None)
+    def store_confirmations(self) -> None:
+        """Of the files that `history` has found to be unchanged."""
+        if self._run_id and self._confirmed:
+            files_read.confirm(self._ledger, self._confirmed)
+        self._confirmed = []
 
-        return mark_of
+    def forget(self, step: AnyResolved) -> None:
+        """Makes every file new to the step."""
+        for taker in {mark.taker for mark in self._marks(step, settled_too=True)}:
+            files_read.replace_taker(self._ledger, taker, None)
 
     def claim(self, step: AnyResolved, files: Sequence[File]) -> None:
         if self._run_id and files:
@@ -56,18 +72,107 @@ class Inbox:
         if self._run_id and files:
             files_read.conclude(self._ledger, self._taker(step), [file.name for file in files], outcome)
 
-    def settle(self, file: File, subfolder: str | None, wait_for: WaitFor | None) -> None:
-        """Moves the file, unless another has taken its place."""
+    def settle(self, file: File, subfolder: str | None, wait_for: WaitFor | None, is_done: bool = True) -> None:
+        """Moves the file, unless another has taken its place. One that is not done with may be dropped back in."""
         if not self._run_id:
             return
         now = next((one for one in self.folder.find(file.name) if one.name == file.name), None) if subfolder else None
-        if subfolder and now and now.checksum() == file.checksum():
+        has_changed = now is not None and now.checksum() != file.checksum()
+        if is_done and not has_changed:
+            clear_receipts(self._ledger, self._run.job.name, self.connection, file.name)
+        if has_changed:
+            self._run.log(f"{file.name} has changed since it was read, so it stays for the next run.")
+        elif subfolder and now:
             self._run.log(f"Moved {file.name} to {self.folder.move(now, subfolder)}.")
             if wait_for and wait_for.is_for_one_file and (marker := marker_of(self.folder, file, wait_for)):
                 self.folder.remove(marker)
-        elif now:
-            self._run.log(f"{file.name} has changed since it was read, so it stays for the next run.")
         files_read.settle(self._ledger, self._run.job.name, self.connection, file.name)
 
+    def settle_absent(self, step: AnyResolved) -> None:
+        """A run may have been killed just after it moved a file. Another of that name and content is a new one."""
+        marks = self._marks(step, settled_too=False) if self._run_id else []
+        names = {mark.name for mark in marks if mark.outcome == "delivered"}
+        for name in names - self.folder.holds(names):
+            files_read.settle(self._ledger, step.job, self.connection, name)
+
+    def _mark_of(self, file: File, marks: Sequence[Mark]) -> Mark | None:
+        """`marks` are those of its name, the newest first."""
+        untouched = next((mark for mark in marks if (mark.size, mark.modified) == (file.size, file.modified)), None)
+        if untouched and untouched.confirmed:  # so the file need not be fetched again to know it
+            return untouched
+        found = next((mark for mark in marks if mark.checksum == file.checksum()), None)
+        if found and found is untouched and found.settled and self._run.facts.started >= found.taken + TIME_GRAIN:
+            self._confirmed.append(found)
+        return found
+
+    def _marks(self, step: AnyResolved, settled_too: bool) -> list[Mark]:
+        """The step's own, and those of any step that it may have been before a rename."""
+        mine = self._taker(step)
+        neighbours = Neighbours(self._run.project, step) if isinstance(step, ResolvedStep) else None
+        former = self._former_names(step, neighbours) if neighbours and isinstance(step, ResolvedStep) else []
+
+        marks = files_read.marks(self._ledger, mine, former, settled_too)
+        takers = {mark.taker for mark in marks}
+        # Of several steps that shared a source, it was the one with its target, or else its name.
+        heirs = {taker for taker in takers if (taker.job, taker.step) in former}
+        heirs = {taker for taker in heirs if self._does_the_same(taker, mine)} or heirs
+        heirs = {taker for taker in heirs if taker.step == mine.step} or heirs
+
+        def is_mine(taker: Taker) -> bool:
+            name = (taker.job, taker.step)
+            if name == (mine.job, mine.step):
+                # A step that remembers what it has sent stops at another target, until a person has decided.
+                return remembers(step) or self._does_the_same(taker, mine)
+            if name in former:
+                return taker in heirs
+            return neighbours is not None and self._does_the_same(taker, mine) and neighbours.is_gone(taker)
+
+        takers = set(filter(is_mine, takers))
+        return [mark for mark in marks if mark.taker in takers]
+
+    def _former_names(self, step: ResolvedStep, neighbours: Neighbours) -> list[tuple[str, str]]:
+        """The steps whose memory this one is about to take over, or else to stop at."""
+        if not remembers(step) or not step.definition.enabled or self._run.resolves:
+            return []
+        owners = [witness.owner for witness in witnesses(self._ledger).values()]
+        if any((owner.job, owner.step) == (step.job, step.name) for owner in owners):
+            return []
+        origin = origin_of(step, self._run)
+        return [(owner.job, owner.step) for owner in owners if owner.origin == origin and not neighbours.exists(owner)]
+
+    def _does_the_same(self, taker: Taker, mine: Taker) -> bool:
+        """Whether it reads the same folder into the same target, going by their names or their addresses."""
+        if taker.address:
+            same_folder = taker.connection == mine.connection or taker.address == mine.address
+            return same_folder and (taker.target == mine.target or taker.target_address == mine.target_address)
+        # Format 1 has only names. One that no connection bears any more may have been changed to this one.
+        connections = self._run.project.connections
+        connection, _, table = taker.target.partition("/")
+        same_folder = taker.connection == mine.connection or taker.connection not in connections
+        is_renamed = connection not in connections and table == mine.target.partition("/")[2]
+        return same_folder and (taker.target == mine.target or is_renamed)
+
+    def _follow_renames(self, step: AnyResolved, takers: set[Taker]) -> None:
+        """Gives the marks the present names and addresses, so that these can change one after another."""
+        mine = self._taker(step)
+        for taker in takers - {mine}:
+            if not remembers(step):
+                new = mine
+            elif self._does_the_same(taker, mine):
+                new = replace(mine, job=taker.job, step=taker.step)  # these move with the step's memory
+            else:
+                new = replace(taker, connection=mine.connection, address=mine.address)
+            if new != taker:
+                files_read.replace_taker(self._ledger, taker, new)
+
     def _taker(self, step: AnyResolved) -> Taker:
-        return Taker(step.job, step.name, self.connection, "/".join(step.writes))
+        if step.name not in self._takers:
+            target = "/".join(step.writes)
+            target_address = target
+            if isinstance(step, ResolvedStep):
+                with suppress(SynclineError):  # a step that is not to run may lack its secrets
+                    connection = self._run.connection(step.connection, step.place / "target")
+                    target_address = digest([connection.address(), step.writes[1]])
+            address = digest(self._run.connection(self.connection, self._place).address())
+            self._takers[step.name] = Taker(step.job, step.name, self.connection, target, address, target_address)
+        return self._takers[step.name]

@@ -25,6 +25,7 @@ from ...delta.shape import Column
 from ...state.manifest import Part
 from ...state.parts import read_part, write_parts
 from ...state.snapshot import Snapshot
+from ..delivering.receipts import Receipts
 from ..spool import Spool
 from .portions import Portion
 
@@ -81,9 +82,16 @@ class Keeper:
         self._attempts = np.concatenate([np.zeros(0, int), *(numbers(rows[_ATTEMPTS]) for rows in kept.tables)])
         self._tried = np.concatenate([np.zeros(0), *(numbers(rows[_TRIED]) for rows in kept.tables)])
         self._by_identity: Groups | None = None
+        self._receipts: Receipts | None = None
+        self._keeps_rejected = True
         if len(self._due) and mapper.shape.key and not portion.reposts:
             known = pa.chunked_array([identities(mapper, with_columns(rows, used)) for rows in kept.tables])
             self._by_identity = Groups(pa.table({"row": np.arange(len(known))}), [known], [Column("", TEXT)])
+
+    def append_under(self, receipts: Receipts, keeps_rejected: bool) -> None:
+        """Without a key nothing would tell that a record has come twice: from here, and from its file or correction."""
+        self._receipts = receipts
+        self._keeps_rejected = keeps_rejected
 
     def notes(self) -> Iterator[Note]:
         for attempt, count in sorted(self._by_attempt.items()):
@@ -126,7 +134,8 @@ class Keeper:
 
     def new(self, rejects: Iterable[pa.Table], files: Sequence[str]) -> Iterator[pa.Table]:
         consumed, keyed = self._portion.consumed, bool(self._mapper.shape.key)
-        kinds = pa.array([DEFERRED, REJECTED] if consumed else [DEFERRED] if keyed else [], pa.string())
+        wanted = {DEFERRED: consumed or keyed, REJECTED: consumed and self._keeps_rejected}
+        kinds = pa.array([kind for kind, is_kept in wanted.items() if is_kept], pa.string())
         failed = [keep_where(one[RECORD], mask(pc.is_in(one["kind"], kinds))).drop_null() for one in rejects]
         records = np.concatenate([np.zeros(0, int), *map(numbers, failed)])
         for rows in self._seen if len(records) else ():
@@ -134,7 +143,7 @@ class Keeper:
             if keyed and len(rows):  # without a key, no later record could replace it
                 rows = keep_where(rows, present(identities(self._mapper, rows)))
             if len(rows):
-                yield self._as_kept(rows, files)
+                yield self._as_kept(self._receipts.keeping(rows) if self._receipts else rows, files)
 
     def _as_kept(self, rows: pa.Table, files: Sequence[str]) -> pa.Table:
         for number, children in enumerate(self._mapper.children.values()):

@@ -115,7 +115,9 @@ def test_a_damaged_snapshot_is_never_trusted(nightly, kind, tally):
             assert step == "sales"
         else:
             assert "is damaged" in (told.error or told.notes[0].text)
-            assert bool(told.error) == (kind == "http" and step != "items"), "only what sends once must stop"
+            assert bool(told.error) == (step == "orders" or (kind, step) == ("http", "sales")), (
+                "only what sends once must stop"
+            )
         if step == "sales" or told.error:
             shutil.rmtree(folder)
             shutil.copytree(backup / folder.relative_to(targets), folder)

@@ -188,7 +188,8 @@ class Nightly:
             self.resolved |= {number} if is_there else set()
         result = self.workspace.run() if waiting else result
         assert result.status == "success", result
-        assert not waiting or isinstance(self.target, Service)
+        # Of the databases, only PostgreSQL can tell that a transaction was never committed.
+        assert not waiting or isinstance(self.target, Service) or self.target.database.kind != "postgres"
         self.check()
         return len(waiting)
 

@@ -1,0 +1,218 @@
+"""Lets a step under `mode: append` leave out the records that an unfinished run has delivered.
+
+Such records have no key, so each is known by a digest of its values in the source.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from ...connectors.files.options import FileSourceOptions
+from ...definitions.errors import plural
+from ...definitions.names import find_name
+from ...definitions.results import Note
+from ...delta.arrays import Mask, keep_where, numbers, pc, put, take, whole
+from ...delta.digests import DIGEST, Digests, Multiset, digests_of
+from ...delta.rows import FILE, LINE, RECORD
+from ...state.parts import read_part
+from ...state.receipts import Input, Receipt, ReceiptBook
+from ...state.snapshot import Snapshot
+from ..context import RunContext
+from ..opening.feed import Feed
+from ..opening.origins import digest
+from ..opening.unsettled import Cause, Unsettled, resolve_command, unsettled
+from ..queues.portions import Portion
+from ..resolving import ResolvedStep
+
+# These columns are stored.
+RECORD_DIGEST = "syncline:digest"
+INPUT = "syncline:input"  # an `Input`, as JSON
+RECEIPT = "syncline:receipt"  # of a kept record: the id of the receipt that it was kept under
+RECEIPT_COLUMNS = (RECORD_DIGEST, INPUT, LINE)
+_KEPT_AS = ("syncline:tried", LINE)  # these tell a kept record from a later one with the same values
+
+
+def receipts_for(records: pa.Table) -> list[Receipt]:
+    """One for each input that the records came from."""
+    inputs = whole(records[INPUT])
+    numbered = numbers(inputs.indices)
+    digests = numbers(records[RECORD_DIGEST]).astype(DIGEST, copy=False)
+    return [
+        Receipt(Input.from_json(inputs.dictionary[number].as_py()), digests[numbered == number].tobytes())
+        for number in pc.unique(inputs.indices).to_pylist()
+    ]
+
+
+def places_of(records: pa.Table) -> pa.Array:
+    """Each record as `resolve` names it: FILE:LINE, or its row's number."""
+    inputs = whole(records[INPUT])
+    files = [Input.from_json(text).shown for text in inputs.dictionary.to_pylist()]
+    prefixes = pa.array([f"{file}:" if file else "" for file in files], pa.string()).take(inputs.indices)
+    return pc.binary_join_element_wise(prefixes, whole(records[LINE]).fill_null(0).cast(pa.string()), "")
+
+
+def kept_under(snapshot: Snapshot) -> set[str]:
+    """The ids of the receipts whose records the snapshot keeps."""
+    parts = [part for part in snapshot.manifest.kept if RECEIPT in part.columns]
+    return {id for part in parts for id in pc.unique(read_part(snapshot.folder, part)[RECEIPT]).to_pylist()}
+
+
+class Receipts:
+    """The receipts of one portion of a step."""
+
+    def __init__(
+        self, step: ResolvedStep, run: RunContext, portion: Portion, feed: Feed, files: list[str], book: ReceiptBook
+    ) -> None:
+        """`files` is the step's list of files, which grows as they are read."""
+        self._step = step
+        self._run = run
+        self._portion = portion
+        self._feed = feed
+        self._files = files
+        self._book = book
+        self._columns = tuple(sorted(feed.used))
+        self._checksums = {file.name: file.checksum() for file in portion.files} or {"": ""}
+        self._part = _part_of(step, run, portion)
+        self._earlier: list[Receipt] = []
+        self._delivered: dict[tuple[str, ...], Multiset] = {}  # by the columns that the digests are made of
+        self.skipped = 0
+
+    def load(self, unwritten: Sequence[Receipt], kept: set[str]) -> None:
+        """Before the source is read. Under `plan`, receipts that a run would first write or confirm count too."""
+        stored = [one for file in self._book.files() & set(self._checksums) for one in self._book.receipts(file)]
+        for receipt in (*stored, *unwritten):
+            if self._concerns(receipt.input) and (not receipt.is_pending or receipt.id in kept):
+                self._earlier.append(receipt)
+        for columns in {receipt.input.columns for receipt in self._earlier}:
+            digests = b"".join(receipt.digests for receipt in self._earlier if receipt.input.columns == columns)
+            self._delivered[columns] = Multiset(np.frombuffer(digests, DIGEST))
+            for name in columns:  # the step's fields may have changed since
+                is_there = self._feed.has_paths or find_name(name, self._feed.types)
+                if is_there and not find_name(name, self._columns):
+                    self._feed.column(name, self._step.source.place)
+
+    def unsent(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        """The source's rows without those that have a receipt. These must not be judged again either."""
+        for rows in tables:
+            is_new = np.ones(len(rows), bool)
+            for columns, delivered in self._delivered.items():
+                if all(find_name(name, rows.schema.names) for name in columns):
+                    is_new &= ~delivered.take(self._digests(rows, columns), is_new)
+            self.skipped += int((~is_new).sum())
+            if is_new.any():
+                yield keep_where(rows, is_new)
+
+    def with_digests(self, read: pa.Table) -> pa.Table:
+        return put(read, RECORD_DIGEST, self._digests(read, self._columns))
+
+    def labelled(self, rows: pa.Table, read: pa.Table) -> pa.Table:
+        """Gives rows what their receipts need. They were made from `read`, which has its digests."""
+        positions = np.searchsorted(numbers(read[RECORD]), numbers(rows[RECORD]))
+        files = whole(rows[FILE]).fill_null(-1).dictionary_encode()
+        inputs = pa.array([self._input(file).to_json() for file in files.dictionary.to_pylist()], pa.string())
+        rows = put(rows, RECORD_DIGEST, take(read[RECORD_DIGEST], positions))
+        return put(rows, INPUT, pa.DictionaryArray.from_arrays(files.indices, inputs))
+
+    def verdict(self) -> list[Note]:
+        """Once the source is read. Raises Unsettled where it is unclear which of its records were delivered."""
+        missing = sum(delivered.left for delivered in self._delivered.values())
+        notes = []
+        if self.skipped:
+            notes.append(Note("info", f"Left out {plural(self.skipped, 'record')} that an earlier run had taken."))
+        if not missing or self._portion.reposts or self._is_other_content:
+            return notes
+        what = f"An unfinished run had taken {plural(missing, 'record')} that the source no longer has as they were."
+        if not self._reads_files and self._step.definition.write_back:
+            return notes  # that is what takes them out of the source
+        if not self._reads_files and self.skipped:
+            return [*notes, Note("warning", f"{what} Any that have changed are added again.")]
+        raise self._stop(what)
+
+    def begin(self) -> None:
+        """Before anything is sent."""
+        if self._is_other_content:
+            self._book.exchange(self._earlier)
+
+    def keeping(self, rows: pa.Table) -> pa.Table:
+        """Records that are about to be kept for a repost, which must not be taken from their file again."""
+        ids = np.full(len(rows), None, object)
+        if not self._portion.reposts:
+            receipts = []
+            labelled = self.labelled(rows.select([FILE, RECORD]), rows)
+            for file in pc.unique(rows[FILE]).to_pylist():
+                is_of_file: Mask = numbers(rows[FILE]) == file
+                (receipt,) = receipts_for(keep_where(labelled, is_of_file))
+                receipts.append(replace(receipt, is_pending=True))
+                ids[is_of_file] = receipt.id
+            self._book.exchange([], receipts)
+        return put(rows.drop_columns([RECORD_DIGEST]), RECEIPT, pa.array(ids, pa.string()))
+
+    def finish(self) -> None:
+        """After the step's success. A file of a queue keeps its receipts until every step is done with it."""
+        if not self._portion.files:
+            self._book.exchange([one for one in self._book.receipts("") if self._concerns(one.input)])
+
+    def replace(self, receipts: Sequence[Receipt]) -> None:
+        """For `resolve`: these take the place of the portion's."""
+        self._book.exchange(self._earlier, receipts)
+
+    def matched(self) -> list[Receipt]:
+        """For `resolve`: receipts for just those records that the source was found to have."""
+        return [
+            Receipt(replace(self._input(-1), columns=columns), delivered.taken.astype(DIGEST).tobytes())
+            for columns, delivered in self._delivered.items()
+            if len(delivered.taken)
+        ]
+
+    @property
+    def _reads_files(self) -> bool:
+        return isinstance(self._step.source.options, FileSourceOptions)
+
+    @property
+    def _is_other_content(self) -> bool:
+        """Whether a new file has come under the old name, or the delivered lines were taken out of it."""
+        if self.skipped or self._portion.reposts or not self._reads_files:
+            return False
+        return not any(
+            one.input.file and self._checksums[one.input.file] == one.input.checksum for one in self._earlier
+        )
+
+    def _concerns(self, input: Input) -> bool:
+        if input.file not in self._checksums:
+            return False
+        return input.part == self._part or (bool(input.file) and "" in (input.part, self._part))
+
+    def _digests(self, rows: pa.Table, columns: Sequence[str]) -> Digests:
+        names = [find_name(name, rows.schema.names) or name for name in columns]
+        return digests_of(rows, [*names, *_KEPT_AS] if self._portion.reposts else names)
+
+    def _input(self, number: int) -> Input:
+        shown = self._files[number] if number >= 0 else ""
+        file = shown if shown in self._checksums else None
+        if file is None:  # a member of an archive, or a row that a query made
+            around = (name for name in self._checksums if shown.startswith(f"{name}/"))
+            file = next(around, next(iter(self._checksums)))
+        return Input(file, self._checksums[file], self._part, self._columns, shown)
+
+    def _stop(self, what: str) -> Unsettled:
+        step = self._step
+        adopt = resolve_command(step, self._run, "--adopt", f"{step.job}.{step.name}")
+        best = f"To leave out the {self.skipped:,} that it still has and send the others, run {adopt}."
+        files = sorted({receipt.input.shown for receipt in self._earlier} - {""})
+        return unsettled(Cause.INPUT, step, self._run, f"{', '.join(files)}: {what}" if files else what, best)
+
+
+def _part_of(step: ResolvedStep, run: RunContext, portion: Portion) -> str:
+    if portion.reposts:
+        return "reposts"
+    if not portion.files:  # with other parameters, the same values are other records
+        return digest({name: run.values.bound[name] for name in run.values.supplied if _is_fixed(run, name)})
+    if step.source.in_fileset and portion.partial and portion.matches:
+        return portion.matches[0].files[0].name
+    return ""
+
+
+def _is_fixed(run: RunContext, parameter: str) -> bool:
+    return run.job.definition.parameters[parameter].type != "relative_date"
