@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -54,9 +54,11 @@ class RunContext:
 
     def opening(self, connection: str, place: Place, transaction: bool = True) -> Context:
         debug = self.debug if self.debugged is None or connection in self.debugged else None
-        return Context(
+        context = Context(
             connection, self.project.folder, self.values, place, transaction, None, self.stop, debug, self.facts
         )
+        # One step may stumble over the values that another has loaded.
+        return replace(context, sensitive=any(step.is_sensitive for step in self.job.steps))
 
     def open_table(self, connection: str, table: str, place: Place) -> "ReadableTarget":
         return self.connection(connection, place).open_table(table, self.opening(connection, place))

@@ -196,7 +196,8 @@ class StepWork:
         return chain(self.planned.plan.rejects if self.planned else (), self._refusals)
 
     def _fail(self, error: Exception) -> None:
-        self.error, self._blames_input = explain(error), getattr(error, "blames_input", False)
+        self.error = explain(error, self.step.is_sensitive)
+        self._blames_input = getattr(error, "blames_input", False)
         if self.step.is_sensitive:  # a service may echo the record
             self.error = re.sub(r"(?s)( answered [0-9]{3}[^:]*): .*", r"\1. The rest is `sensitive`.", self.error)
         if self._blames_input and self.portion.queued:

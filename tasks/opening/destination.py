@@ -80,6 +80,7 @@ def _open_target(step: ResolvedStep, run: RunContext, stack: ExitStack, told: li
     context = replace(
         run.opening(step.connection, place, step.definition.transaction), wrote=wrote, note=told.append, repeats=repeats
     )
+    context = replace(context, sends_once=step.definition.mode == "once")
     context = replace(context, debug=None) if step.is_sensitive else context  # a request would show its values
     target = run.connection(step.connection, place).open_target(step.target, context)
     stack.callback(target.close)
