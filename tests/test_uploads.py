@@ -81,3 +81,16 @@ def test_on_sftp_a_file_without_a_last_line_break_is_read_once_it_has_rested(wor
     else:
         workspace.step(source="connection: inbox, files: feed.csv, wait_for: {age: 0s}")
     assert counts(workspace.run()) == {"added": 1}
+
+
+@on_linux
+def test_a_later_file_of_a_queue_does_not_overtake_an_upload(workspace, sqlite):
+    sqlite.run(ITEM)
+    workspace.step(source=QUEUE)
+    workspace.feed("id,qty", "1,1", name="s_1.csv")
+    workspace.feed("id,qty", "1,3", name="s_10.csv")
+    with workspace.feed("id,qty", "1,2", name="s_2.csv").open("a"):
+        workspace.run()
+        assert sqlite.rows("item") == [(1, 1)]
+    workspace.run()
+    assert sqlite.rows("item") == [(1, 3)]

@@ -147,6 +147,8 @@ class Batch:
         options, inbox = source.options, self.inbox(source)
         assert isinstance(options, FileSourceOptions)
         matches = [match(inbox.folder, mask, options.wait_for, options.own_folders) for mask in options.files]
+        if options.multiple == "each":
+            matches = [one.before_uploads() for one in matches]
         for file in (file for one in matches for file in one.files):
             earlier = self._taken.get((inbox.connection, file.name))
             if earlier is None and any(_reads(step, inbox.connection, file.name) for step in self._readers):
