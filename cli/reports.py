@@ -82,7 +82,7 @@ def _print_sample(sample: "Sample", counts: Counts) -> None:
         shown = [difference for difference in sample.differences if difference.operation == operation]
         for difference in shown:
             _print_difference(difference)
-        _print_rest(getattr(counts, operation) - len(shown), mark)
+        _print_rest(sample.totals.get(operation, 0) - len(shown), mark)
     for entry in sample.rejects:
         say(f"  {reject_line(entry)}")
     _print_rest(counts.listed - len(sample.rejects), "!")
@@ -116,9 +116,7 @@ def _print_difference(difference: "Difference") -> None:
     values = ", ".join(
         f"{plain(n)}: {shown_value(v)}" for n, v in (difference.after or difference.before).items() if v is not None
     )
-    remark = {"held": f"held {'change' if values else 'delete'}  ", "changed": "sent again"}.get(
-        difference.operation, ""
-    )
+    remark = {"held": f"{difference.kind}  ", "changed": "sent again"}.get(difference.operation, "")
     say(f"  {head}  {paint(remark + values, 'dim')}")
 
 

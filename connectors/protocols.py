@@ -310,3 +310,16 @@ class ReadableTarget(WriteTarget, Protocol):
     def create(self, columns: Sequence[Column], key: Sequence[str]) -> None:
         """Makes the table, where `columns` is None. It is then to be opened again."""
         ...
+
+
+@runtime_checkable
+class CascadingTarget(Protocol):
+    """A readable target in which removing a row can take the rows of other tables along. Optional."""
+
+    def with_dependents(self, shape: Shape, operation: Operation, rows: pa.Table) -> pa.Table:
+        """These changes or deletes with their columns of `delta.dependents`. The writer refuses to remove more."""
+        ...
+
+    def count_rows(self, shape: Shape, table: str) -> int:
+        """Of one of the tables that those columns name."""
+        ...

@@ -42,6 +42,11 @@ def present(values: Values) -> Mask:
     return mask(values.is_valid()) if values.null_count else np.ones(len(values), bool)
 
 
+def all_present(rows: pa.Table) -> Mask:
+    """The rows that have a value in every column."""
+    return np.all([present(column) for column in rows.columns], axis=0)
+
+
 def blank(values: Values) -> Mask:
     absent = ~present(values)
     return absent | mask(pc.equal(values, "")) if pa.types.is_string(values.type) else absent

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from .arrays import Mask, Positions, at, inverse, keep_where, numbers, stack, take
 from .compare import identical
 from .index import Index
-from .rows import NEWS, STATUS, STORED_AT, Status
+from .rows import EDITED, NEWS, STATUS, STORED_AT, Status
 from .shape import Shape
 
 
@@ -23,6 +23,7 @@ class Baseline:
     stored_at: Positions  # -1: not in the snapshot, so not yet owned
     news: Mask
     was_sure: Mask  # the snapshot has it, and not in doubt
+    edited: Mask  # somebody has changed or removed it since the step delivered it
     source_row: Positions
     ambiguous: Mask  # the target has several rows with this key
 
@@ -34,7 +35,12 @@ class Baseline:
         """These rows as the snapshot would store them."""
         status = self.status if status is None else status
         news = self.news[positions] | (status[positions] != self.status[positions])
-        extra = {STATUS: status[positions], STORED_AT: self.stored_at[positions], NEWS: news}
+        extra = {
+            STATUS: status[positions],
+            STORED_AT: self.stored_at[positions],
+            NEWS: news,
+            EDITED: self.edited[positions],
+        }
         rows = take(self.rows.select(shape.fields.names), positions) if len(positions) else shape.fields.empty_table()
         for name, values in extra.items():
             rows = rows.append_column(name, pa.array(values))
@@ -45,7 +51,16 @@ def from_snapshot(rows: pa.Table, source: Index, shape: Shape) -> Baseline:
     status = numbers(rows[STATUS])
     source_row = np.where(status == Status.VOID, -1, source.find(shape.keys(rows)))
     nothing = np.zeros(len(rows), bool)
-    return Baseline(rows, status, numbers(rows[STORED_AT]), nothing, status != Status.IN_DOUBT, source_row, nothing)
+    return Baseline(
+        rows=rows,
+        status=status,
+        stored_at=numbers(rows[STORED_AT]),
+        news=nothing,
+        was_sure=status != Status.IN_DOUBT,
+        edited=nothing,
+        source_row=source_row,
+        ambiguous=nothing,
+    )
 
 
 def from_target(found: pa.Table, source: Index, shape: Shape) -> Baseline:
@@ -95,6 +110,7 @@ def corrected(known: Baseline, asked: Mask, found: pa.Table, source: Index, shap
         stored_at=np.append(known.stored_at, at(known.stored_at, earlier, -1)),
         news=np.append(lost & (known.status != Status.GONE), news),
         was_sure=np.append(known.was_sure, at(known.was_sure, earlier, False)),
+        edited=np.append(lost & (known.status <= Status.ABSENT), news & (earlier_status <= Status.ABSENT)),
         source_row=np.append(np.where(replaced, -1, known.source_row), source_row),
         ambiguous=np.append(known.ambiguous, ambiguous),
     )

@@ -1,18 +1,20 @@
 """Finds each source row's children, maps them, and judges the parent by them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 
-from .arrays import Positions, blank, keep_where, numbers, pc, put, take, whole
+from .arrays import Positions, all_present, blank, keep_where, numbers, pc, put, take, whole
 from .cells import Cells, flaws_in, with_columns
 from .compare import child_keys
 from .duplicates import settle_repeats
 from .index import Index
 from .mapping import Judged, Mapper
-from .nesting import flatten, nest
+from .matching import Matcher
+from .nesting import concat_lists, filter_lists, flatten, nest
+from .pruning import is_among, with_verdict
 from .rejects import report
 from .rows import FILE, LAST_ATTEMPT, LINE, POSITION, VERDICT, Verdict
 from .shape import ChildShape
@@ -68,7 +70,12 @@ class Children:
     source: ChildSource
     mapper: Mapper
     duplicates: str
-    has_own_source: bool = False
+    matcher: Matcher | None = None  # of children that are read from a source of their own
+    guesses: Sequence[str] = ()  # what that source's reader left out, though it could be a child
+
+    @property
+    def has_own_source(self) -> bool:
+        return self.matcher is not None
 
     def __call__(self, parents: pa.Table) -> Judged:
         found = self.source(parents)
@@ -78,7 +85,6 @@ class Children:
         if POSITION in self.child.shape.key:
             source = put(source, POSITION, np.arange(len(owners)) - np.searchsorted(owners, owners))
         judged = self.mapper.judge(source, found.flaws)
-        assert judged.skipped is not None and judged.keyless is not None
         sound = ~judged.keyless
         sound[judged.rejected] = False
         if self.child.is_field:
@@ -95,14 +101,26 @@ class Children:
             field=", ".join(shape.key),
         )
         chosen = repeats.chosen == np.arange(len(rows))
+        lists = nest(keep_where(rows, chosen), sound_owners[chosen], len(parents))
+        missed = judged.keyless & judged.missed
+        if self.mapper.former and missed.any():
+            lists = self._with_former(lists, keep_where(source, missed), owners[missed])
         return replace(
             judged,
-            rows=pa.table([nest(keep_where(rows, chosen), sound_owners[chosen], len(parents))], ["children"]),
+            rows=pa.table([lists], ["children"]),
             rejects=self._named(pa.concat_tables([judged.rejects, conflicts])),
             rejected=np.append(owners[judged.rejected], sound_owners[repeats.conflicting]),
             warnings=[self._named(entries) for entries in judged.warnings],
             warned=[owners[rows] for rows in judged.warned],
         )
+
+    def _with_former(self, lists: pa.Array, source: pa.Table, owners: Positions) -> pa.Array:
+        """Adds the children whose key is a lookup that now misses, as skipped ones under their former keys."""
+        keys = self.mapper.former_keys(source)
+        is_known = all_present(keys)
+        former = nest(keep_where(keys, is_known), owners[is_known], len(lists))
+        former = filter_lists(former, ~is_among(former, lists, self.child))
+        return concat_lists([lists, with_verdict(former, self.child, Verdict.SKIPPED)])
 
     def _named(self, entries: pa.Table) -> pa.Table:
         return put(entries, "field", pc.binary_join_element_wise(self.child.name, entries["field"], "."))

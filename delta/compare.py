@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from .arrays import Mask, Positions, at, blank, choose, gatherer, inverse, keep_where, mask, numbers, pc, put, take
 from .index import Index, Keys, same
-from .nesting import flatten
+from .nesting import flatten, sizes
 from .rows import ORIGIN, STATUS, VERDICT, Status, Verdict, kept
 from .shape import ChildShape, Shape
 from .threads import on_all_cores
@@ -90,7 +90,8 @@ def compare_children(wanted_lists: pa.ChunkedArray, held_lists: pa.ChunkedArray,
     (wanted, wanted_parents), (held, held_parents) = flatten(wanted_lists), flatten(held_lists)
     held_keys = child_keys(held, held_parents, child.shape)
     in_wanted = Index(child_keys(wanted, wanted_parents, child.shape)).find(held_keys)
-    delivered = numbers(wanted[VERDICT]) != Verdict.SKIPPED
+    verdicts = numbers(wanted[VERDICT])
+    delivered = verdicts == Verdict.DELIVER
     if child.prunes:
         # Rows that share a key cannot be removed singly, so they all go and the child is added anew.
         repeated = (np.bincount(in_wanted[in_wanted >= 0], minlength=len(wanted)) > 1) & delivered
@@ -99,7 +100,8 @@ def compare_children(wanted_lists: pa.ChunkedArray, held_lists: pa.ChunkedArray,
     comparison = compare(wanted, held, partners, child.shape)
     if comparison.kept:
         wanted = as_written(wanted, take(held, partners), comparison.kept)
-    new, surplus = (partners < 0) & delivered, (in_wanted < 0) & child.prunes
+    new = (partners < 0) & delivered
+    surplus = at(verdicts == Verdict.DELETE, in_wanted, child.prunes)
     differs = comparison.fields_differ
     if STATUS in held.schema.names:
         differs = differs | at(numbers(held[STATUS]) == Status.IN_DOUBT, partners, False)
@@ -157,8 +159,7 @@ def _same_nested(left: pa.ChunkedArray, right: pa.ChunkedArray) -> Mask:
         return np.all([same(*pair) for pair in zip(left.flatten(), right.flatten(), strict=True)], axis=0)
     if not pa.types.is_list(left.type):
         return same(left, right)
-    sizes, other_sizes = (numbers(pc.list_value_length(lists).fill_null(0)) for lists in (left, right))
-    equal = sizes == other_sizes
+    equal = sizes(left) == sizes(right)
     (ours, parents), (theirs, _) = flatten(keep_where(left, equal)), flatten(keep_where(right, equal))
     names = [name for name in ours.schema.names if name not in ORIGIN]
     unequal = parents[~identical(ours, theirs, np.arange(len(ours)), names)]

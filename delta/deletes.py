@@ -21,11 +21,14 @@ class Ownership:
     complete: bool  # absence from the source means something
     in_scope: Mask | None  # over the baseline; None without a `scope`
     claimed: Callable[[pa.Table], Mask]  # which of these rows another deleting step still owns
+    former_keys: Index  # of the source's records whose key is a lookup that now misses
+    may_be_missed: Callable[[pa.Table], Mask]  # which of these rows could be such a record, under no known key
 
 
 @dataclass(frozen=True)
 class Deletes:
     rows: pa.Table  # yet to pass the guard
+    doubtful: pa.Table  # to be held whatever the guard says: each may be a record whose lookup missed
     held: pa.Table  # held by an earlier run, and still so
     learned: pa.Table
     owned: int  # the step's rows in the target before this run
@@ -43,11 +46,12 @@ def decide_deletes(
     rule: Ownership,
     approved: bool,
 ) -> Deletes:
-    in_source = known.source_row >= 0
-    remembered = (known.stored_at >= 0) | in_source
+    is_read = known.source_row >= 0
+    is_missed = ~is_read & (rule.former_keys.find(shape.keys(known.rows)) >= 0)
+    remembered = (known.stored_at >= 0) | is_read
     owned = known.exists & (remembered if rule.in_scope is None else rule.in_scope)
     live = owned & ~deactivated(known.rows, shape)
-    absent = (~in_source & rule.complete) | upserts.struck
+    absent = (~is_read & ~is_missed & rule.complete) | upserts.struck
 
     status = known.status.copy()
     status[absent & (status == Status.DELIVERED)] = Status.ABSENT
@@ -57,22 +61,29 @@ def decide_deletes(
     rows = known.select(doomed, shape, status)
     claimed = rule.claimed(rows) if len(rows) else np.zeros(0, bool)
     status[doomed[claimed]] = Status.VOID
-    was_delete = numbers(earlier_held[VERDICT]) == Verdict.DELETE
-    still_held = ~claimed & (Index(shape.keys(keep_where(earlier_held, was_delete))).find(shape.keys(rows)) >= 0)
-    still_held &= not approved
-    going = ~claimed & ~still_held
+    verdicts = numbers(earlier_held[VERDICT])
+    was_delete = verdicts == Verdict.DELETE
+    was_held = Index(shape.keys(keep_where(earlier_held, was_delete))).find(shape.keys(rows)) >= 0
+    stays_held = was_held & ~claimed & (not approved)
+    going = ~claimed & ~stays_held
+    doubtful = going & ~upserts.struck[doomed] & rule.may_be_missed(rows)
 
     settled_by_writer = upserts.written.copy()
     settled_by_writer[doomed[going]] = True
     news = (known.news | (status != known.status)) & (known.status != Status.VOID)
-    # An edit of a row that this read does not speak of must not pass for what the step delivered.
-    drifted = news & known.was_sure & ~in_source & (not rule.complete)
-    held = [as_held(keep_where(rows, still_held), shape)]
+    # An edit of a row that this read does not vouch for must not pass for what the step delivered.
+    drifted = known.edited & (upserts.withheld | is_missed)
     if not rule.complete:
-        unmentioned = source.find(shape.keys(earlier_held)) < 0
-        held.append(keep_where(earlier_held, unmentioned & (rule.deletes | ~was_delete)))
+        drifted |= news & known.was_sure & ~is_read
+    held = [as_held(keep_where(rows, stays_held), shape)]
+    if not rule.complete:
+        keys = shape.keys(earlier_held)
+        unmentioned = (source.find(keys) < 0) & (rule.former_keys.find(keys) < 0)
+        still_applies = (verdicts != Verdict.PRUNE) & (rule.deletes | ~was_delete)
+        held.append(keep_where(earlier_held, unmentioned & still_applies))
     return Deletes(
-        rows=keep_where(rows, going),
+        rows=keep_where(rows, going & ~doubtful),
+        doubtful=keep_where(rows, doubtful),
         held=stack(held, shape.mapped),
         learned=known.select(np.flatnonzero(news & remembered & ~settled_by_writer & ~drifted), shape, status),
         owned=int(owned.sum()),
@@ -82,7 +93,7 @@ def decide_deletes(
     )
 
 
-def as_held(deletes: pa.Table, shape: Shape) -> pa.Table:
+def as_held(deletes: pa.Table, shape: Shape, verdict: Verdict = Verdict.DELETE) -> pa.Table:
     """Deletes as the explicit deletes that `approve` will feed to the step."""
-    keys = put(deletes.select(shape.key), VERDICT, np.full(len(deletes), Verdict.DELETE, np.int8))
+    keys = put(deletes.select(shape.key), VERDICT, np.full(len(deletes), verdict, np.int8))
     return conform(keys, shape.mapped)

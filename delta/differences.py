@@ -7,8 +7,8 @@ from typing import Any
 import pyarrow as pa
 
 from ..definitions.secrets import redact
-from .arrays import Values, put, whole
-from .nesting import flatten
+from .arrays import Values, numbers, put, whole
+from .nesting import filter_lists, flatten
 from .plan import Operation
 from .rejects import key_text
 from .rows import BEFORE, VERDICT, Verdict
@@ -24,6 +24,14 @@ class Difference:
     key: str | None
     before: dict[str, str | None] = field(default_factory=dict)
     after: dict[str, str | None] = field(default_factory=dict)
+
+    @property
+    def kind(self) -> str:
+        if self.operation != HELD:
+            return self.operation
+        if self.after:
+            return "held change"
+        return "held removal" if self.before else "held delete"
 
     def hidden(self) -> "Difference":
         return replace(self, before=dict.fromkeys(self.before, "***"), after=dict.fromkeys(self.after, "***"))
@@ -43,7 +51,7 @@ def differences(operation: str, rows: pa.Table, shape: Shape) -> Iterator[Differ
     texts = row_texts(rows, shape)
     if operation == HELD:
         for key, verdict, new in zip(keys, rows[VERDICT].to_pylist(), texts, strict=True):
-            yield Difference(HELD, key, after={} if verdict == Verdict.DELETE else new)
+            yield _held(key, verdict, new)
     elif operation == Operation.ADD:
         yield from (Difference("added", key, after=new) for key, new in zip(keys, texts, strict=True))
     elif operation == Operation.CHANGE:
@@ -64,6 +72,13 @@ def deactivating(rows: pa.Table, shape: Shape) -> pa.Table:
     return rows
 
 
+def _held(key: str | None, verdict: Verdict, values: dict[str, str | None]) -> Difference:
+    """A held change has only `after`, held children only `before`, and a held delete neither."""
+    if verdict == Verdict.DELIVER:
+        return Difference(HELD, key, after=values)
+    return Difference(HELD, key, before={name: text for name, text in values.items() if text is not None})
+
+
 def _difference(operation: Operation, key: str | None, old: dict[str, Any], new: dict[str, Any]) -> Difference:
     names = [name for name in new if old[name] != new[name]]
     return Difference(operation.value, key, {name: old[name] for name in names}, {name: new[name] for name in names})
@@ -72,8 +87,7 @@ def _difference(operation: Operation, key: str | None, old: dict[str, Any], new:
 def row_texts(rows: pa.Table, shape: Shape) -> list[dict[str, str | None]]:
     columns = {name: as_text(rows[name]).to_pylist() for name in shape.value_names}
     for name, child in shape.children.items():
-        label = child.name + "".join(f"[{value}]" for value in child.fixed.values())
-        columns[label] = children_texts(rows[name])
+        columns[child.label] = children_texts(rows[name])
     return [
         {name: (text := values[row]) and redact(text) for name, values in columns.items()} for row in range(len(rows))
     ]
@@ -82,6 +96,9 @@ def row_texts(rows: pa.Table, shape: Shape) -> list[dict[str, str | None]]:
 def children_texts(lists: Values) -> list[str | None]:
     """Each row's children in one line."""
     flat, parents = flatten(lists)
+    if VERDICT in flat.schema.names:
+        staying = numbers(flat[VERDICT]) != Verdict.DELETE
+        flat, parents = flatten(filter_lists(lists, staying))
     texts = joined([flat[name] for name in flat.schema.names if not name.startswith("syncline:")], " ").to_pylist()
     return [
         "; ".join(sorted(text for text, parent in zip(texts, parents, strict=True) if parent == row)) or None

@@ -24,6 +24,7 @@ class Evidence:
     read: int
     allow_empty: bool
     unreadable_keys: int
+    guess: str | None  # what a reader left out, though it could be a record
     filter_changed: bool
     unsure_owner: str | None  # another step on this table, whose state cannot be read
 
@@ -35,15 +36,23 @@ def reason_to_hold(evidence: Evidence) -> str | None:
         return "the source has no rows, and `allow_empty` is not set"
     if evidence.unreadable_keys:
         return f"the key of {plural(evidence.unreadable_keys, 'row')} cannot be read, and could be any of them"
+    if evidence.guess:
+        return evidence.guess
     if evidence.filter_changed:
         return "the source's filter or files, or the scope, differ from the last complete run's"
     if evidence.unsure_owner:
         return f"the state in {evidence.unsure_owner} is damaged, and its step may own them"
-    going = evidence.deletes + evidence.still_held
-    if evidence.read and going * 100 > evidence.max_percent * evidence.live:
-        share = f"{going * 100 / max(evidence.live, 1):.3g}%"
-        return f"{going:,} of {plural(evidence.live, 'row')} is {share}, past `max_percent` of {evidence.max_percent}"
-    return None
+    if not evidence.read:
+        return None
+    return past_max_percent(evidence.deletes + evidence.still_held, evidence.live, evidence.max_percent)
+
+
+def past_max_percent(going: int, live: int, max_percent: Decimal) -> str | None:
+    """Why so many of a table's rows may not go, if they may not."""
+    if max_percent >= 100 or going * 100 <= max_percent * live:
+        return None
+    share = f"{going * 100 / max(live, 1):.3g}%"
+    return f"{going:,} of {plural(live, 'row')} is {share}, past `max_percent` of {max_percent}"
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
-from .arrays import Mask, blank, choose, mask, present, stack, take
+from .arrays import Mask, Values, blank, choose, keep_where, mask, present, stack, take
 from .cells import Cells, FieldRule, either, reason_where
+from .index import Index, Keys
 from .nesting import Groups
 from .rows import LAST_ATTEMPT
 from .shape import OwnLookup
@@ -16,10 +18,39 @@ from .text import joined
 
 
 @dataclass(frozen=True)
+class Entries:
+    """The rows that a lookup chooses from: the columns that it matches, and the one that it returns."""
+
+    identity: str  # the same for lookups that differ only in `where`
+    reads: OwnLookup
+    rows: pa.Table
+
+    @cached_property
+    def groups(self) -> Groups:
+        """Its only column is the value to return."""
+        return groups_of([self.rows], self.reads)
+
+    def unambiguous(self) -> pa.Table:
+        """The rows that a lookup can find."""
+        _, matches = self.groups.first(self._matched(self.rows))
+        return keep_where(self.rows, matches == 1)
+
+    def latest(self) -> "Entries":
+        """Only the last of the rows that match the same values."""
+        backwards = take(self.rows, np.arange(len(self.rows))[::-1])
+        values = zip(self.reads.matched, self._matched(backwards), strict=True)
+        firsts = Index(Keys.of([column.comparable(one) for column, one in values])).firsts()
+        return replace(self, rows=keep_where(backwards, firsts == np.arange(len(backwards))))
+
+    def _matched(self, rows: pa.Table) -> list[Values]:
+        return [rows[column.name] for column in self.reads.matched]
+
+
+@dataclass(frozen=True)
 class Lookup:
     table: str
     inputs: Sequence[FieldRule]  # one for each column that is matched
-    rows: Groups  # whose only column is the value to return
+    entries: Entries
     if_missing: str
     own: OwnLookup | None = None
     loads_at_last: bool = False  # a deferred row whose attempts are spent is loaded without the field
@@ -29,9 +60,10 @@ class Lookup:
     def __call__(self, source: pa.Table, earlier: Mapping[str, Cells]) -> Cells:
         inputs = [rule.cells(source, earlier) for rule in self.inputs]
         values = [cells.values for cells in inputs]
-        found, matches = self.rows.first(values)
+        groups = self.entries.groups
+        found, matches = groups.first(values)
         raw = inputs[0].raw if len(inputs) == 1 else joined([cells.raw for cells in inputs])
-        cells = Cells(take(self.rows.rows[0], np.where(matches > 1, -1, found)).combine_chunks(), raw=raw)
+        cells = Cells(take(groups.rows[0], np.where(matches > 1, -1, found)).combine_chunks(), raw=raw)
         for one in inputs:
             cells = replace(cells.faulted(one.faults), warnings=either(cells.warnings, one.warnings))
             for name, rows in one.flags.items():
@@ -73,8 +105,12 @@ def _judged(cells: Cells, if_missing: str, missed: Mask, reason: str) -> Cells:
     return cells.flagged("kept", missed)
 
 
+def rows_of(tables: Iterable[pa.Table], lookup: OwnLookup) -> pa.Table:
+    return stack(list(tables), pa.schema([(column.name, arrow_type(column.type)) for column in lookup.columns]))
+
+
 def groups_of(tables: Iterable[pa.Table], lookup: OwnLookup) -> Groups:
-    rows = stack(list(tables), pa.schema([(column.name, arrow_type(column.type)) for column in lookup.columns]))
+    rows = rows_of(tables, lookup)
     return Groups(rows.select([lookup.returned.name]), [rows[c.name] for c in lookup.matched], list(lookup.matched))
 
 

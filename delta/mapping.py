@@ -26,13 +26,14 @@ class Judged:
     """Rows in the `mapped` schema, none left out yet."""
 
     rows: pa.Table
-    rejects: pa.Table  # one entry for each rejected row
-    rejected: Positions  # the row of each entry
+    skipped: Mask
+    keyless: Mask  # the key is not known
+    unreadable: Mask  # and it could be any key
+    missed: Mask  # a lookup in the key found nothing
+    rejects: pa.Table = field(default_factory=REJECTS.empty_table)  # one entry for each rejected row
+    rejected: Positions = field(default_factory=lambda: np.zeros(0, int))  # the row of each entry
     warnings: list[pa.Table] = field(default_factory=list)
     warned: list[Positions] = field(default_factory=list)
-    skipped: Mask | None = None
-    keyless: Mask | None = None  # the key is not known
-    unreadable: Mask | None = None  # and it could be any key
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Mapped:
     counts: Counts  # `read`, and what is settled already
     unreadable_keys: int
     files: Positions | None = None  # of every row that was read
+    former_keys: pa.Table | None = None  # with VERDICT, of the rows whose key is a lookup that missed; null if unknown
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class Mapper:
     fields: Sequence[FieldRule]  # in an order in which each can use those before it
     children: Mapping[str, "Children"] = field(default_factory=dict)
     delete_when: Condition | None = None
+    former: Sequence[FieldRule] = ()  # the key's fields, with lookups into all that their tables have ever held
 
     def map(self, source: pa.Table, flaws: Mapping[str | None, Cells]) -> Mapped:
         """`flaws` are what was found wrong with the rows before mapping, by source column."""
@@ -58,7 +61,6 @@ class Mapper:
             struck, faults = self.delete_when(source)
             flaws = {**flaws, "delete_when": Cells(pa.nulls(len(source)), faults)}
         judged = self.judge(source, flaws, only_key=struck)
-        assert judged.skipped is not None and judged.keyless is not None and judged.unreadable is not None
         verdict = np.select([struck, judged.skipped], [Verdict.DELETE, Verdict.SKIPPED], Verdict.DELIVER)
         verdict[judged.rejected] = Verdict.REJECTED
         delivered = verdict == Verdict.DELIVER
@@ -76,25 +78,39 @@ class Mapper:
             warnings=sum(map(len, warnings)),
         )
         rows = keep_where(put(judged.rows, VERDICT, verdict.astype(np.int8)), ~dropped)
-        unreadable, files = int(judged.unreadable.sum()), numbers(judged.rows[FILE])
-        return Mapped(self.shape.with_hash(rows), [judged.rejects, *warnings], counts, unreadable, files)
+        former_keys = None
+        missed = judged.keyless & judged.missed & ~struck
+        if self.former and missed.any():
+            former_keys = put(self.former_keys(keep_where(source, missed)), VERDICT, verdict[missed].astype(np.int8))
+        return Mapped(
+            rows=self.shape.with_hash(rows),
+            rejects=[judged.rejects, *warnings],
+            counts=counts,
+            unreadable_keys=int(judged.unreadable.sum()),
+            files=numbers(judged.rows[FILE]),
+            former_keys=former_keys,
+        )
+
+    def former_keys(self, source: pa.Table) -> pa.Table:
+        """The key that each row had while its lookups found their rows. A part is null where they never did."""
+        cells = _cells_of(self.former, source)
+        return pa.table({name: cells[name].values for name in self.shape.key})
 
     def judge(self, source: pa.Table, flaws: Mapping[str | None, Cells], only_key: Mask | None = None) -> Judged:
         """Maps every field. Rows under `only_key` are judged by their key alone."""
         size, key = len(source), self.shape.key
-        cells: dict[str, Cells] = {}
-        for rule in self.fields:
-            cells[rule.name] = rule.cells(source, cells)
+        cells = _cells_of(self.fields, source)
         rows = self._assemble(source, cells)
-        keyless, unreadable, skipped = (np.zeros(size, bool) for _ in range(3))
+        keyless, unreadable, skipped, missed = (np.zeros(size, bool) for _ in range(4))
         for name in key:
+            missed |= cells[name].flag("missed")
             keyless |= ~present(cells[name].values)
             unreadable |= ~present(cells[name].values) & ~cells[name].flag("missed")
 
         exempt = np.zeros(size, bool) if only_key is None else only_key
         for name, one in cells.items():
             skipped |= one.flag("skipped") & (~exempt | (name in key))
-        judged = Judged(rows, REJECTS.empty_table(), np.zeros(0, int), [], [], skipped, keyless, unreadable & ~skipped)
+        judged = Judged(rows, skipped, keyless, unreadable & ~skipped, missed)
         # A row's first fault is its reason, and the key's come first.
         for name, one in (*flaws.items(), *sorted(cells.items(), key=lambda item: item[0] not in key)):
             excused = skipped | (exempt & (name not in key))
@@ -124,6 +140,13 @@ class Mapper:
             if name in cells and cells[name].awaited is not None:
                 columns[awaited(name)] = cells[name].awaited
         return conform(pa.table(columns), self.shape.mapped)
+
+
+def _cells_of(rules: Sequence[FieldRule], source: pa.Table) -> dict[str, Cells]:
+    cells: dict[str, Cells] = {}
+    for rule in rules:
+        cells[rule.name] = rule.cells(source, cells)
+    return cells
 
 
 def _entries(

@@ -1,24 +1,59 @@
 """Children travel inside their parent's row, as a list. These functions nest and flatten them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 
-from .arrays import Positions, Values, as_structs, at, gatherer, keep_where, numbers, pc, present, put, whole
+from .arrays import (
+    Mask,
+    Positions,
+    Values,
+    as_structs,
+    at,
+    gatherer,
+    keep_where,
+    numbers,
+    pc,
+    present,
+    put,
+    take,
+    whole,
+)
 from .index import Index, Keys
 from .shape import Column, Shape
+
+
+def sizes(lists: Values) -> Positions:
+    """How many children each parent has."""
+    return numbers(pc.list_value_length(lists).fill_null(0))
 
 
 def flatten(lists: Values) -> tuple[pa.Table, Positions]:
     """The child rows, and the position of each one's parent."""
     lists = whole(lists)
-    sizes = numbers(pc.list_value_length(lists).fill_null(0))
-    return pa.Table.from_struct_array(lists.flatten()), np.repeat(np.arange(len(lists)), sizes)
+    return pa.Table.from_struct_array(lists.flatten()), np.repeat(np.arange(len(lists)), sizes(lists))
 
 
 def nest(rows: pa.Table, parents: Positions, parent_count: int) -> pa.Array:
     """One list for each parent. The rows are in the order of their parents."""
     offsets = np.searchsorted(parents, np.arange(parent_count + 1)).astype(np.int32)
     return pa.ListArray.from_arrays(pa.array(offsets), as_structs(rows))
+
+
+def filter_lists(lists: Values, wanted: Mask) -> pa.Array:
+    """The lists with only some of their children. `wanted` has an entry for each child."""
+    rows, parents = flatten(lists)
+    return nest(keep_where(rows, wanted), parents[wanted], len(lists))
+
+
+def concat_lists(columns: Sequence[Values]) -> pa.Array:
+    """For each parent, its children from all of the columns in one list."""
+    flat = [flatten(lists) for lists in columns]
+    rows = pa.concat_tables(rows for rows, _ in flat)
+    parents = np.concatenate([parents for _, parents in flat])
+    order = np.argsort(parents, kind="stable")
+    return nest(take(rows, order), parents[order], len(columns[0]))
 
 
 def as_fields(rows: pa.Table, shape: Shape) -> pa.Table:
@@ -53,9 +88,9 @@ class Groups:
 
     def all(self, values: list[Values]) -> tuple[pa.Table, Positions]:
         """Every matching row, and the row of `values` that each one matches."""
-        found, sizes = self.first(values)
-        owners = np.repeat(np.arange(len(found)), sizes)
-        within = np.arange(len(owners)) - (np.cumsum(sizes) - sizes)[owners]
+        found, matches = self.first(values)
+        owners = np.repeat(np.arange(len(found)), matches)
+        within = np.arange(len(owners)) - (np.cumsum(matches) - matches)[owners]
         return gatherer(self._order[self._starts[found[owners]] + within])(self.rows), owners
 
     def _keys(self, values: list[Values]) -> tuple[np.ndarray, Keys]:

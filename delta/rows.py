@@ -13,8 +13,10 @@ HASH = "syncline:hash"
 STATUS = "syncline:status"
 STORED_AT = "syncline:stored_at"  # the snapshot row that this one replaces; -1 for none
 NEWS = "syncline:news"  # the snapshot does not hold the row like this yet
+EDITED = "syncline:edited"  # and what it holds is what the step delivered, so somebody else wrote this
 BEFORE = "syncline:before"  # of a change: the fields and status as they were
 IMAGE = "syncline:image"  # of a change or a delete: the whole row, as the target had it
+REACH = "syncline:reach"  # of a change or a delete: how many rows the plan found that it cascades to
 REPLY = "syncline:reply"  # what the target said of a record that it took
 FIELDS_DIFFER = "syncline:fields_differ"  # of a change: false when only its children differ
 
@@ -64,12 +66,14 @@ def children(number: int) -> str:
 
 
 class Verdict(IntEnum):
-    """What mapping made of a source row whose key is known."""
+    """What is to become of a row whose key is known. Held rows are stored with these numbers."""
 
     DELIVER = 0
     REJECTED = 1
     SKIPPED = 2
     DELETE = 3
+    PRUNE = 4  # held: the children that it lists are to go, and nothing else is to change
+    NOT_FOUND = 5  # held: a service answered its delete with "not found", perhaps because the path is wrong
 
 
 class Status(IntEnum):

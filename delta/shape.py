@@ -142,6 +142,11 @@ class ChildShape:
     kept_without: str | None = None  # a record that lacks this path keeps the children that it has
 
     @property
+    def label(self) -> str:
+        """Its name, with the constants that tell it from other entries for the same table."""
+        return self.name + "".join(f"[{value}]" for value in self.fixed.values())
+
+    @property
     def is_field(self) -> bool:
         """Whether the children are part of their parent's record, and not rows of a table."""
         return not self.parent

@@ -7,11 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from ..definitions.results import Counts
-from .arrays import Mask, as_structs, choose, inverse, keep_where, mask, numbers, pc, present, put, take, whole
+from .arrays import Mask, as_structs, choose, inverse, keep_where, mask, numbers, present, put, take, whole
 from .baseline import from_target
 from .compare import child_keys, compare
+from .dependents import restorable_in
 from .index import Index
-from .nesting import flatten, nest
+from .nesting import concat_lists, flatten, nest, sizes
 from .refit import as_mapped
 from .rejects import WARNING, report
 from .rows import BEFORE, VERDICT, Verdict, kept, misfit
@@ -59,6 +60,20 @@ def misfits(rows: pa.Table, key: Sequence[str]) -> Iterator[pa.Table]:
         reason = "it held this value, which does not fit the column and is not put back; write it there yourself"
         values = keep_where(before[misfit(name)], lost)
         yield report(keep_where(rows.select(key), lost), key, reason, WARNING, name, values)
+
+
+def with_dependents_to_restore(rows: pa.Table, logged: Sequence[pa.Table], shape: Shape) -> pa.Table:
+    """The rows, each with what the database cascaded to when the run wrote it. `logged` is from the change log."""
+    index = Index(shape.keys(rows))
+    for entries in logged:
+        keys = as_mapped(entries.select(shape.key), Shape({name: shape.slots[name] for name in shape.key}, shape.key))
+        positions = inverse(index.find(shape.keys(keys)), len(rows))
+        for kind in restorable_in(entries):
+            lists = take(entries[kind.column], positions)
+            if kind.column_to_restore in rows.schema.names:
+                lists = concat_lists([rows[kind.column_to_restore], lists])
+            rows = put(rows, kind.column_to_restore, lists)
+    return rows
 
 
 def distinct_keys(events: pa.Table, shape: Shape) -> pa.Table:
@@ -146,10 +161,6 @@ def _sparing_others(
 
 def _gained_children(after: pa.Table, now: pa.Table, shape: Shape) -> Mask:
     """Removing such a row would take somebody else's children with it."""
-
-    def sizes(lists: pa.ChunkedArray) -> np.ndarray:
-        return numbers(pc.list_value_length(lists).fill_null(0))
-
     gained = np.zeros(len(after), bool)
     for name, child in shape.children.items():
         own = (column for column, other in shape.children.items() if other.name == child.name)

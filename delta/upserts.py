@@ -46,6 +46,7 @@ class Upserts:
     written: Mask  # over the baseline: rows that an add or a change replaces
     confirmed: Mask  # over the baseline: rows that match the source
     struck: Mask  # over the baseline: rows that the source marks as deleted
+    withheld: Mask  # over the baseline: rows whose record is in the source, but is rejected, skipped or held
     unchanged: Mask  # over the source
     everything: pa.Table | None
 
@@ -156,6 +157,7 @@ def decide_upserts(source: pa.Table, firsts: Positions, known: Baseline, shape: 
         written=in_baseline(added | changed),
         confirmed=in_baseline(unchanged),
         struck=in_baseline(speaks & (verdict == Verdict.DELETE)),
+        withheld=in_baseline(~undecided | held | (verdict == Verdict.SKIPPED)),
         unchanged=unchanged,
         everything=everything() if rules.restates else None,
     )

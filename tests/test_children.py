@@ -51,7 +51,7 @@ def test_lines_are_added_changed_and_pruned_in_place(workspace, shop, more):
 
     workspace.feed("number,total", "A,100", "B,100", "C,100")
     feed_lines(workspace, "B,1,30", "A,3,5", "A,1,11", "Z,1,1")
-    assert counts(workspace.run()) == {"added": 1, "changed": 1, "unchanged": 1}
+    assert counts(workspace.run()) == {"added": 1, "changed": 1, "unchanged": 1, "deleted": 1}
     assert shop.rows(*JOINED) == [("A", 1, 11), ("A", 3, 5), ("B", 1, 30)]
     assert shop.rows("line WHERE qty = 11", "id") == ids
     assert counts(workspace.run()) == {"unchanged": 3}
@@ -110,14 +110,14 @@ def test_children_are_not_pruned_after_an_incomplete_read(workspace, sqlite, com
     assert sqlite.rows(*JOINED) == FIRST_LINES
 
     feed_lines(workspace, "A,1,10")
-    assert counts(workspace.run()) == {"changed": 2}
+    assert counts(workspace.run()) == {"changed": 2, "deleted": 2}
     assert sqlite.rows(*JOINED) == [("A", 1, 10)]
 
 
 def test_allow_empty_lets_an_empty_source_prune(workspace, sqlite):
     load_orders(workspace, sqlite, rows="allow_empty: true")
     feed_lines(workspace)
-    assert counts(workspace.run()) == {"changed": 2}
+    assert counts(workspace.run()) == {"changed": 2, "deleted": 3}
     assert sqlite.rows("line") == []
 
 
@@ -126,7 +126,7 @@ def test_children_of_parents_that_were_not_read_stay(workspace, sqlite, compare)
     load_orders(workspace, sqlite, f"compare: {compare}")
     workspace.feed("number,total", "A,100")
     feed_lines(workspace, "A,1,10")
-    assert counts(workspace.run()) == {"changed": 1}
+    assert counts(workspace.run()) == {"changed": 1, "deleted": 1}
     assert sqlite.rows(*JOINED) == [("A", 1, 10), ("B", 1, 30)]
 
 
@@ -143,7 +143,7 @@ def test_delete_ignore_keeps_surplus_children(workspace, sqlite, compare):
 def test_removing_a_parent_removes_its_children_first(workspace, shop, compare):
     load_orders(workspace, shop, f"compare: {compare}\ndelete: {{max_percent: 50}}")
     workspace.feed("number,total", "B,100")
-    assert counts(workspace.run()) == {"unchanged": 1, "deleted": 1}
+    assert counts(workspace.run()) == {"unchanged": 1, "deleted": 3}
     assert shop.rows("line", "pos, qty") == [(1, 30)]
 
 
@@ -154,7 +154,7 @@ def test_drift_in_a_child_table_is_mended(workspace, shop):
         "DELETE FROM line WHERE qty = 20",
         "INSERT INTO line (order_id, pos, qty) SELECT id, 7, 7 FROM orders WHERE number = 'B'",
     )
-    assert counts(workspace.run()) == {"changed": 2}
+    assert counts(workspace.run()) == {"changed": 2, "deleted": 1}
     assert shop.rows("line", "pos, qty, note") == [(1, 10, "theirs"), (1, 30, None), (2, 20, None)]
 
 
@@ -231,7 +231,7 @@ def test_split_fills_a_link_table(workspace, shop, compare):
 
     shop.run("INSERT INTO link VALUES ('a', 2)")
     workspace.feed("sku,tags", "a,it|fr", "b,", "c,")
-    assert counts(workspace.run()) == {"changed": 2, "unchanged": 1}
+    assert counts(workspace.run()) == {"changed": 2, "unchanged": 1, "deleted": 2}
     assert shop.rows("link") == [("a", 2), ("a", 3)]
     assert counts(workspace.run()) == {"unchanged": 3}
 
@@ -256,7 +256,7 @@ def test_entries_on_one_table_keep_to_their_constant_keys(workspace, shop, compa
     assert counts(workspace.run()) == {"unchanged": 2}
 
     workspace.feed("sku,de,fr", "a,,casque", "b,Schuh,")
-    assert counts(workspace.run()) == {"changed": 1, "unchanged": 1}
+    assert counts(workspace.run()) == {"changed": 1, "unchanged": 1, "deleted": 1}
     assert shop.rows("wording") == [
         ("a", "de", "phone", "theirs"),
         ("a", "fr", "desktop", "casque"),
@@ -337,7 +337,7 @@ def test_a_child_may_extend_its_parent_through_a_unique_column(workspace, shop):
     workspace.feed("number,total,memo", "A,1,rush", "B,2,gift", "C,3,")
     workspace.run()
     workspace.feed("number,total,memo", "A,1,slow", "B,2,", "C,3,late")
-    assert counts(workspace.run()) == {"changed": 3}
+    assert counts(workspace.run()) == {"changed": 3, "deleted": 1}
     assert shop.rows("extra") == [("A", "slow", 1), ("C", "late", 3)]
     assert counts(workspace.run()) == {"unchanged": 3}
 

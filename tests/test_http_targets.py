@@ -281,3 +281,46 @@ def test_validating_with_connect_tries_the_login_and_sends_no_record(workspace, 
     assert not problems() and "401" in problems()
     workspace.step("key: sku\nfields: {sku.no: sku}", target=BATCH)
     assert "both a value and 'no'" in problems() and {method for method, _, _ in calls(api)} == {"HEAD"}
+
+
+def remove_at(workspace, path):
+    workspace.step("key: sku\ndelete: {max_percent: 100}", target=f"""path: /items, remove: {{path: "{path}"}}""")
+
+
+def test_not_found_counts_as_deleted_only_on_a_path_that_has_deleted(workspace, api):
+    def answer(asked):
+        exists = asked.method == "POST" or asked.path in ("/v1/items/B", "/v1/items/C")
+        return Said(204 if exists else 404)
+
+    api.answer = answer
+    remove_at(workspace, "/itmes/{sku}")
+    workspace.feed("sku", "A", "B", "C", "D", "E")
+    workspace.run()
+    workspace.feed("sku", "A", "E")
+    for _ in range(2):
+        result = workspace.run()
+        assert counts(result) == {"unchanged": 2, "held": 3} and "`remove.path`" in notes(result)
+    remove_at(workspace, "/items/{sku}")
+    assert counts(workspace.run()) == {"unchanged": 2, "deleted": 3}
+    workspace.feed("sku", "A")
+    assert counts(workspace.run()) == {"unchanged": 1, "deleted": 1}
+
+
+def test_a_person_may_confirm_that_records_are_gone_but_not_before_seeing_the_answer(workspace, api):
+    api.answer = lambda asked: Said(204 if asked.method == "POST" else 404)
+    remove_at(workspace, "/items/{sku}")
+    workspace.feed("sku", "A")
+    workspace.run()
+    workspace.feed("sku")
+    approval = workspace.approve(workspace.run())
+    assert counts(approval) == {"skipped": 1, "held": 1}
+    assert counts(workspace.approve(approval)) == {"skipped": 1, "deleted": 1}
+    assert counts(workspace.run()) == {}
+
+
+def test_updates_that_find_no_record_at_all_are_a_warning(workspace, api):
+    api.answer = in_turn(Said(404))
+    workspace.step("key: sku\nmode: update", target="""path: "/itmes/{sku}", method: PATCH""")
+    workspace.feed("sku", "A", "B")
+    result = workspace.run()
+    assert result.status == "warning" and "`path`" in notes(result)

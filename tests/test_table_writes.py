@@ -101,7 +101,7 @@ def test_a_delete_that_waits_for_a_row_tests_the_scope_afterwards(workspace, new
         run = pool.submit(workspace.run)
         wait_for_a_lock(shop, run)
         cursor.execute("COMMIT")
-    assert run.result().steps[0].counts.deleted == 1
+    assert run.result().steps[0].counts.deleted == 2  # a row and its child
     assert (shop.rows("item", "id"), shop.rows("line")) == ([(1,), (2,)], [(1, "a"), (2, "b")])
 
 

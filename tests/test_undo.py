@@ -143,7 +143,7 @@ def test_children_that_the_step_writes_whole_come_back_as_the_table_had_them(wor
     before = shop.rows("item"), shop.rows("stock")
     workspace.feed("sku", "a", "c")
     workspace.feed("sku,site,qty", "a,x,4", "a,z,5", "c,x,6", name="stock.csv")
-    assert counts(run := workspace.run()) == {"added": 1, "changed": 1, "deleted": 1}
+    assert counts(run := workspace.run()) == {"added": 1, "changed": 1, "deleted": 3}
     assert undo(workspace, run).status == "success"
     assert (shop.rows("item"), shop.rows("stock")) == before
 

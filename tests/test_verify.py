@@ -205,3 +205,17 @@ def test_the_repair_that_verify_offers_covers_only_the_steps_that_it_checked(wor
     workspace.run()
     sqlite.run("DELETE FROM thing")
     assert "verify job --repair --step 'all things'" in workspace.cli("verify", "job", "--step", "all things").stdout
+
+
+@pytest.mark.parametrize("price", ["x", "-1"], ids=["by mapping", "by the target"])
+def test_an_edit_of_a_rejected_row_does_not_pass_for_delivered(workspace, shop, price):
+    shop.run("CREATE TABLE item (sku VARCHAR(9) PRIMARY KEY, price INTEGER CHECK (price > 0))")
+    workspace.step()
+    workspace.feed("sku,price", "a,1", "b,2")
+    workspace.run()
+    shop.run("UPDATE item SET price = 999 WHERE sku = 'b'")
+    workspace.feed("sku,price", "a,1", f"b,{price}")
+    workspace.run()
+    assert findings(workspace) == [("different", "b")]
+    workspace.feed("sku,price", "a,1", "b,2")
+    assert counts(workspace.run()) == {"changed": 1, "unchanged": 1} and shop.rows("item") == [("a", 1), ("b", 2)]

@@ -17,6 +17,7 @@ from ..files.outline import Outline
 from ..protocols import Answer, NotThere, Outcome, Refused, Unanswered
 from .connection import WebConnection
 from .messages import Reply, Request
+from .refusals import check_for_refusal
 from .results import answer_of, storable, value_in, verdict_on
 from .target import JSON_BODY, WebTarget, call_traits, checked_outline, pack, unpack
 from .target_options import PLACEHOLDER, HttpTargetOptions
@@ -93,6 +94,9 @@ class _JsonCaller:
         reply = self._client.send(call, may_repeat, is_gone, replays=bool(key), sent_before=sent_before)
         if reply.status in _GONE and not removes_one:
             raise (Unanswered if reply.repeated else NotThere)(f"{str(reply).rstrip('.')}. {_NOT_THERE}")
+        if reply.status in _GONE and self._options.remove_path != self._options.path:
+            # Only the path that records are sent to is known to be right.
+            return Answer({0: (Outcome.MISSING, str(reply).rstrip("."))})
         if reply.status in _GONE or (facts["removes"] and not reply.body):
             return Answer()
         if results and not removes_one:
@@ -101,6 +105,8 @@ class _JsonCaller:
             raise Unanswered(f"{reply}, perhaps to log in. Check the connection's 'url' and 'auth'.")
         if reply.status == 207:
             raise Unanswered(f"{reply}. Say under 'results' how to tell which records were taken.")
+        if not results:
+            check_for_refusal(reply, reply.body, call.body)
         if removes_one:
             return self._removal(reply)
         return Answer(reply=lambda row: storable(reply.body.decode("utf-8-sig", "replace")))

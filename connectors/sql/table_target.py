@@ -7,10 +7,12 @@ import pyarrow as pa
 from ...definitions.document import Place
 from ...delta.arrays import keep_where, numbers, put, stack
 from ...delta.nesting import nest
+from ...delta.plan import Operation
 from ...delta.rows import STATUS, Status
 from ...delta.shape import Column, Shape
 from ..connection import Context
 from ..protocols import Recent, Referrer, Survey, Traits, Writer
+from .cascades import Cascades
 from .child_tables import ChildTable, Finder
 from .connect import Connect, was_committed
 from .database import Database
@@ -65,6 +67,12 @@ class TableTarget:
     def referrers(self) -> list[Referrer]:
         return self._database.referrers(self._table)
 
+    def with_dependents(self, shape: Shape, operation: Operation, rows: pa.Table) -> pa.Table:
+        return self._cascades(shape).with_dependents(operation, rows)
+
+    def count_rows(self, shape: Shape, table: str) -> int:
+        return self._cascades(shape).count_rows(table)
+
     def survey(self, seal: str | None) -> Survey:
         return self._database.survey(self._table, seal)
 
@@ -109,6 +117,9 @@ class TableTarget:
 
     def close(self) -> None:
         self._database.close_quietly()
+
+    def _cascades(self, shape: Shape) -> Cascades:
+        return Cascades(self._database, self._table, shape, self._children(shape, self._database))
 
     def _children(self, shape: Shape, database: Database) -> dict[str, ChildTable]:
         return {name: ChildTable(database, self._others[child.name], child) for name, child in shape.children.items()}

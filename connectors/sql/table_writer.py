@@ -17,6 +17,7 @@ from ...delta.rows import BEFORE, FIELDS_DIFFER, STATUS, Status, kept
 from ...delta.shape import Column, Shape, Slot
 from ..connection import Context
 from ..protocols import Outcome, Outcomes, acknowledged
+from .cascades import Cascades
 from .child_tables import ChildTable
 from .database import Condition, Database, Update
 from .loaded_ids import LoadedIds
@@ -55,6 +56,7 @@ class TableWriter:
         self._database, self._table, self._shape = database, table, shape
         self._children, self._values, self._upsert, self._begun = children, context.values.bound, upsert, False
         self._context = context
+        self._cascades = Cascades(database, table, shape, children)
         self._loaded_ids = LoadedIds(database, context.note)
         self._seal, self._narrows = seal, not table.rewrites
 
@@ -242,6 +244,7 @@ class TableWriter:
             if scope:
                 return database.update_each(self._table, marks, scope)
             return database.update(self._table, marks)
+        self._cascades.check(Operation.DELETE, rows)
         for child in self._children.values():
             child.remove_under(self._parents(rows))
         if scope:
@@ -260,9 +263,11 @@ class TableWriter:
 
     def _mend_children(self, rows: pa.Table) -> None:
         if self._children and len(rows):
+            self._cascades.check(Operation.CHANGE, rows)
             parents = self._parents(rows)
             for name, child in self._children.items():
                 child.mend(parents, rows[name], checks_keys=not self._context.sends_once)
+        self._cascades.restore(rows, self._context.note)
 
     def _parents(self, rows: pa.Table) -> pa.Table:
         """For each row, the columns that its children refer to."""

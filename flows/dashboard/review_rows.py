@@ -49,7 +49,7 @@ def _change(one: "Difference") -> list[Any]:
         fields = [f"{name}: {_value(value)}" for name, value in (one.after or one.before).items() if value is not None]
     if len(fields) > _MOST_FIELDS:
         fields[_MOST_FIELDS:] = [f"and {len(fields) - _MOST_FIELDS} more"]
-    kind = f"held {'change' if one.after else 'delete'}" if one.operation == "held" else one.operation
+    kind = one.kind
     if kind == "changed" and not fields:
         kind = "sent again"
     return [kind, cut(one.key, LONGEST_VALUE), lines(*fields) if one.before and one.after else " · ".join(fields)]

@@ -4,6 +4,7 @@ import pyarrow as pa
 
 from ...connectors.protocols import Outcomes, acknowledged
 from ...delta.arrays import as_structs, keep_where, put, whole
+from ...delta.dependents import restorable_in
 from ...delta.differences import deactivating
 from ...delta.plan import Operation
 from ...delta.rows import BEFORE, FILE, IMAGE, LINE, kept
@@ -25,7 +26,11 @@ class ChangeLog(ChangeWriter):
     def note(self, operation: Operation, rows: pa.Table, outcomes: Outcomes) -> None:
         """Rows without a key can be neither asked about nor found again."""
         if self._shape.key:
-            self.add(*_entries(operation, keep_where(rows, acknowledged(outcomes, len(rows))), self._shape))
+            rows = keep_where(rows, acknowledged(outcomes, len(rows)))
+            kind, entries = _entries(operation, rows, self._shape)
+            for dependents in restorable_in(rows):
+                entries = put(entries, dependents.column, rows[dependents.column])
+            self.add(kind, entries)
 
 
 def _entries(operation: Operation, rows: pa.Table, shape: Shape) -> tuple[Kind, pa.Table]:

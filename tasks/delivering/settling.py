@@ -7,19 +7,22 @@ import numpy as np
 import pyarrow as pa
 
 from ...connectors.protocols import Outcome, Outcomes, with_outcome
-from ...definitions.results import Counts
+from ...definitions.errors import plural
+from ...definitions.results import Counts, Note
 from ...delta.arrays import Mask, keep_where, mask, numbers, put, whole
+from ...delta.deletes import as_held
 from ...delta.differences import deactivating
 from ...delta.nesting import as_fields, flatten
 from ...delta.plan import Operation
 from ...delta.rejects import REJECTED, WARNING, report
-from ...delta.rows import BEFORE, FILE, NEWS, STATUS, STORED_AT, VERDICT, Status, Verdict, kept
+from ...delta.rows import BEFORE, EDITED, FILE, NEWS, STATUS, STORED_AT, VERDICT, Status, Verdict, kept
 from ...state.manifest import Part
 from ...state.parts import write_parts
 from ...state.snapshot import Edit, Snapshot, publish, tidy
 from ..opening.open_step import OpenStep
 from ..planning.planner import Planned
 from ..spool import Spool
+from .removals import Removals
 
 _SAMPLE_ROWS = 10
 
@@ -35,6 +38,10 @@ class Settlement:
         self._edit: Edit | None = None
         self.has_doubts = self.is_stored = False
         self._kept: tuple[Part, ...] = ()
+        self._remembered: dict[str, object] = {}  # changes to the manifest that hold however the step ends
+        self._removals = Removals(opened)
+        self._missing = 0
+        self._keeps_drift = False
         self.sample: dict[Operation, list[pa.Table]] = {operation: [] for operation in Operation}
 
     @property
@@ -42,7 +49,8 @@ class Settlement:
         """A row that was to be written, and was neither acknowledged nor refused, counts as skipped."""
         planned, done = self._planned.plan.counts, self._done
         unsent = planned.added + planned.changed - done.added - done.changed - self._refused.rejected
-        return replace(planned, added=0, changed=0, deleted=0) + done + self._refused + Counts(skipped=unsent)
+        settled = done + self._refused + Counts(skipped=unsent, deleted=self._removals.dependents_removed)
+        return replace(planned, added=0, changed=0, deleted=0) + settled
 
     def begin(self) -> None:
         """Marks every key that is about to be written as in doubt, in case this process dies."""
@@ -54,12 +62,14 @@ class Settlement:
         # A kept record that a newer one replaces goes first, or it could overwrite that after a crash.
         if keeper and not self._opened.portion.reposts:
             self._kept = keeper.earlier_parts(self._base)
+        if self._planned.lookups:
+            self._remembered["lookups"] = self._planned.lookups.write(self._base.folder)
         if plan.size and self._shape.key and not self._opened.journal.guards:
             doubts = self._base.edit(self._shape)
             for operation in Operation:
                 for rows in plan.rows(operation):
                     doubts.put_keys(rows, Status.IN_DOUBT)
-            doubts.commit(seal=None, kept=self._kept)
+            doubts.commit(seal=None, kept=self._kept, **self._remembered)
         # What `undo` writes is nothing that the step delivered, so those keys stay in doubt for its next run.
         self._edit = None if self._opened.run.undoes else self._base.edit(self._shape)
 
@@ -69,16 +79,21 @@ class Settlement:
 
         done = keep_where(rows, ~those(*Outcome))
         self._done += Counts(**{operation.value: len(done)})
+        self._removals.add(operation, done)
         if operation != Operation.DELETE and self._opened.files[1:]:
             self._opened.tally.add(operation.value, numbers(done[FILE]))
         if (wanted := _SAMPLE_ROWS - sum(map(len, self.sample[operation]))) > 0:
             self.sample[operation].append(done.slice(0, wanted))
         if self._delivered is not None:
             self._delivered.add(put(as_fields(done, self._shape), "operation", pa.repeat(operation.value, len(done))))
-        # Under `mode: update` a row that is not there is skipped, as asked.
-        failed = those(
-            *(kind for kind in Outcome if kind != Outcome.MISSING or self._opened.step.definition.mode != "update")
-        )
+        missing = those(Outcome.MISSING)
+        failed = those(*Outcome)
+        if operation == Operation.DELETE and missing.any():
+            failed &= ~missing
+            self._not_deleted(keep_where(rows, missing), outcomes[int(missing.argmax())][1])
+        elif self._opened.step.definition.mode == "update":  # a row that is not there is skipped, as asked
+            failed &= ~missing
+            self._missing += int(missing.sum())
         if failed.any():
             reasons = [self._reason(*outcomes[row]) for row in np.flatnonzero(failed).tolist()]
             self._report(operation, keep_where(rows, failed), reasons)
@@ -87,7 +102,8 @@ class Settlement:
         self._store_acknowledged(self._edit, operation, done)
         if outcomes:
             self._store_refused(self._edit, operation, keep_where(rows, those(Outcome.REJECTED, Outcome.BLOCKED)))
-            self._edit.put_keys(keep_where(rows, those(Outcome.MISSING)), Status.GONE)
+            if operation != Operation.DELETE:
+                self._edit.put_keys(keep_where(rows, missing), Status.GONE)
             self.doubt(keep_where(rows, those(Outcome.UNKNOWN)))
 
     def warn(self, entries: pa.Table | None) -> None:
@@ -102,6 +118,10 @@ class Settlement:
 
     def finish(self, seal: str | None) -> None:
         """After the last commit."""
+        if self._base is not None:
+            self._settle_not_found(self._base)
+        self._removals.tell()
+        self._tell_if_none_found()
         if self._base is None or self._edit is None:
             return
         for rows in self._planned.plan.learned:
@@ -112,8 +132,11 @@ class Settlement:
             self._kept = (*earlier, *write_parts(self._base.folder, new))
         tidy(
             self._edit.commit(
-                seal=None if self.has_doubts else seal,
+                **self._remembered,
+                seal=None if self.has_doubts or self._keeps_drift else seal,
                 filter=self._planned.filter or self._base.manifest.filter,
+                child_filters={**self._base.manifest.child_filters, **self._planned.child_filters},
+                removal=self._removals.proven_call(self._base),
                 kept=self._kept,
                 held=self._base.manifest.held
                 if self._opened.run.repairs
@@ -124,7 +147,8 @@ class Settlement:
     def stop_short(self) -> None:
         """After a failure, when what was recorded is committed and nothing else is."""
         if self._edit:
-            tidy(self._edit.commit(seal=None, kept=self._kept))
+            tidy(self._edit.commit(seal=None, kept=self._kept, **self._remembered))
+        self._removals.tell()
         self.is_stored = True
 
     def roll_back(self) -> None:
@@ -136,9 +160,33 @@ class Settlement:
 
     def forget_acknowledged(self) -> None:
         self._done = Counts()
+        self._removals = Removals(self._opened)
         self._opened.tally.forget_written()
         for tables in self.sample.values():
             tables.clear()
+
+    def _not_deleted(self, rows: pa.Table, reason: str) -> None:
+        """Deletes that found no row."""
+        if self._opened.target.traits.calls:
+            self._removals.add_not_found(rows, self._reason(Outcome.MISSING, reason))
+        else:
+            self._removals.left_scope += len(rows)
+            self.doubt(rows)
+
+    def _settle_not_found(self, base: Snapshot) -> None:
+        gone, unproven = self._removals.judge_not_found(base)
+        for rows in gone:
+            self.record(Operation.DELETE, rows, {})
+        for rows in unproven:
+            self._planned.hold(as_held(rows, self._shape, Verdict.NOT_FOUND))
+            self._refused += Counts(held=len(rows))
+
+    def _tell_if_none_found(self) -> None:
+        """A wrong path finds no record either."""
+        found_any = self._done.added or self._done.changed or self._planned.plan.counts.unchanged
+        if self._missing and self._opened.target.traits.calls and not found_any:
+            text = f"The target has none of the {plural(self._missing, 'record')} to update. Check its `path`."
+            self._opened.told.append(Note("warning", text))
 
     def _reason(self, outcome: Outcome, reason: str) -> str:
         """A service may quote anything of a record in its answer."""
@@ -168,7 +216,7 @@ class Settlement:
         unpruned = any(child.removes and not child.complete for child in shape.children.values())
         unsure = np.full(len(rows), rewrites or unpruned)
         for children, parents in (flatten(rows[name]) for name in shape.children):
-            unsure[parents[numbers(children[VERDICT]) == Verdict.SKIPPED]] = True
+            unsure[parents[numbers(children[VERDICT]) != Verdict.DELIVER]] = True
         for name, slot in shape.slots.items():
             if sealed and operation == Operation.ADD and slot.may_be_kept and slot.column.has_default:
                 unsure |= mask(rows[kept(name)])
@@ -181,5 +229,8 @@ class Settlement:
         if operation == Operation.ADD:
             return edit.put_keys(keep_where(rows, numbers(rows[STORED_AT]) >= 0), Status.GONE)
         if operation == Operation.CHANGE:
+            # What somebody else wrote into a row that the step has delivered must not pass for the step's own.
             rows = pa.Table.from_struct_array(whole(rows[BEFORE]))
+            self._keeps_drift |= bool(mask(rows[EDITED]).any())
+            rows = keep_where(rows, ~mask(rows[EDITED]))
         return edit.put(keep_where(rows, mask(rows[NEWS])))

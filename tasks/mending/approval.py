@@ -5,11 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...definitions.results import Counts
-from ...delta.arrays import keep_where, put, stack
+from ...delta.arrays import keep_where, numbers, put, stack
 from ...delta.compare import identical
 from ...delta.index import Index
 from ...delta.mapping import Mapped
-from ...delta.rows import FILE, ORIGIN
+from ...delta.pruning import common, prunings_in
+from ...delta.rows import FILE, ORIGIN, VERDICT, Verdict
 from ...state.ledger import Ledger
 from ...state.run_rows import rows_of
 from ...state.snapshot import held_rows
@@ -25,6 +26,10 @@ def approved_rows(opened: OpenStep) -> Iterator[Mapped]:
     names = [name for name in shape.mapped.names if name not in (*ORIGIN, *shape.key)]
     then = (rows for _, rows in rows_of(Ledger(opened.run.project), opened.run.approves, "held", opened.step.name))
     for rows in held_rows(then, shape):
-        rows = keep_where(rows, identical(rows, now, index.find(shape.keys(rows)), names))
+        verdicts = numbers(rows[VERDICT])
+        is_same = (verdicts != Verdict.PRUNE) & identical(rows, now, index.find(shape.keys(rows)), names)
+        rows = put(rows, VERDICT, np.where(verdicts == Verdict.NOT_FOUND, np.int8(Verdict.DELETE), verdicts))
+        prunings = common(prunings_in(rows), prunings_in(now), shape)
+        rows = stack([keep_where(rows, is_same), prunings], shape.mapped)
         rows = put(rows, FILE, np.full(len(rows), -1, np.int32))
         yield Mapped(shape.with_hash(rows), [], Counts(read=len(rows)), 0)

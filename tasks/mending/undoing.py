@@ -9,10 +9,11 @@ from ...definitions.errors import SynclineError, UsageError
 from ...definitions.results import Counts, RunResult
 from ...delta.arrays import put, slices
 from ...delta.baseline import stored_positions
+from ...delta.dependents import restorable_in
 from ...delta.plan import Plan
 from ...delta.rows import STORED_AT
 from ...delta.shape import Shape
-from ...delta.undo import decide_undo, distinct_keys, events, misfits
+from ...delta.undo import decide_undo, distinct_keys, events, misfits, with_dependents_to_restore
 from ...state.changes import Subject, changes_of_run
 from ...state.ledger import Ledger
 from ..delivering.images import whole_shape
@@ -59,18 +60,25 @@ def plan_undo(opened: OpenStep, stack: ExitStack) -> Planned:
     shape, ledger, limit = whole_shape(opened), Ledger(run.project), spool_limit(run.project.memory)
     logged = new_spool(stack, limit, by_key=True)
     adds, changed, deletes, rejects, none = (new_spool(stack, limit) for _ in range(5))
+    cascaded: list[pa.Table] = []
     for changes in changes_of_run(ledger, run.undoes):
         if changes.subject.step == opened.step.name:
             _check_same(changes.subject, opened, shape)
             for kind, rows in changes.rows(ledger):
                 logged.extend(events(some, kind == "removed", shape) for some in slices(rows, 1 << 16))
                 rejects.extend(misfits(rows, shape.key))
+                if restorable_in(rows):
+                    cascaded.append(rows)
     counts = Counts(warnings=len(rejects))
     for partition in (tables["events"] for tables in partitions({"events": logged}, limit) if tables["events"]):
         run.stop.check()
         rows = pa.concat_tables(partition)
         reversal = decide_undo(rows, table.fetch(shape, distinct_keys(rows, shape)), shape, opened.shape.children)
-        for spool, some in ((adds, reversal.adds), (changed, reversal.changes), (deletes, reversal.deletes)):
+        for spool, some in (
+            (adds, with_dependents_to_restore(reversal.adds, cascaded, shape)),
+            (changed, with_dependents_to_restore(reversal.changes, cascaded, shape)),
+            (deletes, reversal.deletes),
+        ):
             stored = state.snapshot.rows(opened.shape, keys_suffice=True)
             spool.add(put(some, STORED_AT, stored_positions(stored, some, opened.shape)))
         rejects.extend(reversal.rejects)

@@ -67,6 +67,7 @@ def verify_step(step: ResolvedStep, run: RunContext, limit: int) -> Verified:
 
 
 def plan_repair(opened: OpenStep, stack: ExitStack) -> Planned:
+    """It removes nothing that a run would have to weigh: a row that the database would cascade from is refused."""
     return _compare(opened, stack)[0]
 
 

@@ -129,7 +129,8 @@ class Binder:
                         at = place / "match" / written
                         inputs.append(self._rule(matched.name, part, matched, names, at, feeds_key=in_key))
             loads = self.loads_at_last and field.if_missing == "defer" and not in_key
-            return Lookup(table.name, inputs, table.rows, field.if_missing, table.own, loads), table.returned.type, ()
+            lookup = Lookup(table.name, inputs, table.entries, field.if_missing, table.own, loads)
+            return lookup, table.returned.type, ()
         if field.expr:
             if self.feed.is_void and not field.is_constant:
                 from ...delta.expressions import names_in  # DuckDB takes a while to import

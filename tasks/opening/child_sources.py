@@ -13,7 +13,7 @@ from ...definitions.step import Child
 from ...delta.arrays import keep_where, present, put, whole
 from ...delta.cells import Cells, Flaws
 from ...delta.children import ChildRows, ChildSource
-from ...delta.nesting import Groups
+from ...delta.matching import Link, Matcher
 from ...delta.rejects import WARNING, report
 from ...delta.rows import flaw
 from ...delta.shape import Column
@@ -26,39 +26,42 @@ from .feed import Feed
 @dataclass(frozen=True)
 class Matched:
     source: ChildSource
+    matcher: Matcher
     doubt: str | None  # why a child's absence from it means nothing
     warnings: list[pa.Table]  # the rows whose parent cannot be told
     is_cut: bool  # some rows may not have been read at all
 
 
-def matched_rows(child: Child, feed: Feed, parents_feed: Columns, place: Place) -> Matched:
+def matched_rows(child: Child, feed: Feed, parents_feed: Columns, place: Place, same_connection: bool) -> Matched:
     """Reads all of `feed`."""
     own = [feed.column(name, place / "match" / name) for name in child.rows.match]
     theirs = [parents_feed.column(other, place / "match" / name) for name, other in child.rows.match.items()]
-    types = [_common_type(feed.types[one], parents_feed.types[other]) for one, other in zip(own, theirs, strict=True)]
+    links = [_link(feed, one, parents_feed, other, same_connection) for one, other in zip(own, theirs, strict=True)]
 
-    def links(rows: pa.Table, names: Sequence[str]) -> list[pa.Array]:
-        return [convert(rows[name], type).values for name, type in zip(names, types, strict=True)]
+    def values(rows: pa.Table, names: Sequence[str]) -> list[pa.Array]:
+        return [convert(rows[name], link.column.type).values for name, link in zip(names, links, strict=True)]
 
     rows, flawed = _with_flaws(feed)
-    own_links = links(rows, own)
-    groups = Groups(rows, own_links, [Column(str(number), type) for number, type in enumerate(types)])
+    own_values = values(rows, own)
+    is_linked = np.all([present(column) for column in own_values], axis=0)
+    linked_values = [keep_where(column, is_linked) for column in own_values]
+    matcher = Matcher(links, keep_where(rows, is_linked), linked_values, lambda parents: values(parents, theirs))
 
     def source(parents: pa.Table) -> ChildRows:
-        found, owners = groups.all(links(parents, theirs))
+        found, owners = matcher.children_of(parents)
         flaws: Flaws = {name: Cells(whole(found[_raw(name)]), whole(found[flaw(name)])) for name in flawed}
         return ChildRows(found, owners, flaws)
 
-    loose = keep_where(rows, ~np.all([present(link) for link in own_links], axis=0))
+    loose = keep_where(rows, ~is_linked)
     shown = joined([loose[_raw(name) if name in flawed else name] for name in own])
     warnings = [put(entries, "kind", pa.repeat(WARNING, len(entries))) for entries in feed.unusable]
     warnings.append(report(loose, (), "its parent cannot be told", WARNING, f"{child.name}.{', '.join(own)}", shown))
     is_cut = bool(feed.reading.gaps or feed.unusable or not (len(rows) or child.rows.allow_empty))
-    return Matched(source, _doubt(child, feed, len(rows), sum(map(len, warnings))), warnings, is_cut)
+    return Matched(source, matcher, _doubt(child, feed, len(rows), sum(map(len, warnings))), warnings, is_cut)
 
 
 def only_whole(matched: Matched, place: Place) -> ChildSource:
-    """For children in a field: a record that went out with only some of them could not be mended later."""
+    """For a record that could not be mended later, if it went out with only some of its children."""
 
     def source(parents: pa.Table) -> ChildRows:
         if matched.is_cut and len(parents):
@@ -68,6 +71,16 @@ def only_whole(matched: Matched, place: Place) -> ChildSource:
         return matched.source(parents)
 
     return source
+
+
+def _link(feed: Columns, own: str, parents_feed: Columns, theirs: str, same_connection: bool) -> Link:
+    """Text is compared as the sources' own databases would compare it in a join."""
+    column = Column(own, _common_type(feed.types[own], parents_feed.types[theirs]))
+    if column.type != TEXT:
+        return Link(column)
+    folds = [feed.reading.fold(own), parents_feed.reading.fold(theirs)]
+    known = [fold for fold in folds if fold is not None]
+    return Link(column, known, is_certain=same_connection and len(known) == len(folds))
 
 
 def _doubt(child: Child, feed: Feed, read: int, unplaced: int) -> str | None:

@@ -89,16 +89,19 @@ class ChildBinder:
             ]
             feed.open(wanted, assumed=wanted)
             bound = self._bound(number, feed, table, parent, place)
-            matched = matched_rows(child, feed, self.feed, place / "rows")
+            same_connection = resolved.connection == self.step.source.connection
+            matched = matched_rows(child, feed, self.feed, place / "rows", same_connection)
         self.warnings += matched.warnings
         self.notes += feed.reading.notes
-        if table is None:
-            return self._children(child, table, parent, bound, only_whole(matched, place), True, place)
-        if matched.doubt and child.delete == "remove" and self.run.reads_source:
-            self.notes.append(Note("warning", f"No rows of {child.name} are removed: {matched.doubt}."))
-        return self._children(
-            child, table, parent, bound, matched.source, self.run.reads_source and not matched.doubt, place
-        )
+        is_complete = table is None or (self.run.reads_source and not matched.doubt)
+        if table is None or self.step.definition.mode in ("once", "append"):
+            rows = only_whole(matched, place)
+        else:
+            rows = matched.source
+            if matched.doubt and child.delete == "remove" and self.run.reads_source:
+                self.notes.append(Note("warning", f"No rows of {child.name} are removed: {matched.doubt}."))
+        entry = self._children(child, table, parent, bound, rows, is_complete, place)
+        return replace(entry, matcher=matched.matcher, guesses=feed.reading.guesses)
 
     def _children(
         self,
@@ -129,10 +132,7 @@ class ChildBinder:
             complete,
             fixed,
         )
-        has_own_source = bool(child.rows.match) and not self.portion.reposts
-        return Children(
-            shape, source, Mapper(shape.shape, bound.rules), self.step.definition.duplicates, has_own_source
-        )
+        return Children(shape, source, Mapper(shape.shape, bound.rules), self.step.definition.duplicates)
 
     def _parent(self, child: Child, table: ReadableTarget, side: Side, place: Place) -> dict[str, Column]:
         named = child.parent and tuple(side.column_name(name, place / "parent") for name in child.parent)
@@ -186,7 +186,7 @@ class ChildBinder:
             names = self._remembered(number) if feed.is_void else [child.rows.column or ""]
         else:
             names = [name for name in feed.types if not find_name(name, child.rows.match)]
-        fields = child.fields or {name: Field() for name in names if name != POSITION}
+        fields = child.fields or {name: Field() for name in names}
         key = [find_name(name, fields) or name for name in child.key or ()]
         side = Side(child.name, None, self.target.traits.fit)
         binder = Binder(feed, side, self.lookups, self.step.definition.repost.if_exhausted == "load")
@@ -221,7 +221,8 @@ class ChildBinder:
         snapshot, column = self.snapshot, children_column(number)
         for part in reversed((*snapshot.manifest.parts, *snapshot.manifest.held)) if snapshot else ():
             if snapshot and column in part.columns:
-                return [one.name for one in read_part(snapshot.folder, part)[column].type.value_type]
+                stored = read_part(snapshot.folder, part)[column].type.value_type
+                return [one.name for one in stored if not one.name.startswith("syncline:")]
         return []
 
 

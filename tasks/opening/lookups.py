@@ -1,14 +1,17 @@
 """Reads the tables that a step's lookups match against, each once."""
 
+import json
 from contextlib import closing
 from dataclasses import dataclass, replace
+
+import pyarrow as pa
+from xxhash import xxh3_64_hexdigest
 
 from ...connectors.protocols import ReadableTarget
 from ...definitions.document import Place
 from ...definitions.errors import SynclineError
 from ...definitions.fields import Field
-from ...delta.lookups import groups_of
-from ...delta.nesting import Groups
+from ...delta.lookups import Entries, rows_of
 from ...delta.shape import Column, OwnLookup
 from ..context import RunContext
 from ..gathering import gathering
@@ -20,7 +23,7 @@ class LookupTable:
     name: str
     inputs: list[Column]  # how the values to be matched are typed
     returned: Column
-    rows: Groups
+    entries: Entries
     own: OwnLookup | None  # it is the table that the step writes
 
 
@@ -49,10 +52,19 @@ class Lookups:
             returned = column(field.returns or table.primary_key[0], place / "return")
         own = OwnLookup(tuple(matched), returned, field.where)
         try:
-            rows = groups_of(table.select(own.columns, field.where), own)
+            rows = rows_of(table.select(own.columns, field.where), own)
         except SynclineError as error:
             raise (place / "where").error(f"cannot read {table.name}. {error}") from None
         self.identities.add(table.identity)
         # Text that the column could not even hold is simply not found in it.
         inputs = [replace(c, type=replace(c.type, length=None, labels=None), nullable=True) for c in matched]
-        return LookupTable(table.name, inputs, returned, rows, own if table.identity == self._target_identity else None)
+        entries = Entries(_identity(table, own, rows.schema), own, rows)
+        is_target = table.identity == self._target_identity
+        return LookupTable(table.name, inputs, returned, entries, own if is_target else None)
+
+
+def _identity(table: ReadableTarget, reads: OwnLookup, schema: pa.Schema) -> str:
+    """It is stored, and stays the same when the connection is renamed."""
+    matched = [column.name for column in reads.matched]
+    described = [table.identity, reads.returned.name, matched, [str(type) for type in schema.types]]
+    return xxh3_64_hexdigest(json.dumps(described).encode())

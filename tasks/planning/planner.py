@@ -1,18 +1,24 @@
 """Builds a step's Plan from its mapped rows: spool, compare, guard. `plan` prints it and `run` writes it."""
 
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 
+import numpy as np
 import pyarrow as pa
 
 from ...definitions.errors import SynclineError, of_input, plural
 from ...definitions.results import Counts, Note
-from ...delta.arrays import Mask, keep_where, mask, numbers
-from ...delta.deletes import Ownership, as_held, decide_deletes
-from ...delta.guard import Evidence, reason_to_hold
+from ...delta.arrays import Mask, all_present, keep_where, numbers, stack
+from ...delta.baseline import Baseline
+from ...delta.deletes import Ownership, decide_deletes
+from ...delta.dependents import count_dependents, removed
+from ...delta.former_keys import key_lookups, never_looked_up, recalling
 from ...delta.index import Index
 from ...delta.plan import Plan
-from ...delta.rows import FILE, NEWS, VERDICT, Verdict
+from ...delta.pruning import as_changes, count_held
+from ...delta.rows import FILE, VERDICT, Status, Verdict
 from ...delta.shape import Shape
 from ...delta.threads import in_background
 from ...delta.upserts import Rules, decide_upserts
@@ -21,7 +27,11 @@ from ..opening.open_step import OpenStep
 from ..queues.reposts import Keeper
 from ..spool import Spool, new_spool, partitions, spool_limit
 from .baselines import Baselines
-from .filters import filter_digest
+from .draft import Draft
+from .filters import filter_digest, filter_texts
+from .guarding import Guard, ReadFacts
+from .lookup_memory import LookupMemory
+from .orphans import account_for_orphans
 from .reading import mapped_rows
 
 
@@ -34,10 +44,18 @@ class Planned:
     filter: str | None = None  # set after a complete read
     keeper: Keeper | None = None
     saw_target: bool = True  # its rows as they were before come from the target, or from a proof of it
+    child_filters: Mapping[str, str] = field(default_factory=dict)  # of the entries whose source was read whole
+    lookups: LookupMemory | None = None
+    hold: Callable[[pa.Table], None] = lambda rows: None  # adds to the plan's held rows
 
 
 def build_plan(opened: OpenStep, stack: ExitStack) -> Planned:
-    return _Planner(opened, stack).build()
+    lookups = None
+    if opened.state and opened.run.reads_source and not opened.portion.reposts:
+        deletes = bool(opened.step.definition.delete) or opened.step.target.holds_all
+        lookups = LookupMemory(opened.state.snapshot, key_lookups(opened.mapper, deletes))
+        opened = replace(opened, mapper=recalling(opened.mapper, lookups.entries))
+    return replace(_Planner(opened, stack).build(), lookups=lookups)
 
 
 class _Planner:
@@ -45,69 +63,84 @@ class _Planner:
         self._opened, self._stack, self._shape = opened, stack, opened.shape
         self._definition, self._run = opened.step.definition, opened.run
         self._limit = spool_limit(opened.run.project.memory)
-        self._counts, self._notes = Counts(warnings=sum(map(len, opened.warnings))), list(opened.notes)
-        self._adds, self._changes, self._deletes, self._held, self._learned, self._rejects = (
-            self._spool() for _ in range(6)
-        )
-        self._rejects.extend(opened.warnings)
+        counts = Counts(warnings=sum(map(len, opened.warnings)))
+        self._draft = Draft(partial(new_spool, stack, self._limit), counts, list(opened.notes))
+        self._draft.rejects.extend(opened.warnings)
         self._holds_all = opened.step.target.holds_all
-        self._everything = self._spool() if self._holds_all else None
+        self._everything = self._draft.new_spool() if self._holds_all else None
         self._begun, self._unsure = opened.journal.begun(self._shape), opened.journal.to_resend(self._shape)
         self._keeper = None
         if opened.kept and (opened.run.reads_source or opened.portion.reposts):
-            repost = self._definition.repost
-            self._keeper = Keeper(opened.kept, opened.mapper, opened.feed.used, opened.portion, repost, self._spool())
-        self._unreadable_keys = self._live = self._owned = self._still_held = self._released = 0
+            repost, seen = self._definition.repost, self._draft.new_spool()
+            self._keeper = Keeper(opened.kept, opened.mapper, opened.feed.used, opened.portion, repost, seen)
+        self._unreadable_keys = self._owned = self._released = 0
+        self._missed: list[pa.Table] = []  # the former keys of the records whose key is a lookup that misses
         self._leaves_drift = False
         self._unsure_owner = (
             str(opened.state.damaged_others[0]) if opened.state and opened.state.damaged_others else None
         )
 
     def build(self) -> Planned:
+        draft = self._draft
         if not self._shape.key:
-            self._map_source(self._adds)
-            self._counts += Counts(added=len(self._adds))
-            self._everything = self._adds if self._holds_all else None
-            return Planned(self._plan(), self._shape, self._notes, keeper=self._keeper)
-        baselines, source = Baselines(self._opened, self._limit), self._spool(by_key=True)
+            draft.adds = self._map_source()
+            draft.counts += Counts(added=len(draft.adds))
+            self._everything = draft.adds if self._holds_all else None
+            return Planned(self._plan(), self._shape, draft.notes, keeper=self._keeper)
+        baselines = Baselines(self._opened, self._limit)
         for spool in baselines.spools.values():
             self._stack.callback(spool.close)
         loading = in_background(lambda: baselines.load(may_be_complete=not self._gaps()))
         try:
-            self._map_source(source)
+            source = self._map_source()
         finally:
             loading.exception()  # it uses the target's connection, which is about to be closed
         loading.result()
         baselines.read_target(len(source))
+        guard = Guard(self._opened, draft)
         done = 0
         for tables in partitions({"source": source, **baselines.spools}, self._limit):
             self._run.stop.check()
             self._run.progress(self._opened.step.name, "comparing", done, done / max(len(source), 1))
-            self._decide(tables, baselines)
+            self._decide(tables, baselines, guard)
             done += sum(map(len, tables["source"]))
         for spool in (source, *baselines.spools.values()):
             spool.close()
-        filter = None if self._gaps() else self._filter()
-        if self._keeper and filter and self._definition.delete and not self._unreadable_keys and self._counts.read:
+        gaps = self._gaps()
+        filter = None if gaps else self._filter()
+        if self._keeper and filter and self._definition.delete and not self._unreadable_keys and draft.counts.read:
             self._keeper.drop_all()
-        self._guard(filter)
+        guard.check(ReadFacts(self._unreadable_keys, filter, self._unsure_owner), baselines.mends)
+        if self._definition.delete and gaps and not self._is_partial:
+            draft.tell(f"Absent rows are not deleted, since {gaps[0]}.")
         self._tell_of_ownership(baselines)
-        seal = None if self._leaves_drift else baselines.seal
-        return Planned(self._plan(), self._shape, self._notes, seal, filter, self._keeper, baselines.mends)
-
-    def _spool(self, by_key: bool = False) -> Spool:
-        return new_spool(self._stack, self._limit, by_key)
+        return Planned(
+            self._plan(),
+            self._shape,
+            draft.notes,
+            seal=None if self._leaves_drift else baselines.seal,
+            filter=filter,
+            keeper=self._keeper,
+            saw_target=baselines.mends,
+            child_filters=guard.children.filters,
+            hold=draft.held.add,
+        )
 
     def _plan(self) -> Plan:
-        counts = self._counts + Counts(deleted=len(self._deletes), held=len(self._held))
-        plan = Plan(counts, self._adds, self._changes, self._deletes, self._held, self._learned, self._rejects)
+        draft = self._draft
+        deleted = len(draft.deletes) + removed(count_dependents(draft.deletes))
+        if self._shape.children:
+            deleted += removed(count_dependents(draft.changes))
+        held = sum(count_held(rows, self._shape) for rows in draft.held)
+        counts = draft.counts + Counts(deleted=deleted, held=held)
+        plan = Plan(counts, draft.adds, draft.changes, draft.deletes, draft.held, draft.learned, draft.rejects)
         if not self._holds_all or not (reason := self._reason_to_leave()):
             return replace(plan, everything=self._everything)
         text = f"{self._opened.target.name} is left as it was, since {reason}."
         if counts.read:
             raise of_input(SynclineError(text))
-        self._notes.append(Note("info" if self._opened.feed.reading.gaps else "warning", text))
-        return replace(plan, deletes=self._spool(), learned=self._spool(), counts=replace(counts, deleted=0))
+        draft.notes.append(Note("info" if self._opened.feed.reading.gaps else "warning", text))
+        return replace(plan, deletes=draft.new_spool(), learned=draft.new_spool(), counts=replace(counts, deleted=0))
 
     def _reason_to_leave(self) -> str | None:
         """Whoever reads a target that is written whole takes the rows that it lacks for deleted."""
@@ -127,17 +160,24 @@ class _Planner:
         reasons += [f"the run is narrowed by {name}" for name in source.narrow if name in self._run.values.supplied]
         return reasons + self._opened.feed.reading.gaps
 
-    def _map_source(self, spool: Spool) -> None:
-        for mapped in mapped_rows(self._opened, self._keeper, self._spool):
+    def _map_source(self) -> Spool:
+        draft = self._draft
+        spool = draft.new_spool(by_key=bool(self._shape.key))
+        for mapped in mapped_rows(self._opened, self._keeper, draft.new_spool):
             spool.add(mapped.rows)
-            self._rejects.extend(mapped.rejects)
-            self._counts += mapped.counts
+            draft.rejects.extend(mapped.rejects)
+            draft.counts += mapped.counts
             self._unreadable_keys += mapped.unreadable_keys
-        self._notes += self._opened.feed.reading.notes
-        self._notes += self._keeper.notes() if self._keeper else ()
+            if mapped.former_keys is not None:
+                self._missed.append(mapped.former_keys)
+        draft.notes += self._opened.feed.reading.notes
+        draft.notes += self._keeper.notes() if self._keeper else ()
+        is_whole = not self._gaps() and not filter_texts(self._opened.step)
+        return account_for_orphans(self._opened, draft, spool, is_whole)
 
-    def _decide(self, tables: dict[str, list[pa.Table]], baselines: Baselines) -> None:
-        shape, definition, blind = self._shape, self._definition, self._opened.table is None
+    def _decide(self, tables: dict[str, list[pa.Table]], baselines: Baselines, guard: Guard) -> None:
+        shape, definition, draft = self._shape, self._definition, self._draft
+        blind = self._opened.table is None
         source, held = (
             pa.concat_tables(tables[name] or [shape.with_hash(shape.mapped.empty_table())])
             for name in ("source", "held")
@@ -157,25 +197,59 @@ class _Planner:
             begun=self._begun,
             restates=self._holds_all,
         )
-        upserts = decide_upserts(source, index.firsts(), known, shape, rules)
-        ownership = Ownership(bool(definition.delete) or self._holds_all, not self._gaps(), in_scope, self._claimed)
-        deletes = decide_deletes(known, upserts, index, held, shape, ownership, rules.approved)
-        self._counts += upserts.counts
+        wanted = as_changes(source, known, shape) if rules.approved else source
+        upserts = decide_upserts(wanted, index.firsts(), known, shape, rules)
+        deletes = decide_deletes(known, upserts, index, held, shape, self._ownership(in_scope), rules.approved)
+        draft.counts += upserts.counts
         self._opened.tally.add(
             "unchanged", numbers(source[FILE])[upserts.unchanged] if self._opened.files[1:] else None
         )
         if self._everything is not None and upserts.everything is not None:
-            self._everything.add(upserts.everything)
-        self._adds.add(upserts.adds)
-        self._changes.add(upserts.changes)
-        self._deletes.add(deletes.rows)
-        self._held.extend([upserts.held, deletes.held])
-        self._learned.add(deletes.learned)
-        self._rejects.extend(upserts.rejects)
-        self._live, self._owned = self._live + deletes.live, self._owned + deletes.owned
+            self._everything.extend([upserts.everything, self._rows_of_missed(known)])
+        draft.adds.add(upserts.adds)
+        draft.changes.add(upserts.changes)
+        draft.deletes.add(deletes.rows)
+        draft.held.extend([upserts.held, deletes.held])
+        draft.learned.add(deletes.learned)
+        draft.rejects.extend(upserts.rejects)
+        guard.see(deletes)
+        guard.children.see(source, index, known, held, [deletes.rows, deletes.doubtful, deletes.held, upserts.held])
+        self._owned += deletes.owned
         self._released += deletes.released
         self._leaves_drift |= deletes.leaves_drift
-        self._still_held += int((numbers(deletes.held[VERDICT]) == Verdict.DELETE).sum())
+
+    def _ownership(self, in_scope: Mask | None) -> Ownership:
+        missed = self._missed_keys()
+        is_known = all_present(missed)
+
+        def may_be_missed(rows: pa.Table) -> Mask:
+            if is_known.all() or self._holds_all:
+                return np.zeros(len(rows), bool)
+            if self._opened.state and self._opened.state.snapshot.manifest.filter is None:
+                return np.ones(len(rows), bool)  # no earlier run saw the lookup's table, which may have changed
+            return never_looked_up(rows, self._opened.mapper)
+
+        return Ownership(
+            deletes=bool(self._definition.delete) or self._holds_all,
+            complete=not self._gaps(),
+            in_scope=in_scope,
+            claimed=self._claimed,
+            former_keys=Index(self._shape.keys(keep_where(missed, is_known))),
+            may_be_missed=may_be_missed,
+        )
+
+    def _missed_keys(self) -> pa.Table:
+        missed = self._missed
+        if self._holds_all:  # where a skipped record is left out like any other
+            missed = [keep_where(keys, numbers(keys[VERDICT]) == Verdict.REJECTED) for keys in missed]
+        return stack(missed, pa.schema([self._shape.fields.field(name) for name in self._shape.key]))
+
+    def _rows_of_missed(self, known: Baseline) -> pa.Table:
+        """In a target that is written whole, they stay as they were, like any rejected row."""
+        shape, missed = self._shape, self._missed_keys()
+        is_missed = Index(shape.keys(keep_where(missed, all_present(missed)))).find(shape.keys(known.rows)) >= 0
+        stays = is_missed & (known.source_row < 0) & (known.status == Status.DELIVERED)
+        return keep_where(known.rows.select(shape.fields.names), stays)
 
     def _claimed(self, rows: pa.Table) -> Mask:
         opened = self._opened
@@ -191,42 +265,11 @@ class _Planner:
         address = run.connection(name, step.source.place).address() if name else None
         return filter_digest(step, address, run.job.definition.parameters, run.values.bound)
 
-    def _guard(self, filter: str | None) -> None:
-        delete, state = self._definition.delete, self._opened.state
-        if delete is None or state is None:
-            return
-        earlier = state.snapshot.manifest.filter
-        evidence = Evidence(
-            deletes=len(self._deletes),
-            still_held=self._still_held,
-            live=self._live,
-            max_percent=delete.max_percent,
-            read=self._counts.read,
-            allow_empty=self._definition.source.allow_empty,
-            unreadable_keys=self._unreadable_keys,
-            filter_changed=bool(filter and earlier and filter != earlier),
-            unsure_owner=self._unsure_owner,
-        )
-        if self._still_held:
-            self._notes.append(
-                Note("warning", f"Still held from an earlier run: {plural(self._still_held, 'delete')}.")
-            )
-        if not self._run.approves and (reason := reason_to_hold(evidence)):
-            self._notes.append(Note("warning", f"Held {plural(len(self._deletes), 'delete')}: {reason}."))
-            for rows in self._deletes:
-                self._held.add(as_held(rows, self._shape))
-                self._learned.add(keep_where(rows, mask(rows[NEWS])))
-            self._deletes = self._spool()
-        if (gaps := self._gaps()) and not self._is_partial:
-            self._notes.append(Note("info", f"Absent rows are not deleted, since {gaps[0]}."))
-
     def _tell_of_ownership(self, baselines: Baselines) -> None:
         if self._released:
-            self._notes.append(
-                Note("info", f"Left {plural(self._released, 'row')} to another step that still has them.")
-            )
+            self._draft.tell(f"Left {plural(self._released, 'row')} to another step that still has them.")
         state, survey = self._opened.state, baselines.survey
         if state and state.is_new and self._definition.delete and survey and (unowned := survey.rows - self._owned) > 0:
             hint = "" if self._definition.delete.scope else " A `scope` would cover them."
             rows = f"{plural(unowned, 'row')} of {self._opened.target.name}"
-            self._notes.append(Note("info", f"The step does not own {rows}, and will not delete them.{hint}"))
+            self._draft.tell(f"The step does not own {rows}, and will not delete them.{hint}")

@@ -105,6 +105,7 @@ def run(world, job, lines, full, complete):
             else:
                 effect.write(key, values, "added" if status == GONE else "changed")
         effect.counts["rejected"] = sum(key not in sound for key, _ in lines) + len(effect.refused)
+        _keep_delivered(effect, (present - set(sound)) | {key for key in effect.refused if key in world.table})
         if complete:
             _delete_absent(effect, present, live, is_doubtful=not lines or not all(key for key, _ in lines))
         else:
@@ -160,6 +161,15 @@ def _having_looked(world, job, present, mends, complete):
                 elif key in memory.keys:
                     memory.keys[key] = (GONE, None)
         yield Effect(world, job, memory)
+
+
+def _keep_delivered(effect, rejected):
+    """Somebody's edit of a row whose record is rejected does not pass for the step's own."""
+    earlier = _remembered(effect.world.memories[effect.job.name], effect.job.fields).keys
+    for key in rejected & set(earlier):
+        status, values = earlier[key]
+        if status in (DELIVERED, ABSENT) and set(values) == set(effect.job.fields):
+            effect.memory.keys[key] = earlier[key]
 
 
 def _delete_absent(effect, present, live, is_doubtful):

@@ -1,0 +1,92 @@
+"""Former keys: the key that a record had while the lookups in it still found their rows.
+
+A record whose key is a lookup that now misses is still in the source, so its row must not be deleted. To know which
+row that is, a step remembers every entry that those lookups have had.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from .arrays import Mask, keep_where, mask, pc, take, whole
+from .cells import FieldRule
+from .index import same
+from .lookups import EarlierField, Entries, Lookup
+from .mapping import Mapper
+from .values import convert
+
+
+def key_lookups(mapper: Mapper, deletes: bool) -> dict[str, Entries]:
+    """By identity, the entries of each lookup whose miss could cost a row. `deletes`: the step has `delete`."""
+    lookups = _lookups_in(_key_rules(mapper)) if deletes else []
+    for children in mapper.children.values():
+        in_key = _lookups_in(_key_rules(children.mapper))
+        # A miss that rejects or defers the parent leaves all of its children alone.
+        drops_child = any(lookup.if_missing not in ("reject", "defer") for lookup in in_key)
+        if drops_child and children.child.removes and not children.child.is_field:
+            lookups += in_key
+    return {lookup.entries.identity: lookup.entries for lookup in lookups}
+
+
+def new_entries(current: Entries, remembered: Entries) -> pa.Table:
+    """The entries that the lookup has now, and that are not remembered like this."""
+    rows = current.unambiguous()
+    found, _ = remembered.groups.first([rows[column.name] for column in current.reads.matched])
+    returned = current.reads.returned.name
+    is_known = (found >= 0) & same(rows[returned], take(remembered.groups.rows[returned], found))
+    return keep_where(rows, ~is_known)
+
+
+def recalling(mapper: Mapper, remembered: Mapping[str, Entries]) -> Mapper:
+    """The mapper, able to work out former keys for its rows and for their children."""
+    children = {
+        name: replace(entry, mapper=recalling(entry.mapper, remembered)) for name, entry in mapper.children.items()
+    }
+    rules = _key_rules(mapper)
+    lookups = _lookups_in(rules)
+    if not lookups or any(lookup.entries.identity not in remembered for lookup in lookups):
+        return replace(mapper, children=children)
+    return replace(mapper, children=children, former=[_recalling(rule, remembered) for rule in rules])
+
+
+def never_looked_up(rows: pa.Table, mapper: Mapper) -> Mask:
+    """The target's rows whose key has a value that its lookup is not known ever to have returned."""
+    unknown = np.zeros(len(rows), bool)
+    for rule in mapper.former:
+        if rule.in_key and isinstance(rule.origin, Lookup):
+            returned = rule.origin.entries.groups.rows[0]
+            known = rule.column.comparable(convert(returned, rule.column.type).values)
+            unknown |= ~mask(pc.is_in(rule.column.comparable(rows[rule.name]), whole(known)))
+    return unknown
+
+
+def _key_rules(mapper: Mapper) -> list[FieldRule]:
+    """The key's fields and those that they are made from, in the mapper's order."""
+    needed = set(mapper.shape.key)
+    for rule in reversed(mapper.fields):
+        if rule.name in needed:
+            needed.update(part.origin.field for part in _parts(rule) if isinstance(part.origin, EarlierField))
+    return [rule for rule in mapper.fields if rule.name in needed]
+
+
+def _parts(rule: FieldRule) -> list[FieldRule]:
+    """The rule, and the inputs of its lookup at any depth."""
+    parts = [rule]
+    if isinstance(rule.origin, Lookup):
+        for one in rule.origin.inputs:
+            parts += _parts(one)
+    return parts
+
+
+def _lookups_in(rules: Sequence[FieldRule]) -> list[Lookup]:
+    return [part.origin for rule in rules for part in _parts(rule) if isinstance(part.origin, Lookup)]
+
+
+def _recalling(rule: FieldRule, remembered: Mapping[str, Entries]) -> FieldRule:
+    lookup = rule.origin
+    if not isinstance(lookup, Lookup):
+        return rule
+    inputs = [_recalling(one, remembered) for one in lookup.inputs]
+    return replace(rule, origin=replace(lookup, inputs=inputs, entries=remembered[lookup.entries.identity]))

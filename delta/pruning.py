@@ -1,0 +1,140 @@
+"""Pruning: the removal of children from a parent that stays, and the rows that hold such a removal for approval.
+
+A held pruning is a row with the verdict PRUNE. It has its parent's key, and lists only the children that are to go.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from .arrays import Mask, Positions, at, choose, conform, inverse, keep_where, mask, numbers, put, stack, take
+from .baseline import Baseline
+from .compare import child_keys, compare_children, deactivated
+from .index import Index
+from .nesting import concat_lists, filter_lists, flatten, nest, sizes
+from .refit import as_mapped
+from .rows import FIELDS_DIFFER, VERDICT, Verdict
+from .shape import ChildShape, Shape
+
+Lists: TypeAlias = pa.Array | pa.ChunkedArray  # of children: one list for each parent
+
+
+def is_among(lists: Lists, others: Lists, child: ChildShape) -> Mask:
+    """For each child in `lists`, whether its parent has one with the same key in `others`."""
+    ours = child_keys(*flatten(lists), child.shape)
+    theirs = child_keys(*flatten(others), child.shape)
+    return Index(theirs).find(ours) >= 0
+
+
+def pruned(wanted: Lists, before: Lists, child: ChildShape) -> Lists:
+    """The children in `before` that go when a parent is written with the `wanted` ones."""
+    verdicts = numbers(flatten(wanted)[0][VERDICT])
+    going = is_among(before, filter_lists(wanted, verdicts == Verdict.DELETE), child)
+    if child.prunes:
+        going |= ~is_among(before, wanted, child)
+    return filter_lists(before, going)
+
+
+def with_verdict(lists: Lists, child: ChildShape, verdict: Verdict) -> Lists:
+    """The children as mapping would give them, all with this verdict."""
+    rows, parents = flatten(lists)
+    rows = put(as_mapped(rows, child.shape), VERDICT, np.full(len(rows), verdict, np.int8))
+    return nest(rows, parents, len(lists))
+
+
+def sparing(changes: pa.Table, spared: Mapping[str, Lists], shape: Shape) -> pa.Table:
+    """The changes, such that they leave these children alone."""
+    for name, lists in spared.items():
+        skipped = with_verdict(lists, shape.children[name], Verdict.SKIPPED)
+        changes = put(changes, name, concat_lists([changes[name], skipped]))
+    return changes
+
+
+def has_effect(changes: pa.Table, before: pa.Table, shape: Shape) -> Mask:
+    """Whether each change still has anything to write."""
+    effect = mask(changes[FIELDS_DIFFER]).copy()
+    for name, child in shape.children.items():
+        found = compare_children(changes[name], before[name], child)
+        for _, parents in (found.adds, found.changes, found.removals):
+            effect[parents] = True
+    return effect
+
+
+def as_prunings(parents: pa.Table, going: Mapping[str, Lists], shape: Shape) -> pa.Table:
+    """A held pruning for each of the parents that is to lose any children."""
+    rows = put(parents.select(shape.key), VERDICT, np.full(len(parents), Verdict.PRUNE, np.int8))
+    loses_any = np.zeros(len(parents), bool)
+    for name, lists in going.items():
+        rows = put(rows, name, with_verdict(lists, shape.children[name], Verdict.DELIVER))
+        loses_any |= sizes(lists) > 0
+    return keep_where(conform(rows, shape.mapped), loses_any)
+
+
+def prunings_in(held: pa.Table) -> pa.Table:
+    return keep_where(held, numbers(held[VERDICT]) == Verdict.PRUNE)
+
+
+def count_held(held: pa.Table, shape: Shape) -> int:
+    """A pruning counts once for each child that it holds, and any other row once."""
+    prunings = prunings_in(held)
+    children = sum(int(sizes(prunings[name]).sum()) for name in shape.children)
+    return len(held) - len(prunings) + children
+
+
+def merged(tables: Sequence[pa.Table], shape: Shape) -> pa.Table:
+    """The prunings, with one row for each parent."""
+    rows = stack(tables, shape.mapped)
+    firsts = Index(shape.keys(rows)).firsts()
+    going = {}
+    for name in shape.children:
+        children, parents = flatten(rows[name])
+        order = np.argsort(firsts[parents], kind="stable")
+        going[name] = nest(take(children, order), firsts[parents][order], len(rows))
+    return as_prunings(rows, going, shape)
+
+
+def common(prunings: pa.Table, others: pa.Table, shape: Shape) -> pa.Table:
+    """What both hold."""
+    partners = Index(shape.keys(others)).find(shape.keys(prunings))
+    going = {}
+    for name, child in shape.children.items():
+        going[name] = filter_lists(prunings[name], is_among(prunings[name], take(others[name], partners), child))
+    return as_prunings(prunings, going, shape)
+
+
+def still_held(prunings: pa.Table, source: pa.Table, index: Index, known: Baseline, shape: Shape) -> pa.Table:
+    """Of an earlier run's prunings, the children that the target still has and the source has not brought back."""
+    in_source = index.find(shape.keys(prunings))
+    in_target = _in_baseline(prunings, known, shape)
+    going = {}
+    for name, child in shape.children.items():
+        exists = is_among(prunings[name], take(known.rows[name], in_target), child)
+        returned = is_among(prunings[name], take(source[name], in_source), child)
+        going[name] = filter_lists(prunings[name], exists & ~returned)
+    return as_prunings(prunings, going, shape)
+
+
+def as_changes(source: pa.Table, known: Baseline, shape: Shape) -> pa.Table:
+    """Turns each approved pruning into its parent as the target has it, with those children marked for deletion."""
+    is_pruning = numbers(source[VERDICT]) == Verdict.PRUNE
+    if not is_pruning.any():
+        return source
+    partners = inverse(np.where(known.exists, known.source_row, -1), len(source))
+    current = take(known.rows, partners)
+    for name in shape.value_names:
+        source = put(source, name, choose(is_pruning, current[name], source[name]))
+    for name, child in shape.children.items():
+        staying = filter_lists(current[name], ~is_among(current[name], source[name], child))
+        marked = [with_verdict(staying, child, Verdict.SKIPPED), with_verdict(source[name], child, Verdict.DELETE)]
+        source = put(source, name, choose(is_pruning, concat_lists(marked), source[name]))
+    is_live = at(~deactivated(known.rows, shape), partners, False)
+    verdicts = np.where(is_live, Verdict.DELIVER, Verdict.SKIPPED)
+    return put(source, VERDICT, np.where(is_pruning, verdicts, numbers(source[VERDICT])).astype(np.int8))
+
+
+def _in_baseline(rows: pa.Table, known: Baseline, shape: Shape) -> Positions:
+    existing = np.flatnonzero(known.exists)
+    found = Index(shape.keys(known.rows).take(existing)).find(shape.keys(rows))
+    return at(existing, found, -1)

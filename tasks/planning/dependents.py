@@ -1,0 +1,76 @@
+"""Finds the dependents of a plan's rows, and weighs them table by table."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import partial
+
+import pyarrow as pa
+
+from ...connectors.protocols import CascadingTarget
+from ...definitions.step import DEFAULT_MAX_PERCENT
+from ...delta.arrays import slices
+from ...delta.dependents import Dependents, Effect
+from ...delta.guard import past_max_percent
+from ...delta.plan import Operation
+from ..opening.open_step import OpenStep
+
+_FETCHED_TOGETHER = 100_000
+# In a small table, an ordinary day's few rows are a large share.
+_FEW_ROWS = 10
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """How much of a table other than its own a step may remove without approval."""
+
+    max_percent: Decimal
+    few_rows: int  # so many may go, whatever their share
+
+    @classmethod
+    def of(cls, opened: OpenStep, table: str) -> "Allowance":
+        definition = opened.step.definition
+        entries = zip(opened.shape.children.values(), definition.children, strict=True)
+        own = [entry.max_percent for child, entry in entries if child.name == table and entry.max_percent is not None]
+        if own:
+            return cls(min(own), 0)
+        if definition.delete:
+            return cls(definition.delete.max_percent, _FEW_ROWS)
+        return cls(DEFAULT_MAX_PERCENT, _FEW_ROWS)
+
+    def reason_to_hold(self, going: int, live: Callable[[], int]) -> str | None:
+        """`live` counts the table's rows, which may take a while."""
+        if going <= self.few_rows or self.max_percent >= 100:
+            return None
+        return past_max_percent(going, live(), self.max_percent)
+
+
+def with_dependents(opened: OpenStep, operation: Operation, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """The rows, each with what would go if it were written now."""
+    table = opened.target
+    if not isinstance(table, CascadingTarget):
+        yield from tables
+        return
+    for rows in tables:
+        for some in slices(rows, _FETCHED_TOGETHER):
+            opened.run.stop.check()
+            yield table.with_dependents(opened.shape, operation, some)
+
+
+def reason_to_keep(opened: OpenStep, dependents: Counter[Dependents]) -> str | None:
+    """Why these may not go without approval, if they may not."""
+    table = opened.target
+    if not isinstance(table, CascadingTarget):
+        return None
+    going: Counter[str] = Counter()
+    for kind, count in dependents.items():
+        if kind.effect != Effect.UNREADABLE:
+            going[kind.table] += count
+        elif Allowance.of(opened, kind.table).max_percent < 100:
+            return f"the database cascades to {kind.table}, which this role may not read; grant it SELECT there"
+    for name, count in going.items():
+        reason = Allowance.of(opened, name).reason_to_hold(count, partial(table.count_rows, opened.shape, name))
+        if reason:
+            return f"in {name}, {reason}"
+    return None
