@@ -235,6 +235,14 @@ def test_the_ids_of_children_and_of_changes_move_their_sequences(workspace, post
     assert (postgres.rows("item")[-1], postgres.rows("line")[-1]) == (("b", -13), (10, "b"))
 
 
+def test_an_id_at_the_end_of_the_range_does_not_use_up_the_sequence(workspace, postgres):
+    postgres.run("CREATE TABLE item (id SERIAL PRIMARY KEY)")
+    workspace.step()
+    workspace.feed("id", -1, 5, 2**31 - 1)
+    workspace.run()
+    assert postgres.query("INSERT INTO item DEFAULT VALUES RETURNING id") == [(6,)]
+
+
 def test_a_role_that_may_not_move_the_sequence_is_told_what_to_grant(workspace, postgres):
     postgres.run("CREATE TABLE item (id SERIAL PRIMARY KEY)")
     as_role(workspace, postgres, "id_loader", "ALL ON item")

@@ -51,11 +51,11 @@ class PostgresSequence:
     role: str
 
     def advance(self, database: "Database", ids: pa.Array) -> None:
-        ids = ids.filter(pc.and_(pc.greater_equal(ids, self.lowest), pc.less_equal(ids, self.highest)))
-        if not len(ids):
-            return
-        goal = (pc.max(ids) if self.increment > 0 else pc.min(ids)).as_py()
-        while (steps := self._steps_to(database, goal)) > 0:
+        goal = _furthest(ids, self.increment, self.lowest, self.highest)
+        while goal is not None:
+            steps = self._steps_to(database, goal)
+            if steps <= 0:
+                return
             if steps > _DRAWN and self.may_set:
                 self._ask(database, f"setval(s, pg_sequence_last_value(s) + {steps * self.increment})")
             elif steps <= _DRAWN_WITHOUT_SETVAL and self.may_draw:
@@ -98,13 +98,19 @@ class MariaDbSequence:
         increment, lowest, highest = map(
             int, database.one_row(f"SELECT increment, minimum_value, maximum_value FROM {name}")
         )
-        ids = ids.filter(pc.and_(pc.greater_equal(ids, lowest), pc.less_equal(ids, highest)))
-        if len(ids):
-            goal = (pc.max(ids) if increment >= 0 else pc.min(ids)).as_py()
+        goal = _furthest(ids, increment, lowest, highest)
+        if goal is not None:
             database.one_row(f"SELECT SETVAL({name}, {goal})")  # which never goes back
 
 
 ColumnSequence = PostgresSequence | MariaDbSequence
+
+
+def _furthest(ids: pa.Array, increment: int, lowest: int, highest: int) -> int | None:
+    """Of the ids that a sequence could give. Its very last one is left out, since passing that would use it up."""
+    if increment < 0:
+        return pc.min(ids.filter(pc.and_(pc.greater(ids, lowest), pc.less_equal(ids, highest)))).as_py()
+    return pc.max(ids.filter(pc.and_(pc.greater_equal(ids, lowest), pc.less(ids, highest)))).as_py()
 
 
 def of_postgres(database: "Database", table: Table) -> list[ColumnSequence]:
