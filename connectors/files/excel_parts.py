@@ -163,14 +163,20 @@ def _search(content: IO[bytes]) -> _Findings:
         is_last = len(more) < _PIECE_BYTES
         carried = piece[-_OVERLAP_BYTES:]
         piece = carried + more
-        if b"mergeCell " in piece:
+        if _holds(piece, b"geCell "):
             # A reference at the very end may be cut. The next piece has it whole.
             whole = (found for found in _MERGE.finditer(piece) if found.end() < len(piece))
             findings.merges.update((_cell(found[1].decode()), _cell(found[2].decode())) for found in whole)
-        if b"f>" in piece:
+        if _holds(piece, b"f>"):
             findings.has_zero_result |= b"f><v>0<" in piece
             findings.lacks_result |= _lacks_result(piece, max(len(carried) - 16, 0), is_last)
     return findings
+
+
+def _holds(piece: bytes, word: bytes) -> bool:
+    """The word's first letter is rare among cells, and a search for one byte is many times faster."""
+    first = piece.find(word[:1])
+    return first >= 0 and piece.find(word, first, piece.rfind(word[:1]) + len(word)) >= 0
 
 
 def _lacks_result(piece: bytes, start: int, is_last: bool) -> bool:

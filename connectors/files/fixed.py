@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from typing import BinaryIO
 
 import numpy as np
@@ -54,8 +55,10 @@ class FixedReader:
         self.cut = False
         self.account = Account(name)
         self.choices: dict[str, str] = {}
+        self._searched_lines = SEARCHED_RECORDS + (options.header_line or 0) if options.has_header else 1
         texts = self._read_head()
-        lines = [_line(text, number) for number, text in enumerate(texts, 1) if text.strip().strip(_END_OF_FILE)]
+        filled = (_line(text, number) for number, text in enumerate(texts, 1) if text.strip().strip(_END_OF_FILE))
+        lines = list(islice(filled, self._searched_lines))
         self._header = self._find_header(lines) if lines and options.has_header else []
         titles = [line for line in lines if self._header and line.number < self._header[0].number]
         self.account.leave_out(Reason.TITLE, [line.number for line in titles])
@@ -112,15 +115,12 @@ class FixedReader:
 
     def _read_head(self) -> list[str]:
         """The first lines, enough of them to hold the header. The last may go on."""
-        needed = 1
-        if self._options.has_header:
-            needed = SEARCHED_RECORDS + (self._options.header_line or 0)
         head = ""
         while True:
             more = self._text.read(max(_HEAD_BYTES, len(head))).decode()
             head += more
             texts = split_lines(head.removeprefix("\ufeff"))
-            if not more or sum(not text.isspace() for text in texts) > needed:
+            if not more or sum(not text.isspace() for text in texts) > self._searched_lines:
                 return texts
             limit_record(len(head), self._name, len(texts), "Check that each record is on a line.")
 

@@ -41,11 +41,17 @@ class HeaderSearch:
     def find(self, lines: Sequence[Line], rows: int | None = None) -> Header | None:
         """`lines` are the first that are not blank. The header has `rows` of them, or as many as the job says."""
         rows = rows or self._options.header_rows
-        starts = [start for start in range(len(lines) - rows + 1) if self._may_start(lines[start])]
+        names: dict[int, list[str]] = {}
+        found: dict[int, int] = {}
+        for start in range(len(lines) - rows + 1):
+            if self._may_start(lines[start]):
+                names[start] = self._names(lines[start : start + rows])
+                found[start] = self._count(names[start])
+                if found[start] == len(names[start]) > 1 and found[start] * 2 > len(self._sought):
+                    break  # every cell is wanted, and they are most of what is
+        starts = list(names)
         if not starts:
             return None
-        names = {start: self._names(lines[start : start + rows]) for start in starts}
-        found = {start: self._count(names[start]) for start in starts}
         most = max(found.values())
         tied = [start for start in starts if found[start] == most]
         if self._options.columns and most * 2 < len(self._options.columns):

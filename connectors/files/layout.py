@@ -36,29 +36,46 @@ def find_layout(
 ) -> Layout | None:
     """The layout that shows the most wanted columns in these first lines; None if they show none at all."""
     stated, skipped = stated_delimiter(texts)
-    delimiters = [options.delimiter] if options.delimiter else stated or _DELIMITERS
-    candidates: list[tuple[tuple[int, ...], Layout]] = []
-    for delimiter in delimiters:
-        if delimiter in (options.quote_character, options.escape):
-            continue
-        dialect = Dialect(delimiter, options.quote_character, options.escape or "")
-        lines = _first_lines(texts, skipped, dialect, SEARCHED_RECORDS + (options.header_line or 0))
-        header = search.find(lines) if options.has_header else None
-        if header:
-            layout = Layout(dialect, options.columns or header.names, header.last_number, header)
-            records = [header.lines[-1], *_records(header.below, options)]
-        elif lines and options.columns and not options.has_header:
-            layout = Layout(dialect, options.columns, skipped)
-            records = _records(lines, options) or lines
-        else:
-            continue
+    delimiters = [options.delimiter] if options.delimiter else list(stated or _DELIMITERS)
+    if len(delimiters) > 1:
+        delimiters = [one for one in delimiters if one not in (options.quote_character, options.escape)]
+        start = "".join(texts[: 4 * SEARCHED_RECORDS + (options.header_line or 0)])
+        present = [one for one in delimiters if one in start]
+        if len(options.columns or ()) != 1 and present:
+            delimiters = present
+    layouts = [_layout_with(one, texts, skipped, options, search) for one in delimiters]
+    candidates = [candidate for candidate in layouts if candidate]
+    if len(candidates) < 2:
+        return candidates[0][0] if candidates else None
+
+    def merit(candidate: tuple[Layout, list[Line]]) -> tuple[int, ...]:
+        layout, lines = candidate
+        records = _records(lines, options) or lines
+        if layout.header:
+            records = [lines[0], *_records(lines[1:], options)]
         width = len(records[0].cells)
-        found = width == len(options.columns) if options.columns else header is not None and header.found
-        is_usual = delimiter == usual_delimiter and width > 1
-        candidates.append(((found, is_usual, _is_even(records), -layout.lines_above, width), layout))
-    if not candidates:
+        found = layout.header.found if layout.header else 0
+        if options.columns:
+            found = width == len(options.columns)
+        is_usual = layout.dialect.delimiter == usual_delimiter and width > 1
+        return found, is_usual, _is_even(records), -layout.lines_above, width
+
+    return max(candidates, key=merit)[0]
+
+
+def _layout_with(
+    delimiter: str, texts: list[str], skipped: int, options: FileSourceOptions, search: HeaderSearch
+) -> tuple[Layout, list[Line]] | None:
+    """The layout under this separator, and its first lines from the header on."""
+    dialect = Dialect(delimiter, options.quote_character, options.escape or "")
+    lines = _first_lines(texts, skipped, dialect, SEARCHED_RECORDS + (options.header_line or 0))
+    if not options.has_header:
+        return (Layout(dialect, options.columns or [], skipped), lines) if lines else None
+    header = search.find(lines)
+    if header is None:
         return None
-    return max(candidates, key=lambda candidate: candidate[0])[1]
+    layout = Layout(dialect, options.columns or header.names, header.last_number, header)
+    return layout, [header.lines[-1], *header.below]
 
 
 def with_habits(layout: Layout, texts: list[str], options: FileSourceOptions) -> Layout:
@@ -69,6 +86,8 @@ def with_habits(layout: Layout, texts: list[str], options: FileSourceOptions) ->
     is_spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
     layout = replace(layout, spaced=is_spaced, newline=_newline([header] if header else texts))
     lines = _first_lines(texts, layout.lines_above, layout.dialect, SEARCHED_RECORDS)
+    if all(len(line.cells) == len(layout.columns) for line in lines):
+        return layout
     rows = [line.cells for line in _records(lines, options)]
     widths = set(map(len, rows))
     if len(widths) != 1:

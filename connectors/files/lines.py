@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 _RULE = re.compile(r"[-+|\s,;]*(-{3}|={3}|_{3})[-=_+|\s,;]*")
 _FOOTER = re.compile(
@@ -32,9 +33,9 @@ class Line:
     cells: Sequence[str]
     extra_lines: int = 0  # that a quoted cell runs on for
 
-    @property
+    @cached_property
     def filled(self) -> list[str]:
-        return [cell.strip() for cell in self.cells if cell.strip()]
+        return list(filter(None, map(str.strip, self.cells)))
 
     @property
     def last_number(self) -> int:
@@ -57,7 +58,7 @@ class Line:
     @property
     def is_sentence(self) -> bool:
         """Whether it is one cell that has a label, or three words or more. So has many a firm's name."""
-        return self.is_remark or (len(self.filled) == 1 and bool(_SENTENCE.search(self.filled[0])))
+        return len(self.filled) == 1 and (self.is_remark or bool(_SENTENCE.search(self.filled[0])))
 
     @property
     def has_number(self) -> bool:

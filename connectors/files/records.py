@@ -20,7 +20,7 @@ from .sieve import Sieve, Stretch
 from .stray_breaks import LONGEST_RUN, odd_ends, split_records, swallowing_records
 from .suspects import Bytes, repeats_of, starting_in, starting_like
 from .text import line_breaks
-from .text_quotes import Offsets, Quotes, outside_quotes, scan_quotes
+from .text_quotes import Offsets, Quotes, bits_of, outside_quotes, scan_quotes
 
 BLOCK_BYTES = 1 << 24
 _LF, _CR, _SPACE = b"\n\r "
@@ -142,15 +142,16 @@ class Cutter:
             breaks = breaks[(data[breaks] == _LF) | (data[breaks] == _CR)]
         quotes = None
         is_end = np.ones(len(breaks), bool)
+        faults = {}
         if self._quote and self._quote in text:
-            is_end = outside_quotes(text, self._separator, self._quote, breaks)
+            separators = bits_of(self._separator[0], data)
+            is_end = outside_quotes(text, separators, self._quote, breaks)
             if is_end is None or (is_last and not is_end[-1]):
                 quotes = scan_quotes(text, self._separator, self._quote, breaks, is_last, self._layout.spaced)
                 is_end = np.searchsorted(quotes.sound, breaks) % 2 == 0
+            if self._options.quote is None and self._layout.width > 1 and not is_end.all():
+                faults = dict.fromkeys(swallowing_records(text, separators, breaks, is_end, self._layout), _SWALLOWS)
         ends = breaks[is_end]
-        faults = {}
-        if len(ends) < len(breaks) and self._layout.width > 1 and self._options.quote is None:
-            faults = dict.fromkeys(swallowing_records(text, data, breaks, is_end, self._layout), _SWALLOWS)
         for offset, is_unclosed in quotes.bad if quotes else ():
             faults[offset] = _UNCLOSED if is_unclosed else _TEXT_AFTER_QUOTE
         end_lines = np.searchsorted(all_breaks, ends) if self._dialect.escape else np.flatnonzero(is_end)

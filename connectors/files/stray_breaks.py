@@ -8,7 +8,7 @@ import numpy as np
 from ...delta.arrays import Mask
 from .layout import Layout
 from .suspects import Bytes
-from .text_quotes import Offsets
+from .text_quotes import Bits, Offsets, bits_of
 
 LONGEST_RUN = 50  # lines of one record
 _LF, _CR = b"\n\r"
@@ -31,7 +31,7 @@ def split_records(text: bytearray, data: Bytes, ends: Offsets, is_odd: Mask, lay
     lasts = np.flatnonzero(~is_odd)
     firsts = lasts[:-1] + 1
     lasts = lasts[1:]
-    separators = _separators_in(data, ends, layout)
+    separators = _counts(bits_of(ord(layout.dialect.separator), data), ends)
     short_so_far = np.cumsum(separators < layout.width - 1)
     is_suspect = (lasts > firsts) & (lasts - firsts <= LONGEST_RUN) & (short_so_far[lasts] > short_so_far[firsts - 1])
     for first, last in zip(firsts[is_suspect].tolist(), lasts[is_suspect].tolist(), strict=True):
@@ -41,9 +41,11 @@ def split_records(text: bytearray, data: Bytes, ends: Offsets, is_odd: Mask, lay
             yield range(first, last + 1)
 
 
-def swallowing_records(text: bytearray, data: Bytes, breaks: Offsets, is_end: Mask, layout: Layout) -> Iterator[int]:
+def swallowing_records(
+    text: bytearray, separators: Bits, breaks: Offsets, is_end: Mask, layout: Layout
+) -> Iterator[int]:
     """The last offset of each record whose one quoted cell spans lines that could be records by themselves."""
-    is_full = _separators_in(data, breaks, layout) == layout.width - 1
+    is_full = _counts(separators, breaks) == layout.width - 1
     continued = np.flatnonzero(is_full[1:] & ~is_end[:-1]) + 1
     if not len(continued):
         return
@@ -74,11 +76,9 @@ def _reads_like_records(head: bytearray, rest: bytearray, layout: Layout) -> boo
     return own == following
 
 
-def _separators_in(data: Bytes, ends: Offsets, layout: Layout) -> Offsets:
-    """How many separators each piece of the text holds, in quotes or not. It counts 64 bytes at a time."""
-    packed = np.zeros((len(data) // 64 + 1) * 8, np.uint8)
-    packed[: (len(data) + 7) // 8] = np.packbits(data == ord(layout.dialect.separator), bitorder="little")
-    words = packed.view("<u8")
+def _counts(words: Bits, ends: Offsets) -> Offsets:
+    """How many bits are set in each piece of the text. It counts 64 at a time."""
     up_to_word = np.cumsum(np.bitwise_count(words), dtype=np.int64)
-    from_end_on = np.bitwise_count(words[ends >> 6] >> (ends & 63).astype(np.uint64))
-    return np.diff(up_to_word[ends >> 6] - from_end_on, prepend=0)
+    places = ends >> 6
+    from_end_on = np.bitwise_count(words.take(places) >> (ends & 63).view(np.uint64))
+    return np.diff(up_to_word.take(places) - from_end_on, prepend=0)

@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 _LF, _CR, _SPACE = b"\n\r "
+_CACHED_BYTES = 1 << 18  # so many are compared at a time, which stay in the processor's cache
 
 Offsets = NDArray[np.int64]
+Bits = NDArray[np.uint64]
 
 
 @dataclass
@@ -18,21 +20,26 @@ class Quotes:
     padding: list[int] = field(default_factory=list)  # spaces between a quoted cell and its separators
 
 
-def outside_quotes(text: bytearray, delimiter: bytes, quote: bytes, breaks: Offsets) -> NDArray[np.bool_] | None:
+def bits_of(byte: int, data: NDArray[np.uint8]) -> Bits:
+    """One bit for each byte of the data, set where it is this one. There is room for at least one bit more."""
+    packed = np.zeros((len(data) // 64 + 1) * 8, np.uint8)
+    for start in range(0, len(data), _CACHED_BYTES):
+        bits = np.packbits(data[start : start + _CACHED_BYTES] == byte, bitorder="little")
+        packed[start // 8 : start // 8 + len(bits)] = bits
+    return packed.view("<u8")
+
+
+def outside_quotes(text: bytearray, separators: Bits, quote: bytes, breaks: Offsets) -> NDArray[np.bool_] | None:
     """Which breaks end a record; None unless every quote opens a cell, closes one, or is one of a pair.
 
     It works on one bit for each byte, 64 at a time.
     """
     data, one, top = np.frombuffer(text, np.uint8), np.uint64(1), np.uint64(63)
 
-    def bits_of(byte: int) -> NDArray[np.uint64]:
-        packed = np.zeros((len(data) // 64 + 1) * 8, np.uint8)
-        if byte in text:
-            packed[: (len(data) + 7) // 8] = np.packbits(data == byte, bitorder="little")
-        return packed.view("<u8")
-
-    quotes = bits_of(quote[0])
-    edges = quotes | bits_of(delimiter[0]) | bits_of(_LF) | bits_of(_CR)
+    quotes = bits_of(quote[0], data)
+    edges = quotes | separators | bits_of(_LF, data)
+    if _CR in text:
+        edges |= bits_of(_CR, data)
     edges[len(data) // 64] |= one << np.uint64(len(data) % 64)  # what follows the text is not known yet
     inside = quotes.copy()  # becomes the parity of the quotes up to each byte
     for shift in (1, 2, 4, 8, 16, 32):
