@@ -7,10 +7,10 @@ import unicodedata
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from test_csv import read
 
 from support.tables import DELETE, ITEM, load
 from support.workspace import counts, notes
-from test_csv import read
 
 
 @pytest.fixture

@@ -80,7 +80,6 @@ def test_a_report_in_pages_is_its_records(workspace, sqlite, format):
 
     result = load(workspace, format, [*page(1, A, B), *page(2, C), "End of report"], step=DELETE)
     assert (result.status, skus(sqlite)) == ("success", "A B C")
-    assert "lines 8-9, 15 (" not in notes(result)
     assert "lines 8-9 (a page header); line 11 (the header again); lines 15-16 (a footer)" in notes(result)
 
 
@@ -89,7 +88,7 @@ def test_a_report_in_pages_is_its_records(workspace, sqlite, format):
     [
         "sku,name,qty\n---,----,---\nA,Bolt,1\n\n(1 rows affected)\n",
         " sku | name | qty \n-----+------+-----\n A   | Bolt |   1\n(1 row)\n",
-        "+-----+------+-----+\n| sku | name | qty |\n+-----+------+-----+\n| A   | Bolt |   1 |\n+-----+------+-----+\n",
+        "{0}| sku | name | qty |\n{0}| A   | Bolt |   1 |\n{0}".format("+-----+------+-----+\n"),
         "sku,name,qty\nA,Bolt,1\n*** End of report ***",
         "sku,name,qty\nA,Bolt,1\nTotal,1\n",
         "sku,name,qty\nA,Bolt,1\nTRL,1\n",
@@ -117,8 +116,9 @@ def test_a_line_that_was_left_out_by_a_guess_holds_deletes(workspace, sqlite, fo
     rows = [HEADER, A, B, "", ["Prices are net", None, None]]
     result = load(workspace, format, rows, step=DELETE)
     assert (counts(result), "line 5" in notes(result)) == ({"added": 2, "held": 1}, True)
-    sqlite.run("INSERT INTO item VALUES ('OLDER', 'x', 0)")
-    assert counts(load(workspace, format, rows, "skip_lines: Prices", DELETE))["deleted"] == 1
+    workspace.approve(result)
+    result = load(workspace, format, [HEADER, A, *rows[3:]], "skip_lines: Prices", DELETE)
+    assert (result.status, skus(sqlite)) == ("success", "A")
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -200,14 +200,12 @@ def test_totals_reach_no_query_no_children_and_no_file(workspace, sqlite):
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_trailer_proves_that_the_file_is_whole(workspace, sqlite, format):
-    rows = [HEADER, A, ["Z-1", "x", 2], B, ["Z", "003"]]
-    assert "the trailer counts 3, but the file has 2 records" in (
-        load(workspace, format, [rows[0], *rows[2:]], "trailer: Z", DELETE).error
-    )
+    rows = [HEADER, A, B, ["Z-1", "x", 2], ["Z", "003"]]
+    error = load(workspace, format, [rows[0], *rows[2:]], "trailer: Z", DELETE).error
+    assert "the trailer counts 3, but the file has 2 records" in error
     for end in range(1, len(rows)):
-        assert (
-            load(workspace, format, rows[:end], "trailer: Z", DELETE).status in ("failed", "success")[: 1 + (end == 3)]
-        )
+        assert "Have it sent again" in load(workspace, format, rows[:end], "trailer: Z", DELETE).error
+    assert skus(sqlite) == "OLD"
     assert load(workspace, format, rows, "trailer: Z", DELETE).status == "success"
     assert skus(sqlite) == "A B Z-1"
 
@@ -271,7 +269,7 @@ def test_records_above_the_header_hold_deletes(workspace, sqlite, format):
 def test_a_header_of_two_rows(workspace, sqlite, format):
     rows = ["Price list", ["sku", "Item", None], [None, "name", "qty"], A]
     assert "`header_rows: 2`" in load(workspace, format, rows).error
-    assert load(workspace, format, rows, "header_rows: 1").error is None
+    assert "The columns are: name, qty" in load(workspace, format, rows, "header_rows: 1").error
     assert load(workspace, format, rows, "header_rows: 2", DELETE).status == "success"
     assert sqlite.rows("item") == [tuple(A)]
     load(workspace, format, [*rows, B], "header_rows: 2", "fields: {sku: sku, qty: Item qty}")

@@ -7,10 +7,10 @@ import re
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from test_archives import zipped
 
 from support.tables import HEADER, ITEM, load, saved
 from support.workspace import counts, notes
-from test_archives import zipped
 
 ROWS = [HEADER, ["A", "Köln", 1]]
 CSV = saved("csv", ROWS)

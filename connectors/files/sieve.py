@@ -102,7 +102,10 @@ class Sieve:
 
     def _could_be_trailer(self, line: Line) -> bool:
         trailer = self._options.trailer
-        return trailer is not None and line.starts_with([trailer.starts_with])
+        if trailer is None or not line.starts_with([trailer.starts_with]):
+            return False
+        # A file may be cut just after a record whose key starts alike.
+        return self._width is None or len(line.filled) == 1 or len(line.filled[0]) <= len(trailer.starts_with)
 
     def _is_page_header(self, line: Line) -> bool:
         return line.is_footer or line.pattern in self._titles
