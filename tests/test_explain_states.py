@@ -48,3 +48,9 @@ def test_a_change_that_a_failed_step_did_not_write_is_unconfirmed(workspace, sql
 def test_a_held_change_stands_while_later_files_do_not_have_the_record(workspace, days):
     workspace.step("fields: {sku: sku, qty: {check: {max_change: 5}}}", source=f"{FEED}, partial: true")
     assert days("a,1 b,1", "a,100", "b,2") == "held change"
+
+
+def test_a_record_that_may_be_a_broken_line_is_unconfirmed(workspace, days):
+    workspace.step()
+    assert days("a,1 b,1", "a,2,2 b,2") == "unconfirmed"
+    assert days("a,1 b,x c,1") == "delivered"

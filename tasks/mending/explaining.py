@@ -33,6 +33,7 @@ _STATES = {
     Status.IN_DOUBT: "in doubt",
     Status.GONE: "deleted",
 }
+_HELD = {Verdict.DELETE: "held delete", Verdict.NOT_FOUND: "held delete", Verdict.PRUNE: "held removal"}
 
 
 @dataclass(frozen=True)
@@ -64,11 +65,11 @@ class Origin:
 @dataclass(frozen=True)
 class Story:
     step: str
-    state: str  # one of _STATES; or rejected, deferred, held change, held delete, unconfirmed, or unknown
+    state: str  # one of _STATES; or rejected, deferred, unconfirmed, unknown, or held in some way
     reject: dict[str, Any] | None = None  # the last one since the record was written, with its `run`
     fields: dict[str, Origin] = field(default_factory=dict)
     events: Sequence[Event] = ()  # the oldest first; other jobs' too
-    unconfirmed_by: str | None = None  # the run that may have had a change for it, and did not finish
+    unconfirmed_by: str | None = None  # the run that may have had a change for it that did not arrive
 
 
 def stories(project: Project, job: ResolvedJob, key: str) -> list[Story]:
@@ -97,7 +98,7 @@ def _story(step: ResolvedStep, snapshot: Snapshot | None, key: str, ledger: Ledg
     if refusal and state != "in doubt":
         reject = refusal
         state = refusal["kind"]
-    elif state == "delivered":
+    elif state in (_STATES[Status.DELIVERED], _STATES[Status.ABSENT]):
         unconfirmed_by = next((run.run for run in unsettled if _is_unfinished(step, run, events, ledger)), None)
         if unconfirmed_by:
             state = "unconfirmed"
@@ -168,7 +169,7 @@ def _state(snapshot: Snapshot, names: Sequence[str], key: str, ledger: Ledger) -
             state, values = _STATES[Status(row[STATUS][0].as_py())], _texts(row, names, {})
     for part in snapshot.manifest.held:
         if len(row := _with_key(read_part(snapshot.folder, part), names, key)):
-            state = "held delete" if row[VERDICT][0].as_py() == Verdict.DELETE else "held change"
+            state = _HELD.get(row[VERDICT][0].as_py(), "held change")
     for entry in Outbox.of(ledger, snapshot.folder).entries():
         if len(_with_key(entry.records, names, key)):
             state = "delivered" if entry.answered else "in doubt"
@@ -209,7 +210,15 @@ def _is_unfinished(step: ResolvedStep, run: RunResult, events: Sequence[Event], 
     result = _result_of(step, run)
     if result is None or result.status == "failed":
         return True
-    return result.counts.rejected > 0 and (ledger.removed_until(step.job, "rejects") or "") >= (run.started or "~")
+    if not result.counts.rejected:
+        return False
+    try:
+        for _, entries in rows_of(ledger, run.run or "", "rejects", step.name):
+            if keep_where(entries, mask(pc.equal(entries["kind"], "rejected")))["key"].null_count:
+                return True  # a reject without a key may have been this record
+    except Removed:
+        return True
+    return False
 
 
 def _last_reject(
