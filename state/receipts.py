@@ -1,4 +1,4 @@
-"""Receipts: the records that a step under `mode: append` has delivered, of an input that it has not finished."""
+"""Receipts: the records that a step under `mode: append` has delivered, of an input that it may read again."""
 
 import json
 from collections.abc import Collection, Sequence
@@ -35,7 +35,9 @@ class Input:
 class Receipt:
     input: Input
     digests: bytes  # eight for each record
-    is_pending: bool = False  # of kept records: it counts only if the snapshot has come to hold them
+    is_kept: bool = False  # the records were not delivered, but kept for a repost
+    is_pending: bool = False  # it counts only if the snapshot has come to keep them
+    is_finished: bool = False  # all of the file was taken, and it stays in its folder
     id: str = field(default_factory=lambda: uuid4().hex)
 
 
@@ -47,13 +49,13 @@ class ReceiptBook:
         self._name = (job, step)
 
     def receipts(self, file: str) -> list[Receipt]:
-        sql = "SELECT input, digests, pending, id FROM receipts WHERE job = ? AND step = ? AND file = ?"
+        sql = "SELECT input, digests, kept, pending, finished, id FROM receipts WHERE job = ? AND step = ? AND file = ?"
         with self._ledger.decoding():
             return [_parsed(*row) for row in self._ledger.query(sql, *self._name, file)]
 
-    def files(self) -> set[str]:
-        sql = "SELECT DISTINCT file FROM receipts WHERE job = ? AND step = ?"
-        return {file for (file,) in self._ledger.query(sql, *self._name)}
+    def has_unfinished(self) -> bool:
+        sql = "SELECT 1 FROM receipts WHERE job = ? AND step = ? AND finished = 0 LIMIT 1"
+        return bool(self._ledger.query(sql, *self._name))
 
     def pending_ids(self) -> set[str]:
         sql = "SELECT id FROM receipts WHERE job = ? AND step = ? AND pending = 1"
@@ -65,11 +67,12 @@ class ReceiptBook:
         for receipt in new:
             input = receipt.input.to_json()
             stored = _checksum(input, receipt.digests) + receipt.digests
-            rows.append((receipt.id, *self._name, receipt.input.file, input, stored, int(receipt.is_pending)))
+            flags = (receipt.is_kept, receipt.is_pending, receipt.is_finished)
+            rows.append((receipt.id, *self._name, receipt.input.file, input, stored, *flags))
         if old or rows:
             with self._ledger.transaction() as database:
                 database.executemany("DELETE FROM receipts WHERE id = ?", [(receipt.id,) for receipt in old])
-                database.executemany("INSERT INTO receipts VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+                database.executemany("INSERT INTO receipts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
     def settle_pending(self, confirmed: Collection[str]) -> None:
         """Drops those that are not `confirmed`."""
@@ -82,22 +85,23 @@ class ReceiptBook:
             database.execute("DELETE FROM receipts WHERE job = ? AND step = ?", self._name)
 
 
-def clear_receipts(ledger: Ledger, job: str, connection: str, file: str) -> None:
-    """Those of the steps that have just delivered all of this file."""
+def finish_receipts(ledger: Ledger, job: str, connection: str, file: str, stays: bool) -> None:
+    """Removes those of the steps that have just delivered all of a file. If that `stays`, so do its newest ones."""
     which = """job = ? AND file = ? AND step IN (
         SELECT step FROM files
         WHERE job = ? AND name = ? AND connection = ? AND outcome = 'delivered' AND settled = 0)"""
     parameters = (job, file, job, file, connection)
     if ledger.query(f"SELECT 1 FROM receipts WHERE {which} LIMIT 1", *parameters):
         with ledger.transaction() as database:
-            database.execute(f"DELETE FROM receipts WHERE {which}", parameters)
+            database.execute(f"DELETE FROM receipts WHERE {which} AND finished >= ?", (*parameters, stays))
+            database.execute(f"UPDATE receipts SET finished = 1 WHERE {which}", parameters)
 
 
-def _parsed(input: str, stored: bytes, pending: int, id: str) -> Receipt:
+def _parsed(input: str, stored: bytes, kept: int, pending: int, finished: int, id: str) -> Receipt:
     digests = stored[_CHECKSUM_BYTES:]
     if stored[:_CHECKSUM_BYTES] != _checksum(input, digests):
         raise ValueError(id)
-    return Receipt(Input.from_json(input), digests, bool(pending), id)
+    return Receipt(Input.from_json(input), digests, bool(kept), bool(pending), bool(finished), id)
 
 
 def _checksum(input: str, digests: bytes) -> bytes:

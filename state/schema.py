@@ -67,8 +67,9 @@ MIGRATIONS = [
             stored TEXT NOT NULL)""",
         """CREATE TABLE receipts (
             id TEXT PRIMARY KEY, job TEXT NOT NULL, step TEXT NOT NULL, file TEXT NOT NULL, input TEXT NOT NULL,
-            digests BLOB NOT NULL, pending INTEGER NOT NULL)""",
+            digests BLOB NOT NULL, kept INTEGER NOT NULL, pending INTEGER NOT NULL, finished INTEGER NOT NULL)""",
         "CREATE INDEX receipts_by_step ON receipts (job, file, step)",
+        "CREATE INDEX pending_receipts ON receipts (job, step) WHERE pending = 1",
     ],
 ]
 

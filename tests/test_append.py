@@ -49,7 +49,8 @@ def put_back(workspace, folder, name="pay.csv"):
 
 
 def leftovers(workspace):
-    return Ledger(load_project(workspace.folder)).query("SELECT id FROM receipts UNION ALL SELECT id FROM outbox")
+    sql = "SELECT id FROM receipts WHERE finished = 0 UNION ALL SELECT id FROM outbox"
+    return Ledger(load_project(workspace.folder)).query(sql)
 
 
 @pytest.fixture
@@ -210,6 +211,24 @@ def test_of_a_file_that_grew_before_it_was_archived_only_the_rest_is_sent(worksp
     put(workspace, "a,1")
     workspace.run(progress=lambda step, activity, *_: activity == "writing" and put(workspace, "a,1", "b,2"))
     assert (counts(workspace.run()), refs(books)) == ({"added": 1, "skipped": 1}, "ab")
+
+
+@pytest.mark.parametrize(("option", "rows"), [("--adopt", "abc"), ("--resend", "aabc"), ("--sent", "a")])
+def test_a_file_that_is_corrected_in_place_is_not_appended_whole_again(workspace, books, option, rows):
+    append(workspace, ONCE, "repost: {attempts: 1}")
+    put(workspace, "a,1", "b,x")
+    workspace.run()
+    put(workspace, "a,1", "b,2", "c,3")
+    follow(workspace, workspace.run(), option)
+    assert (workspace.run().status, refs(books)) == ("success", rows)
+
+
+def test_but_new_content_under_its_name_is_even_if_a_line_recurs(workspace, books):
+    append(workspace, ONCE)
+    for lines in (["a,1", "b,2"], ["a,1", "c,3"], ["a,1", "b,2", "d,4"]):
+        put(workspace, *lines)
+        assert workspace.run().status == "success"
+    assert refs(books) == "aaabbcd"
 
 
 def test_the_same_file_is_a_new_one_after_it_was_archived_even_by_a_killed_run(workspace, books):

@@ -5,6 +5,7 @@ Such records have no key, so each is known by a digest of its values in the sour
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +26,7 @@ from ..opening.origins import digest
 from ..opening.unsettled import Cause, Unsettled, resolve_command, unsettled
 from ..queues.portions import Portion
 from ..resolving import ResolvedStep
+from .earlier_versions import EarlierVersion
 
 # These columns are stored.
 RECORD_DIGEST = "syncline:digest"
@@ -77,29 +79,40 @@ class Receipts:
         self._part = _part_of(step, run, portion)
         self._earlier: list[Receipt] = []
         self._delivered: dict[tuple[str, ...], Multiset] = {}  # by the columns that the digests are made of
+        self._versions: dict[str, EarlierVersion] = {}  # by file
         self.skipped = 0
 
     def load(self, unwritten: Sequence[Receipt], kept: set[str]) -> None:
         """Before the source is read. Under `plan`, receipts that a run would first write or confirm count too."""
-        stored = [one for file in self._book.files() & set(self._checksums) for one in self._book.receipts(file)]
-        for receipt in (*stored, *unwritten):
-            if self._concerns(receipt.input) and (not receipt.is_pending or receipt.id in kept):
+        stored = {file: self._book.receipts(file) for file in self._checksums}
+        for receipt in (*chain.from_iterable(stored.values()), *unwritten):
+            counts = not receipt.is_finished and (not receipt.is_pending or receipt.id in kept)
+            if counts and self._concerns(receipt.input):
                 self._earlier.append(receipt)
         for columns in {receipt.input.columns for receipt in self._earlier}:
             digests = b"".join(receipt.digests for receipt in self._earlier if receipt.input.columns == columns)
             self._delivered[columns] = Multiset(np.frombuffer(digests, DIGEST))
-            for name in columns:  # the step's fields may have changed since
-                is_there = self._feed.has_paths or find_name(name, self._feed.types)
-                if is_there and not find_name(name, self._columns):
-                    self._feed.column(name, self._step.source.place)
+        for file, receipts in stored.items():
+            finished = [receipt for receipt in receipts if receipt.is_finished]
+            if finished and getattr(self._step.source.options, "once", False):
+                self._versions[file] = EarlierVersion(finished)
+        # The step's fields may have changed since.
+        former = {name for receipt in self._concerned() for name in receipt.input.columns}
+        for name in sorted(former):
+            is_there = self._feed.has_paths or find_name(name, self._feed.types)
+            if is_there and not find_name(name, self._columns):
+                self._feed.column(name, self._step.source.place)
 
     def unsent(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         """The source's rows without those that have a receipt. These must not be judged again either."""
         for rows in tables:
             is_new = np.ones(len(rows), bool)
             for columns, delivered in self._delivered.items():
-                if all(find_name(name, rows.schema.names) for name in columns):
-                    is_new &= ~delivered.take(self._digests(rows, columns), is_new)
+                digests = self._former_digests(rows, columns)
+                if digests is not None:
+                    is_new &= ~delivered.take(digests, is_new)
+            for version in self._versions.values():
+                version.see(rows, self._former_digests)
             self.skipped += int((~is_new).sum())
             if is_new.any():
                 yield keep_where(rows, is_new)
@@ -117,6 +130,10 @@ class Receipts:
 
     def verdict(self) -> list[Note]:
         """Once the source is read. Raises Unsettled where it is unclear which of its records were delivered."""
+        repeated = [file for file, version in self._versions.items() if version.is_repeated]
+        if repeated:
+            what = f"{repeated[0]} has changed since it was appended, and still has every record that it had then."
+            raise self._stop(what, "To send only its other records")
         missing = sum(delivered.left for delivered in self._delivered.values())
         notes = []
         if self.skipped:
@@ -128,7 +145,9 @@ class Receipts:
             return notes  # that is what takes them out of the source
         if not self._reads_files and self.skipped:
             return [*notes, Note("warning", f"{what} Any that have changed are added again.")]
-        raise self._stop(what)
+        files = ", ".join(sorted({receipt.input.shown for receipt in self._earlier} - {""}))
+        purpose = f"To leave out the {self.skipped:,} that it still has and send the others"
+        raise self._stop(f"{files}: {what}" if files else what, purpose)
 
     def begin(self) -> None:
         """Before anything is sent."""
@@ -144,7 +163,7 @@ class Receipts:
             for file in pc.unique(rows[FILE]).to_pylist():
                 is_of_file: Mask = numbers(rows[FILE]) == file
                 (receipt,) = receipts_for(keep_where(labelled, is_of_file))
-                receipts.append(replace(receipt, is_pending=True))
+                receipts.append(replace(receipt, is_kept=True, is_pending=True))
                 ids[is_of_file] = receipt.id
             self._book.exchange([], receipts)
         return put(rows.drop_columns([RECORD_DIGEST]), RECEIPT, pa.array(ids, pa.string()))
@@ -156,11 +175,12 @@ class Receipts:
 
     def replace(self, receipts: Sequence[Receipt]) -> None:
         """For `resolve`: these take the place of the portion's."""
-        self._book.exchange(self._earlier, receipts)
+        self._book.exchange(self._concerned(), receipts)
 
     def matched(self) -> list[Receipt]:
         """For `resolve`: receipts for just those records that the source was found to have."""
-        return [
+        repeated = [one for version in self._versions.values() if version.is_repeated for one in version.found()]
+        return repeated + [
             Receipt(replace(self._input(-1), columns=columns), delivered.taken.astype(DIGEST).tobytes())
             for columns, delivered in self._delivered.items()
             if len(delivered.taken)
@@ -179,6 +199,15 @@ class Receipts:
             one.input.file and self._checksums[one.input.file] == one.input.checksum for one in self._earlier
         )
 
+    def _concerned(self) -> list[Receipt]:
+        return [*self._earlier, *(receipt for version in self._versions.values() for receipt in version.receipts)]
+
+    def _former_digests(self, rows: pa.Table, columns: Sequence[str]) -> Digests | None:
+        """None where the source no longer has all of these columns."""
+        if all(find_name(name, rows.schema.names) for name in columns):
+            return self._digests(rows, columns)
+        return None
+
     def _concerns(self, input: Input) -> bool:
         if input.file not in self._checksums:
             return False
@@ -196,12 +225,10 @@ class Receipts:
             file = next(around, next(iter(self._checksums)))
         return Input(file, self._checksums[file], self._part, self._columns, shown)
 
-    def _stop(self, what: str) -> Unsettled:
+    def _stop(self, what: str, purpose: str) -> Unsettled:
         step = self._step
         adopt = resolve_command(step, self._run, "--adopt", f"{step.job}.{step.name}")
-        best = f"To leave out the {self.skipped:,} that it still has and send the others, run {adopt}."
-        files = sorted({receipt.input.shown for receipt in self._earlier} - {""})
-        return unsettled(Cause.INPUT, step, self._run, f"{', '.join(files)}: {what}" if files else what, best)
+        return unsettled(Cause.INPUT, step, self._run, what, f"{purpose}, run {adopt}.")
 
 
 def _part_of(step: ResolvedStep, run: RunContext, portion: Portion) -> str:

@@ -221,7 +221,7 @@ def matters(ledger: Ledger, memory: Memory, step: ResolvedStep) -> bool:
     if memory.owner.key:
         return memory.is_snapshot_behind
     name = (memory.owner.job, memory.owner.step)
-    return bool(ReceiptBook(ledger, *name).files()) or has_marks(ledger, *name, settled_too=_reads_once(step))
+    return ReceiptBook(ledger, *name).has_unfinished() or has_marks(ledger, *name, settled_too=_reads_once(step))
 
 
 def _reads_once(step: ResolvedStep) -> bool:

@@ -115,7 +115,7 @@ class Batch:
             elif (connection, name) not in self._late and all(
                 step.name in self._done for step in self._steps if _reads(step, connection, name)
             ):
-                taken.inbox.settle(taken.file, taken.options.archive, taken.options.wait_for)
+                taken.inbox.settle(taken.file, taken.options.archive, taken.options.wait_for, once=taken.options.once)
         return True
 
     def inbox(self, source: ResolvedSource) -> Inbox:

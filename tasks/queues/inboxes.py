@@ -16,7 +16,7 @@ from ...state import files_read
 from ...state.files_read import Mark, Outcome, Taker
 from ...state.ledger import Ledger
 from ...state.memories import witnesses
-from ...state.receipts import clear_receipts
+from ...state.receipts import finish_receipts
 from ..context import RunContext
 from ..opening.neighbours import Neighbours
 from ..opening.origins import digest, origin_of, remembers
@@ -72,14 +72,16 @@ class Inbox:
         if self._run_id and files:
             files_read.conclude(self._ledger, self._taker(step), [file.name for file in files], outcome)
 
-    def settle(self, file: File, subfolder: str | None, wait_for: WaitFor | None, is_done: bool = True) -> None:
+    def settle(
+        self, file: File, subfolder: str | None, wait_for: WaitFor | None, is_done: bool = True, once: bool = False
+    ) -> None:
         """Moves the file, unless another has taken its place. One that is not done with may be dropped back in."""
         if not self._run_id:
             return
         now = next((one for one in self.folder.find(file.name) if one.name == file.name), None) if subfolder else None
         has_changed = now is not None and now.checksum() != file.checksum()
         if is_done and not has_changed:
-            clear_receipts(self._ledger, self._run.job.name, self.connection, file.name)
+            finish_receipts(self._ledger, self._run.job.name, self.connection, file.name, stays=once and not subfolder)
         if has_changed:
             self._run.log(f"{file.name} has changed since it was read, so it stays for the next run.")
         elif subfolder and now:
