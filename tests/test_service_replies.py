@@ -1,11 +1,15 @@
 """Replies as real services write them: Link headers, Dataverse's paging, Base64, and a 200 that tells of a failure."""
 
+import base64
+
 import pytest
 
 from support.http_server import Said
 from support.soap_service import SHOP, SoapService
 from support.workspace import counts, notes
 from syncline.connectors.http.link_header import next_link
+
+PICTURE = b"\xfb\xff\x00\xfe"
 
 
 @pytest.fixture
@@ -100,6 +104,20 @@ def test_only_dataverses_count_stops_at_5000(workspace, api, path, status):
     assert workspace.run().status == status
 
 
+@pytest.mark.parametrize("spelled", ["+/8A/g==", "-_8A_g"])
+@pytest.mark.parametrize("types", ["", "types: {picture: bytes}"])
+def test_odata_binary_is_stored_as_bytes(workspace, sqlite, api, spelled, types):
+    items = [
+        {"id": 1, "picture": spelled, "Lines": [{"n": 1, "picture": spelled}]},
+        {"id": 2, "picture": None, "Lines": []},
+        {"id": 3, "picture": "no: text", "Lines": []},
+    ]
+    children = "children: [{table: line, rows: {from: Lines}}]"
+    api(lambda asked: {"value": items}, f"odata: items, version: 4, {types}", children)
+    assert counts(workspace.run()) == {"added": 2, "rejected": 1}
+    assert (sqlite.rows("item"), sqlite.rows("line")) == ([(1, PICTURE), (2, None)], [(1, 1, PICTURE)])
+
+
 def soap_job(workspace, web, source, target, **operations):
     service = SoapService("1.1", **operations)
     workspace.connect("ws", {"type": "soap", "url": f"{web(service).url}/shop.svc", "namespace": SHOP, "retries": 0})
@@ -107,6 +125,17 @@ def soap_job(workspace, web, source, target, **operations):
     call = f'{{connection: ws, operation: {name}, action: "{SHOP}/{name}", records: Item}}'
     workspace.job(f"steps: [{{source: {source or call}, target: {target or call}, key: id}}]")
     return service
+
+
+def test_soap_binary_is_read_and_sent_as_base64(workspace, sqlite, web, api):
+    table = "{connection: shop, table: item}"
+    item = "<~Item><~id>1</~id><~picture>+/8A\n/g==</~picture></~Item>"
+    soap_job(workspace, web, None, table, Get=lambda request: item)
+    workspace.run()
+    assert sqlite.rows("item") == [(1, PICTURE)]
+    service = soap_job(workspace, web, table, None, Save=lambda request: "")
+    assert [counts(workspace.run()) for _ in range(2)] == [{"added": 1}, {"unchanged": 1}]
+    assert base64.b64decode(service.requests[0].findtext(".//{*}picture")) == PICTURE
 
 
 def test_a_soap_response_that_tells_of_a_failure_acknowledges_nothing(workspace, sqlite, web, api):
