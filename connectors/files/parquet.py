@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import BinaryIO
 
 import numpy as np
@@ -9,8 +10,10 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from ...definitions.errors import SynclineError
+from ...delta.text import unified
 from ..given import types_of
 from ..protocols import Chunk
+from .parquet_int96 import Int96Times
 from .readers import Record
 
 _CHUNK_BYTES, _CHUNK_ROWS = 1 << 24, 1 << 17
@@ -23,7 +26,10 @@ class ParquetReader:
     def __init__(self, stream: BinaryIO, name: str, *_: object) -> None:
         self._name = name
         with self._explained():
-            self._file = pyarrow.parquet.ParquetFile(stream, page_checksum_verification=True, buffer_size=1 << 20)
+            self._open = partial(
+                pyarrow.parquet.ParquetFile, stream, page_checksum_verification=True, buffer_size=1 << 20
+            )
+            self._file = self._open()
             self.schema = self._file.schema_arrow
             self.columns = types_of(self.schema)
 
@@ -32,18 +38,26 @@ class ParquetReader:
         size = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
         rows = max(1, min(_CHUNK_ROWS, _CHUNK_BYTES * metadata.num_rows // max(size, 1)))
         with self._explained():
+            times = Int96Times(self._file, self._open, self._name, rows)
             for batch in self._file.iter_batches(rows, columns=list(columns)):
                 batch.validate(full=True)  # few writers add checksums
-                yield Chunk(pa.table(batch).select(columns), self._name, np.arange(1, len(batch) + 1) + done)
+                yield Chunk(
+                    times.exact(pa.table(batch), done).select(columns), self._name, np.arange(1, len(batch) + 1) + done
+                )
                 done += len(batch)
 
     def extract(self, records: Sequence[Record]) -> bytes:
-        wanted, file = [record.line for record in records], pa.BufferOutputStream()
-        with self._explained(), pyarrow.parquet.ParquetWriter(file, self.schema) as writer:
+        wanted = [record.line for record in records]
+        file = pa.BufferOutputStream()
+        parts = []
+        with self._explained():
+            times = Int96Times(self._file, self._open, self._name, _CHUNK_ROWS)
             done = 0
             for batch in self._file.iter_batches(_CHUNK_ROWS):
-                writer.write_batch(batch.filter(np.isin(np.arange(1, len(batch) + 1) + done, wanted)))
+                rows = times.exact(pa.table(batch), done)
+                parts.append(rows.filter(np.isin(np.arange(1, len(batch) + 1) + done, wanted)))
                 done += len(batch)
+            pyarrow.parquet.write_table(unified(parts) if parts else self.schema.empty_table(), file)
         return file.getvalue().to_pybytes()
 
     @contextmanager
