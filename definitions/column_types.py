@@ -12,6 +12,14 @@ Kind = Literal["text", "integer", "decimal", "float", "boolean", "date", "dateti
 
 
 @dataclass(frozen=True)
+class Currency:
+    """How a database writes the amounts in a column of money."""
+
+    sign: str
+    decimal_mark: str
+
+
+@dataclass(frozen=True)
 class ColumnType:
     kind: Kind
     length: int | None = None  # characters of text, or bytes
@@ -26,6 +34,10 @@ class ColumnType:
     unsigned: bool = False
     finite: bool = False  # NaN and infinity cannot be stored
     zoned: bool = False
+    extended: Literal["postgres", "mariadb"] | None = None  # it also holds that database's special values
+    currency: Currency | None = None
+    syntax: Literal["json", "array", "range", "record", "zoned_time"] | None = None  # of text that is no free text
+    parts: tuple["ColumnType", ...] = ()  # of an array's or a range's items, or of each field of a record
 
     @property
     def is_number(self) -> bool:
@@ -42,6 +54,7 @@ class ColumnType:
 
 
 TEXT = ColumnType("text")
+JSON = ColumnType("text", syntax="json")
 
 TYPE_NAMES = {
     "text": TEXT,
@@ -55,6 +68,7 @@ TYPE_NAMES = {
     "time": ColumnType("time"),
     "uuid": ColumnType("uuid"),
     "bytes": ColumnType("bytes"),
+    "json": JSON,
 }
 
 

@@ -14,7 +14,8 @@ from .arrays import Mask, blank, choose, mask, pc, present, put, whole
 from .exponents import cut_codes
 from .rows import absent, flaw
 from .shape import Column
-from .spelling import PLAIN, Spelling
+from .spelling import Spelling
+from .structures import invalid_json, restructured
 from .text import as_text, is_text
 from .values import convert
 
@@ -112,6 +113,7 @@ class FieldRule:
     default: pa.Scalar | None = None
     tests: tuple[Test, ...] = ()
     kept_without: tuple[str, ...] = ()  # the target's value stays where a record lacks all of these columns
+    source_type: ColumnType | None = None  # None: text without a type
 
     def cells(self, source: pa.Table, earlier: Mapping[str, Cells]) -> Cells:
         given = self.origin(source, earlier)
@@ -142,17 +144,25 @@ class FieldRule:
         return values
 
     def _typed(self, values: pa.Array) -> tuple[pa.Array, pa.Array | None]:
-        spelling, faults = spelling_of(self.options), None
+        faults = None
         if self.empty_is_null and self.column.type.kind == "text" and not self.options.type and is_text(values.type):
             values = as_text(values)
             faults = cut_codes(values)
             if faults is not None:
                 values = choose(present(faults), None, values)
+        given = self.source_type
+        spelling = replace(spelling_of(self.options), from_database=bool(given and given.extended))
         types: list[ColumnType] = [self.options.type] if self.options.type else []
         for type in (*types, self.column.type):
             typed = convert(values, type, spelling)
             values, faults = typed.values, either(faults, typed.faults)
-            spelling = replace(PLAIN, timezone=spelling.timezone)
+            if type.syntax:
+                typed = restructured(values, type, given, spelling)
+                values, faults = typed.values, either(faults, typed.faults)
+            if type is self.options.type and type.syntax == "json":
+                faults = either(faults, invalid_json(values))
+            given = type
+            spelling = Spelling(timezone=spelling.timezone, from_database=spelling.from_database)
         if self.column.respell:
             typed = self.column.respell(values)
             values, faults = typed.values, either(faults, typed.faults)

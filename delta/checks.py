@@ -44,7 +44,9 @@ def _tests(check: Check, type: ColumnType) -> Iterator[Test]:
             f"does not match the `check` pattern {check.pattern}",
         )
     if check.one_of is not None:
-        allowed = pa.array([convert_one(text, type).as_py() for text in check.one_of], arrow_type(type))
+        allowed = pa.concat_arrays(
+            [pa.nulls(0, arrow_type(type)), *(pa.repeat(convert_one(text, type), 1) for text in check.one_of)]
+        )
         yield _failing(
             lambda values: pc.and_(values.is_valid(), pc.invert(pc.is_in(values, allowed))),
             f"not in the `check` one_of: {', '.join(check.one_of)}",
@@ -73,4 +75,5 @@ def _number_beyond(beyond: Callable[..., pa.Array], limit: Decimal, values: pa.A
     rough = text.cast(pa.float64())
     close = pc.unique(text.filter(pc.equal(rough, float(limit))))
     sides = pa.array([int(Decimal(one).compare(limit)) for one in close.to_pylist()], pa.int8())
-    return pc.or_(beyond(rough, float(limit)), pc.is_in(text, close.filter(beyond(sides, 0))))
+    is_beyond = pc.or_(beyond(rough, float(limit)), pc.is_in(text, close.filter(beyond(sides, 0))))
+    return pc.or_(pc.is_nan(rough), is_beyond)

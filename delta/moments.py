@@ -11,6 +11,7 @@ import pyarrow as pa
 from ..definitions.column_types import ColumnType
 from ..definitions.date_formats import EPOCH_UNITS, ERP_FORMATS, ZERO_DATE
 from .arrays import pc
+from .special_values import is_beyond_calendar, read_special_moment
 from .spelling import Spelling, Unfit, arrow_type, only, where
 
 # Days that exist in every year; 29 February is left to the slower reader.
@@ -111,7 +112,12 @@ def _cast(text: pa.Array, to: pa.DataType, pattern: str) -> pa.Array:
     return fitting_moments(values, ColumnType("datetime"))
 
 
-def read_moment(text: str, type: ColumnType, spelling: Spelling) -> date | datetime | time | None:
+def read_moment(text: str, type: ColumnType, spelling: Spelling) -> date | datetime | time | int | None:
+    special = read_special_moment(text, type, spelling.from_database) if type.extended else None
+    if special is not None and not (spelling.date_format and text[0].isdigit()):
+        return special
+    if type.has_date and is_beyond_calendar(text):
+        raise Unfit("outside the years 1 to 9999; `map` can translate it, and a column of text takes it as it is")
     try:
         parsed = _parse(text, type, spelling)
         if parsed is None:

@@ -3,6 +3,7 @@
 import math
 import re
 from contextlib import suppress
+from dataclasses import replace
 from decimal import ROUND_HALF_UP, Context, Decimal
 
 import numpy as np
@@ -12,12 +13,14 @@ from ..definitions.column_types import ColumnType
 from .amounts import bare_amount, bare_amounts, refuse_marked_amount
 from .arrays import pc
 from .exponents import CUT_NUMBER, has_lost_digits
+from .special_values import NAN
 from .spelling import Spelling, Unfit, arrow_type, only, where
 from .text import as_text, without_trailing_zeros
 
 _MAX_DIGITS = 1000
 _EXACT = Context(prec=3 * _MAX_DIGITS, rounding=ROUND_HALF_UP)
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,6})?")
+_SPECIAL_DECIMALS = ("NaN", "Infinity", "-Infinity")
 _NOT_FINITE = re.compile(r"nan|[+-]?inf(?:inity)?", re.IGNORECASE)
 
 
@@ -61,11 +64,19 @@ def _cast(text: pa.Array, to: pa.DataType, pattern: str) -> pa.Array:
     return only(text, pattern).cast(to)
 
 
-def read_number(text: str, type: ColumnType, spelling: Spelling) -> int | float | Decimal | str:
+def read_number(text: str, type: ColumnType, spelling: Spelling) -> object:
     if type.kind == "float" and _NOT_FINITE.fullmatch(text):
         if type.finite:
             raise Unfit("this column cannot hold NaN or infinity; `map` can turn it into null")
         return float(text)
+    if type.extended and spelling.from_database and text in _SPECIAL_DECIMALS:
+        if arrow_type(type) == pa.string():
+            return text
+        if text == "NaN":
+            return NAN
+    if type.currency and type.currency.sign and type.currency.sign in text and not spelling.currency:
+        mark = spelling.decimal_mark or type.currency.decimal_mark
+        spelling = replace(spelling, currency=(type.currency.sign,), decimal_mark=mark)
     if type.kind != "float" and has_lost_digits(text):
         raise Unfit(CUT_NUMBER)
     text = bare_amount(text, spelling)

@@ -1,6 +1,6 @@
 """What the readers of numbers, dates and other values share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
@@ -22,6 +22,11 @@ class Spelling:
     round: int | None = None
     currency: tuple[str, ...] = ()
     credit: str | None = None  # the sign of an amount with CR: negative or positive
+    from_database: bool = True  # or from the job itself: the text may be any of a column's special values
+
+    @property
+    def has_options(self) -> bool:
+        return replace(self, from_database=True) != PLAIN
 
 
 PLAIN = Spelling()

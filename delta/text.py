@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from .arrays import Values, choose, mask, pc, whole
+from .special_values import special_rows, special_texts
 
 
 def as_text(values: Values) -> pa.Array:
@@ -14,6 +15,10 @@ def as_text(values: Values) -> pa.Array:
     kind = values.type
     if pa.types.is_dictionary(kind):
         return as_text(values.dictionary_decode())
+    special = special_rows(values)
+    if special is not None:
+        ordinary = as_text(choose(special, None, values))
+        return pc.replace_with_mask(ordinary, pa.array(special), special_texts(values, special))
     if pa.types.is_timestamp(kind) and kind.tz:
         return pc.binary_join_element_wise(as_text(values.cast(pa.timestamp(kind.unit))), "Z", "")
     if pa.types.is_timestamp(kind) or pa.types.is_time(kind):

@@ -13,10 +13,11 @@ from uuid import UUID
 import numpy as np
 import pyarrow as pa
 
-from ..definitions.column_types import TEXT, ColumnType
+from ..definitions.column_types import JSON, TEXT, ColumnType
 from .arrays import Values, pc, whole
 from .moments import fitting_moments, read_moment, read_plain_moments
 from .numerals import read_number, read_plain_numbers
+from .special_values import array_of, special_rows
 from .spelling import PLAIN, Spelling, Unfit, arrow_type, only, where
 from .text import as_text, is_bytes, is_text, plain_type
 
@@ -49,7 +50,7 @@ def convert(values: Values, type: ColumnType, spelling: Spelling = PLAIN) -> Typ
     rest = where(plain.is_null(), text).dictionary_encode()
     found, faults = zip(*(_read(one, read_one, type, spelling) for one in rest.dictionary.to_pylist()), strict=True)
     return Typed(
-        pc.coalesce(plain, pa.array(found, plain.type).take(rest.indices)),
+        pc.coalesce(plain, array_of(found, plain.type).take(rest.indices)),
         pa.array(faults, pa.string()).take(rest.indices) if any(faults) else None,
     )
 
@@ -77,6 +78,7 @@ def type_of(kind: pa.DataType) -> ColumnType:
         (pa.types.is_date, ColumnType("date")),
         (pa.types.is_time, ColumnType("time")),
         (is_bytes, ColumnType("bytes")),
+        (pa.types.is_nested, JSON),
     ):
         if matches(kind):
             return type
@@ -109,6 +111,8 @@ def _without_text(values: pa.Array, type: ColumnType, spelling: Spelling) -> pa.
     if type.kind == "bytes":
         return values.cast(to) if (pc.max(pc.binary_length(values)).as_py() or 0) <= (type.length or 2**31) else None
     if type.kind == "float" and type.finite and not pc.all(pc.is_finite(values), min_count=0).as_py():
+        return None
+    if special_rows(values) is not None:
         return None
     loses_digits = type.significant and (type.precision or 38) > type.significant
     return values if values.type == to and type.kind != "time" and not loses_digits else None

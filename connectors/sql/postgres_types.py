@@ -1,5 +1,6 @@
 """PostgreSQL's types: how each is declared, compared and spelled."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -7,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ...definitions.column_types import ColumnType
+from ...definitions.column_types import ColumnType, Currency
 from ...delta.arrays import pc
 from ...delta.bisect import isolate
 from ...delta.shape import Column, Fold
@@ -26,22 +27,66 @@ _BY_OID = {
     21: ColumnType("integer", bits=16),
     23: ColumnType("integer", bits=32),
     25: _TEXT,
+    114: replace(_TEXT, syntax="json"),
     700: ColumnType("float", bits=32),
     701: ColumnType("float"),
     1042: replace(_TEXT, padded=True),
     1043: _TEXT,
-    1082: ColumnType("date"),
-    1083: ColumnType("time"),
-    1114: ColumnType("datetime"),
-    1184: ColumnType("datetime", zoned=True),
-    1700: ColumnType("decimal"),
+    1082: ColumnType("date", extended="postgres"),
+    1083: ColumnType("time", extended="postgres"),
+    1114: ColumnType("datetime", extended="postgres"),
+    1184: ColumnType("datetime", zoned=True, extended="postgres"),
+    1266: replace(_TEXT, syntax="zoned_time"),
+    1700: ColumnType("decimal", extended="postgres"),
     2950: ColumnType("uuid"),
+    3802: replace(_TEXT, syntax="json"),
 }
+_MONEY = 790
+_TOO_FINE = "is finer than the column, which would cut it; write it in the column's units, or widen the column"
+# A multirange's column came with PostgreSQL 14, so it is looked for in a way that older servers accept.
+_MAKEUP = """
+    SELECT typtype::text, typbasetype, typtypmod, CASE WHEN typcategory = 'A' AND typdelim = ',' THEN typelem END,
+        (SELECT rngsubtype FROM pg_range r WHERE t.oid IN (rngtypid, (to_jsonb(r) ->> 'rngmultitypid')::oid)),
+        ARRAY(SELECT ARRAY[atttypid::bigint, atttypmod] FROM pg_attribute
+            WHERE attrelid = typrelid AND attnum > 0 AND NOT attisdropped ORDER BY attnum)::text
+    FROM pg_type t WHERE t.oid = %s
+"""
+
+
+def described_type(database: Database, oid: int, modifier: int) -> ColumnType:
+    """The type with this number. The server is asked about money, and about the parts of an array or the like."""
+    if oid in _BY_OID:
+        return result_type(oid, modifier)
+    if oid == _MONEY:
+        return _money_type(database)
+    kind, base, base_modifier, element, bound, fields = database.one_row(_MAKEUP, [oid])
+    if kind == "d":
+        return described_type(database, base, max(modifier, base_modifier))
+    if element:
+        return _made_of("array", [described_type(database, element, modifier)])
+    if bound:
+        return _made_of("range", [described_type(database, bound, -1)])
+    pairs = re.findall(r"([0-9]+),(-?[0-9]+)", fields)
+    if pairs:
+        return _made_of("record", [described_type(database, int(own), int(size)) for own, size in pairs])
+    return _TEXT
+
+
+def _made_of(syntax: Any, parts: list[ColumnType]) -> ColumnType:
+    return replace(_TEXT, extended="postgres", syntax=syntax, parts=tuple(parts))
+
+
+def _money_type(database: Database) -> ColumnType:
+    """Its places, sign and decimal mark follow the server's `lc_monetary`."""
+    places, one = database.one_row("SELECT scale(1::money::numeric) AS places, 1::money::text AS one")
+    before, mark, after = re.findall(r"^(\D*)1(?:(\D)0+)?(\D*)$", one)[0]
+    currency = Currency((before + after).strip(), mark or ".")
+    return ColumnType("decimal", precision=19, scale=places, currency=currency)
 
 
 def result_type(oid: int, modifier: int) -> ColumnType:
     type = _BY_OID.get(oid, _TEXT)
-    if modifier < 0 or oid not in _BY_OID:
+    if modifier < 0 or oid not in _BY_OID or type.syntax:
         return type
     if type.kind == "decimal":
         precision, scale = divmod(modifier - 4, 1 << 16)
@@ -68,18 +113,22 @@ def declared_name(type: ColumnType) -> str:
 
 def column_of(database: Database, described: Any, ask: Ask) -> Column:
     name, oid, modifier, required, fills, writable, type_name, bare, modified, labels, collation, _ = described
-    type = replace(result_type(oid, modifier), labels=labels and tuple(labels))
+    type = replace(described_type(database, oid, modifier), labels=labels and tuple(labels))
     column = Column(name, type, not required, fills, writable)
     if collation:
         hashes = (f"hashtextextended(v COLLATE {database.escape(collation)}, {seed})" for seed in (1, 2))
         return replace(column, fold=partial(ask, " || ' ' || ".join(hashes)))
     if type_name == "citext":
         return replace(column, fold=_lower_case(ask))
-    if oid in _BY_OID or labels is not None:
+    if type.currency or labels is not None or (oid in _BY_OID and not type.syntax):
         return column
     # A cast to a length would cut text short, where a write refuses it.
     cast = bare if type_name.lstrip("_") in ("varchar", "bpchar", "bit", "varbit") else modified
-    return replace(column, respell=partial(_respelled, partial(ask, f"v::{database.escape(cast)}::text")))
+    spelled = f"v::{cast}::text"
+    if cast != bare and type_name.lstrip("_") in ("interval", "timetz"):
+        # These drop what is finer than the column.
+        spelled = f"CASE WHEN v::{bare}::{cast} = v::{bare} THEN {spelled} END"
+    return replace(column, respell=partial(_respelled, partial(ask, database.escape(spelled))))
 
 
 def _lower_case(ask: Ask) -> Fold:
@@ -99,7 +148,8 @@ def _respelled(cast: Fold, text: pa.Array) -> Typed:
     def attempt(start: int, stop: int) -> None:
         answers.update(enumerate(cast(distinct[start:stop]).to_pylist(), start))
 
-    refused = isolate(len(distinct), attempt, Refusal)
+    refused: dict[int, object] = {**isolate(len(distinct), attempt, Refusal)}
+    refused |= {number: _TOO_FINE for number, answer in answers.items() if answer is None}
     values, faults = ([found.get(n) for n in range(len(distinct))] for found in (answers, refused))
     reasons = pa.array([fault and str(fault) for fault in faults], pa.string()).take(encoded.indices)
     return Typed(pa.array(values, pa.string()).take(encoded.indices), reasons if refused else None)

@@ -1,6 +1,7 @@
 """The columns of a source, or of the records nested in one, and which of them a step reads."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -28,6 +29,7 @@ class Columns:
         self.has_paths = reading.has_paths
         self._uses: dict[str, list[ColumnType | None]] = {}
         self._nested: dict[str, Columns] = {}
+        self._calculated: set[str] = set()
         self._by_name: ByName | None = None
         self._late: dict[str, str] = {}
 
@@ -75,8 +77,15 @@ class Columns:
             self.column(name, place)
         expression = Expression(text, self.types, self._run.calculator, place)
         for name in expression.inputs.values():
-            self.column(name, place)
+            self._calculated.add(self.column(name, place))
         return expression
+
+    def held_as(self, name: str, type: ColumnType) -> ColumnType:
+        """A column's type, without the special values that a hook or an expression would take for ordinary ones."""
+        suits_duckdb = type.extended == "postgres" and not type.is_number
+        if name not in self._uses or (name in self._calculated and not suits_duckdb):
+            return replace(type, extended=None)
+        return type
 
     def inside(self, name: str, place: Place) -> tuple[str, "Columns | None"]:
         """A column, and those of the records in it, if it holds any."""
