@@ -101,6 +101,7 @@ class Binder:
         keeps = self.feed.may_lack_values and field.if_absent == "keep" and default is None and not feeds_key
         empty_is_null = self.feed.reading.empty_is_null
         rule = FieldRule(name, origin, field, column, in_key, empty_is_null, default, tests, inputs if keeps else ())
+        rule = replace(rule, source_type=natural)
         for option in ("value", "default"):
             if field.has(option) and (fault := _fault_of(rule, option)):
                 raise (place / option).error(f"this {option} does not suit '{name}': {fault}.")

@@ -30,6 +30,7 @@ from .binding import Binder, Bound
 from .child_sources import matched_rows, only_whole
 from .columns import Columns
 from .feed import Feed, open_source
+from .late_paths import ByName
 from .lookups import Lookups
 from .naming import Side, fields_by_name, wanted_columns
 from .step_fields import columns_written
@@ -187,6 +188,8 @@ class ChildBinder:
         else:
             names = [name for name in feed.types if not find_name(name, child.rows.match)]
         fields = child.fields or {name: Field() for name in names}
+        if not child.fields and feed is not self.feed:
+            self.notes += feed.load_by_name(ByName(child.name, None))
         key = [find_name(name, fields) or name for name in child.key or ()]
         side = Side(child.name, None, self.target.traits.fit)
         binder = Binder(feed, side, self.lookups, self.step.definition.repost.if_exhausted == "load")
