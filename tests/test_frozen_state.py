@@ -1,23 +1,36 @@
 """State that an earlier version wrote opens whole. `support/freezing.py` made the copies, and tells their story."""
 
 import json
+import re
 import zipfile
 from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
-from support.freezing import order_service, receipt
+from support.freezing import freeze, order_service, receipt
+from support.sending import lose, resolve
 from support.workspace import Database, Workspace, counts
 from syncline.cli.main import invoke
 from syncline.definitions.project import load_project
 from syncline.state.ledger import Ledger
 from syncline.tasks.delivering import unfinished
 
+COPIES = sorted(path.name for path in Path(__file__).with_name("frozen").glob("*.zip"))
 
-@pytest.fixture(params=sorted(Path(__file__).with_name("frozen").glob("*.zip")), ids=lambda path: path.stem)
+
+@pytest.fixture(scope="module")
+def present(tmp_path_factory):
+    """The same story in today's format, so that the next copy can be made at any time."""
+    freeze(path := tmp_path_factory.mktemp("frozen") / "present.zip")
+    return path
+
+
+@pytest.fixture(params=[*COPIES, "present"])
 def thawed(request, tmp_path):
-    with zipfile.ZipFile(request.param) as archive:
+    is_copy = request.param in COPIES
+    path = Path(__file__).with_name("frozen") / request.param if is_copy else request.getfixturevalue("present")
+    with zipfile.ZipFile(path) as archive:
         archive.extractall(tmp_path / "project")
     return Workspace.at(tmp_path / "project")
 
@@ -58,7 +71,7 @@ def test_the_snapshot_and_what_is_held(thawed, shop):
     earlier = runs(thawed, "items")[-1]
     shop.run("UPDATE item SET price = 12 WHERE sku = 'd'")  # only a step that has lost its snapshot would see this
     assert counts(thawed.run("items")) == counts(earlier)
-    assert counts(thawed.approve(earlier)) == {"changed": 1, "skipped": 2, "deleted": 2}
+    assert counts(thawed.approve(earlier)) == {"changed": 1, "skipped": 2, "deleted": 6}  # with their tags
     assert shop.rows("item", "sku, price") == [("a", 11), ("b", 99), ("c", 10), ("d", 12), ("e", 10), ("i", 5)]
 
 
@@ -90,3 +103,38 @@ def test_what_was_sent_the_reply_and_the_stored_request(thawed, shop, monkeypatc
         assert thawed.run("orders").status == "success"
     assert [asked.json for asked in server.asked] == [{"id": 3, "city": "Bern"}]
     assert shop.rows("web_order", "receipt") == [("R1",), ("R2",), ("R3",)]
+
+
+def test_the_files_that_were_read_stay_known_when_job_and_connections_are_renamed(thawed, shop):
+    thawed.run("sales")  # which gives marks of format 1 their addresses
+    shop.run("DELETE FROM sale")
+    for path in (thawed.folder / "syncline.yaml", thawed.folder / "jobs/sales.yaml"):
+        path.write_text(re.sub(r'(?<=connection: )(inbox|shop)|(?<=")(inbox|shop)(?=": )', r"\g<0>2", path.read_text()))
+    (thawed.folder / "jobs/sales.yaml").rename(thawed.folder / "jobs/renamed.yaml")
+    assert (thawed.run("renamed").error, shop.rows("sale")) == (None, [])
+
+
+since_format_2 = pytest.mark.parametrize("thawed", [*COPIES[1:], "present"], indirect=True)
+
+
+@since_format_2
+def test_the_receipts_of_a_file_that_was_not_finished_and_of_one_that_was(thawed, shop):
+    shop.run("INSERT INTO customer VALUES (2, 'new')")
+    assert counts(thawed.run("payments")) == {"skipped": 3, "added": 1}
+    assert shop.rows("payment") == [("p0", 1), ("p1", 1), ("p1", 1), ("p2", 2)]
+    thawed.feed("ref,card", "p0,known", "p3,known", name="pay_0.csv")
+    assert "pay_0.csv has changed since it was appended" in thawed.run("payments").error
+
+
+@since_format_2
+def test_the_appended_records_in_doubt(thawed, shop):
+    assert "(refunds.csv:2, refunds.csv:3)" in thawed.run("refunds").error
+    assert resolve(thawed, "refunds --all --sent --except refunds.csv:3") == 0
+    assert (thawed.run("refunds").status, shop.rows("refund")) == ("success", [("r2",)])
+
+
+@since_format_2
+def test_the_ledgers_word_for_a_snapshot(thawed):
+    lose(thawed, "targets")
+    with order_service(receipt) as server:
+        assert ("has sent is missing" in thawed.run("orders").error, server.asked) == (True, [])

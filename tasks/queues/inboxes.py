@@ -117,17 +117,17 @@ class Inbox:
         takers = {mark.taker for mark in marks}
         # Of several steps that shared a source, it was the one with its target, or else its name.
         heirs = {taker for taker in takers if (taker.job, taker.step) in former}
-        heirs = {taker for taker in heirs if self._does_the_same(taker, mine)} or heirs
+        heirs = {taker for taker in heirs if self._does_the_same(taker, step)} or heirs
         heirs = {taker for taker in heirs if taker.step == mine.step} or heirs
 
         def is_mine(taker: Taker) -> bool:
             name = (taker.job, taker.step)
             if name == (mine.job, mine.step):
                 # A step that remembers what it has sent stops at another target, until a person has decided.
-                return remembers(step) or self._does_the_same(taker, mine)
+                return remembers(step) or self._does_the_same(taker, step)
             if name in former:
                 return taker in heirs
-            return neighbours is not None and self._does_the_same(taker, mine) and neighbours.is_gone(taker)
+            return neighbours is not None and self._does_the_same(taker, step) and neighbours.is_gone(taker)
 
         takers = set(filter(is_mine, takers))
         return [mark for mark in marks if mark.taker in takers]
@@ -142,17 +142,18 @@ class Inbox:
         origin = origin_of(step, self._run)
         return [(owner.job, owner.step) for owner in owners if owner.origin == origin and not neighbours.exists(owner)]
 
-    def _does_the_same(self, taker: Taker, mine: Taker) -> bool:
+    def _does_the_same(self, taker: Taker, step: AnyResolved) -> bool:
         """Whether it reads the same folder into the same target, going by their names or their addresses."""
-        if taker.address:
-            same_folder = taker.connection == mine.connection or taker.address == mine.address
-            return same_folder and (taker.target == mine.target or taker.target_address == mine.target_address)
-        # Format 1 has only names. One that no connection bears any more may have been changed to this one.
-        connections = self._run.project.connections
+        mine = self._taker(step)
+        if taker.connection != mine.connection and taker.address != mine.address:
+            return False
+        if taker.target == mine.target or taker.target_address == mine.target_address:
+            return True
+        # Format 1 has only names, and one that no connection bears any more may have been changed to this one.
+        # If it was not, a step that remembers what it has sent stops.
         connection, _, table = taker.target.partition("/")
-        same_folder = taker.connection == mine.connection or taker.connection not in connections
-        is_renamed = connection not in connections and table == mine.target.partition("/")[2]
-        return same_folder and (taker.target == mine.target or is_renamed)
+        is_renamed = connection not in self._run.project.connections and table == step.writes[1]
+        return not taker.address and is_renamed and remembers(step)
 
     def _follow_renames(self, step: AnyResolved, takers: set[Taker]) -> None:
         """Gives the marks the present names and addresses, so that these can change one after another."""
@@ -160,7 +161,7 @@ class Inbox:
         for taker in takers - {mine}:
             if not remembers(step):
                 new = mine
-            elif self._does_the_same(taker, mine):
+            elif self._does_the_same(taker, step):
                 new = replace(mine, job=taker.job, step=taker.step)  # these move with the step's memory
             else:
                 new = replace(taker, connection=mine.connection, address=mine.address)

@@ -14,7 +14,9 @@ from pathlib import Path
 import pytest
 
 from syncline.connectors.http.connection import HttpConnection
+from syncline.connectors.sql.table_writer import TableWriter
 from syncline.tasks.delivering.settling import Settlement
+from syncline.tasks.queues.inboxes import Inbox
 
 from .http_server import DROP, WebServer
 from .workspace import Database, Workspace
@@ -27,6 +29,8 @@ TABLES = [
     "CREATE TABLE sale (number INTEGER PRIMARY KEY, customer_id INTEGER)",
     "CREATE TABLE web_order (id INTEGER PRIMARY KEY, city TEXT, receipt TEXT)",
     "CREATE TABLE followed (job TEXT)",
+    "CREATE TABLE payment (ref TEXT, customer_id INTEGER)",
+    "CREATE TABLE refund (ref TEXT)",
     "INSERT INTO customer VALUES (1, 'known')",
     "INSERT INTO web_order (id, city) VALUES (1, 'Ulm')",
 ]
@@ -63,6 +67,20 @@ JOBS = {
             fields: {id: id, city: city}
             write_back: {table: web_order, match: {id: id}, fields: {receipt: receipt}}
     """,
+    # From format 2 on.
+    "payments": """
+        steps:
+          - source: {connection: inbox, files: "pay_*.csv", multiple: each, once: true}
+            target: {connection: shop, table: payment}
+            mode: append
+            fields: {ref: ref, customer_id: {lookup: customer, match: {card: card}, if_missing: defer}}
+    """,
+    "refunds": """
+        steps:
+          - source: {connection: inbox, files: refunds.csv, archive: done}
+            target: {connection: shop, table: refund}
+            mode: append
+    """,
 }
 
 
@@ -80,12 +98,12 @@ def order_service(answer):
         yield server
 
 
-def run_and_die(workspace, job, method):
+def run_and_die(workspace, job, method, owner=Settlement):
     def die(*_):
         raise KeyboardInterrupt
 
     with pytest.MonkeyPatch.context() as patch, suppress(KeyboardInterrupt):
-        patch.setattr(Settlement, method, die)
+        patch.setattr(owner, method, die)
         workspace.run(job)
 
 
@@ -112,6 +130,14 @@ def live(workspace, shop):
         workspace.run("orders")
         shop.run("INSERT INTO web_order (id, city) VALUES (2, 'Linz'), (3, 'Bern')")
         run_and_die(workspace, "orders", "stop_short")
+
+    workspace.feed("ref,card", "p0,known", name="pay_0.csv")
+    workspace.run("payments")
+    workspace.feed("ref,card", "p1,known", "p1,known", "p2,new", name="pay_1.csv")
+    run_and_die(workspace, "payments", "conclude", Inbox)
+
+    workspace.feed("ref", "r1", "r2", name="refunds.csv")
+    run_and_die(workspace, "refunds", "commit", TableWriter)
 
 
 def freeze(destination):
