@@ -134,7 +134,7 @@ class StepWork:
             return None
         notes = self.planned.notes if self.planned else self.opened.notes if self.opened else []
         told = self.opened.told if self.opened else []
-        notes = [*notes, *(one for one in told if isinstance(one, Note)), *self._notes]
+        notes = [*notes, *(one for one in told if isinstance(one, Note)), *self._notes, *self.portion.notes]
         warned = self._counts.needs_attention or any(note.level == "warning" for note in notes)
         result = StepResult(
             self.step.name,

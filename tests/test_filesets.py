@@ -127,3 +127,9 @@ def test_the_till_example_reposts_a_sale_with_its_lines(tmp_path):
         ("7003", "Tea & tin", 1),
     ]
     crm.close()
+
+
+def test_a_member_that_no_step_reads_is_named_in_the_result(workspace, crm):
+    send(workspace, "a.zip", 1, zipped(customers="card,town\nC1,Ulm\n", returns="card\nC1\n"))
+    told = [note.text for step in workspace.run().steps for note in step.notes]
+    assert told == ["No step reads these files of a.zip: till/returns.csv."]

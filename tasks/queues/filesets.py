@@ -6,11 +6,12 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import PurePosixPath
 
-from ...connectors.files.archives import members
+from ...connectors.files.archives import unpack
 from ...connectors.files.finding import Match, match, matches_name
 from ...connectors.files.folder import File, FolderError
 from ...definitions.errors import SynclineError, of_input
 from ...definitions.job import Filesets
+from ...definitions.results import Note
 from ...state.files_read import Outcome
 from ..context import RunContext
 from ..resolving import AnyResolved, ResolvedAction, ResolvedSource, ResolvedStep
@@ -48,8 +49,16 @@ class _Fileset(Batch):
         super().__init__(run, run_id, stack)
         self._rule, self._inbox, self._file, self.label = rule, inbox, file, file.name
         self._is_bad = False
+        self._notes: list[Note] = []  # for the first step that reads the file
 
     def portions(self, step: AnyResolved) -> list[Portion]:
+        portions = self._portions(step)
+        if portions and self._notes and isinstance(step, ResolvedStep):
+            portions[0] = replace(portions[0], notes=self._notes)
+            self._notes = []
+        return portions
+
+    def _portions(self, step: AnyResolved) -> list[Portion]:
         if (mark := self._inbox.history(step)(self._file)) and mark.outcome == "delivered":
             self.resumed.add(step.name)
             return []
@@ -94,7 +103,8 @@ class _Fileset(Batch):
         """By their names inside the zip."""
         try:
             self._file.checksum()
-            inside = {_inner_name(member, self._file): member for member in members(self._file)}
+            members, hidden = unpack(self._file)
+            inside = {_inner_name(member, self._file): member for member in members}
         except FolderError:
             raise
         except SynclineError as error:
@@ -104,8 +114,10 @@ class _Fileset(Batch):
         unread = [name for name in inside if not any(_matches_member(mask, name) for mask in masks)]
         if len(unread) == len(inside):
             raise of_input(SynclineError(f"No step's `files` match anything in {self._file.name}. Check the names."))
+        unread += [name.removeprefix(f"{self._file.name}/") for name in hidden]
         if unread:
-            self._run.log(f"No step reads these files of {self._file.name}: {', '.join(unread[:20])}.")
+            names = ", ".join(unread[:20]) + (", …" if unread[20:] else "")
+            self._notes.append(Note("info", f"No step reads these files of {self._file.name}: {names}."))
         return inside
 
     def _matches(self, source: ResolvedSource) -> list[Match]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from ...connectors.files.finding import Match
 from ...connectors.files.folder import File
+from ...definitions.results import Note
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class Portion:
     queued: bool = False  # a fault in it sets its file aside, and the queue goes on
     consumed: bool = False  # its file will not come back
     reposts: bool = False
+    notes: Sequence[Note] = ()  # about its files, for the step's result
 
 
 WHOLE = Portion()
