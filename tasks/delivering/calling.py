@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from ...connectors.protocols import Answer, CallTarget, NotThere, Outcome, Outcomes, Refused, Unanswered
 from ...definitions.errors import SynclineError
-from ...definitions.results import Note
 from ...definitions.stopping import Stopped
 from ...delta.arrays import numbers, put, slices, stack
 from ...delta.bisect import isolate
@@ -25,7 +24,6 @@ from .unfinished import ask_a_person
 
 _ORDER = (Operation.CHANGE, Operation.ADD, Operation.DELETE)
 _RECORDED_TOGETHER = 100  # calls; recording takes as long for one row as for a thousand
-_SUSPECT_MISSES = 3  # from so many, with no record found, a wrong path is likelier than unknown records
 _MAX_UNANSWERED = 5  # calls in a row, after which it is an outage
 
 
@@ -42,7 +40,6 @@ class Calls:
         self._caller = cast(CallTarget, self._opened.target).caller(self._shape)
         self._unrecorded: dict[Operation, list[pa.Table]] = {operation: [] for operation in _ORDER}
         self._unanswered = 0
-        self._not_there: list[str] = []  # what was said of each record that `mode: update` skipped
         self._recorded_at = time.monotonic()
 
     def write_all(self) -> None:
@@ -54,9 +51,6 @@ class Calls:
             ready = in_order(partial(self._made_ready, operation), batches, 1)  # while the calls before are out
             each_on_threads(lambda batch, operation=operation: self._send(operation, *batch), ready, self._threads)
             self._record_all()
-        if len(self._not_there) == self._plan.counts.read >= _SUSPECT_MISSES:
-            text = f"The service has none of the records: {self._not_there[0]}"
-            self._opened.told.append(Note("warning", text))
         return None
 
     def prepare(self) -> None:
@@ -116,7 +110,6 @@ class Calls:
             except NotThere as error:
                 if self._opened.step.definition.mode != "update":
                     raise
-                self._not_there.append(str(error))
                 self._record(operation, some, {0: (Outcome.MISSING, str(error))})
 
         if refused := isolate(len(rows), attempt, Refused):

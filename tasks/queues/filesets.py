@@ -25,7 +25,10 @@ def fileset_batches(run: RunContext, run_id: str | None, stack: ExitStack) -> It
     rule = run.job.definition.filesets
     assert rule is not None
     inbox = Inbox(rule.connection, run.job.place / "filesets", run, run_id, stack)
-    found = (match(inbox.folder, mask, rule.wait_for, rule.own_folders) for mask in rule.each)
+    found = [match(inbox.folder, mask, rule.wait_for, rule.own_folders) for mask in rule.each]
+    for one in found:
+        for name, reason in one.uploads.items():
+            run.log(f"{name} is left for a later run: {reason}.")
     files = {file.name: file for one in found for file in one.files}
     for step in run.job.all_steps:
         inbox.settle_absent(step)
