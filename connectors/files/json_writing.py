@@ -28,8 +28,8 @@ from .text_writing import (
 
 # Some readers of lines also break at the last three.
 _ESCAPES = {one: json.dumps(one)[1:-1] for one in ("\\", '"', *map(chr, range(32)), "\x85", "\u2028", "\u2029")}
-# In JSON, the first two can only stand between values, and the others only inside a string.
-_ON_ONE_LINE = {"\n": " ", "\r": " "} | {one: _ESCAPES[one] for one in "\x85\u2028\u2029"}
+_LINE_BREAKS = {one: _ESCAPES[one] for one in "\x85\u2028\u2029"}
+_STRING_OR_SPACE = r'("(?:[^"\\]|\\.)*")|[ \t\r\n]+'
 
 
 def fit(column: Column, *_: object) -> Column:
@@ -56,7 +56,8 @@ def _pieces(rows: pa.Table, part: Outline, omit_nulls: bool, embeds: bool) -> Pi
         if part.type.is_number or part.type.kind == "boolean":
             return [text.fill_null("null")]
         if embeds and part.type.syntax == "json":
-            return [escaped(text, _ON_ONE_LINE).fill_null("null")]
+            compact = pc.replace_substring_regex(text, _STRING_OR_SPACE, r"\1")
+            return [escaped(compact, _LINE_BREAKS).fill_null("null")]
         quoted: Pieces = ['"', escaped(text, _ESCAPES) if part.type.kind in ("text", "bytes") else text, '"']
         return [concatenated(quoted, len(rows)).fill_null("null")] if text.null_count else quoted
     pieces: Pieces = []
