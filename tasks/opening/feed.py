@@ -124,7 +124,7 @@ class Feed(Columns):
     def prepare(self, rows: pa.Table) -> tuple[pa.Table, Flaws]:
         flaws = flaws_in(rows)
         for name in [name for name in self._conversions if name in rows.schema.names]:
-            typed = convert(rows[name], self._conversions[name])
+            typed = convert(rows[name], self.held_as(name, self._conversions[name]))
             if typed.faults is not None:
                 earlier = flaws[name].faults if name in flaws else None
                 flaws[name] = Cells(rows[name].combine_chunks(), earlier).faulted(typed.faults)
