@@ -35,7 +35,7 @@ class Input:
 class Receipt:
     input: Input
     digests: bytes  # eight for each record
-    is_kept: bool = False  # the records were not delivered, but kept for a repost
+    is_kept: bool = False  # for a repost; or, where the source is no queue, for as long as that still has them
     is_pending: bool = False  # it counts only if the snapshot has come to keep them
     is_finished: bool = False  # all of the file was taken, and it stays in its folder
     id: str = field(default_factory=lambda: uuid4().hex)

@@ -274,6 +274,18 @@ def test_rows_of_a_database_are_known_in_any_order_and_apart_from_other_paramete
     assert added == [3, 1, 3]
 
 
+def test_a_row_that_could_not_be_marked_as_sent_is_not_sent_again(workspace, bank, new_database):
+    store = new_database("sqlite", "store")
+    store.run("CREATE TABLE due (ref TEXT, paid TEXT CHECK (paid <> 'b'))", "INSERT INTO due (ref) VALUES ('a'), ('b')")
+    back = "fields: {ref: ref}\nwrite_back: {table: due, match: {ref: ref}, fields: {paid: {expr: ref}}}"
+    append(workspace, "connection: store, table: due, where: paid is null", back, "path: /payments")
+    take = bank.answer
+    bank.answer = lambda asked: take(asked) or asked.json
+    assert ([workspace.run().status for _ in range(3)], bank.taken) == (["warning", "success", "success"], "ab")
+    store.run("UPDATE due SET paid = 'by hand' WHERE ref = 'b'", "INSERT INTO due (ref) VALUES ('c')")
+    assert (workspace.run().status, bank.taken, leftovers(workspace)) == ("success", "abc", [])
+
+
 def test_rows_that_differ_in_every_read_wait_for_a_person_after_a_failure(workspace, books):
     source = "connection: shop, query: 'SELECT ref, random() AS amount FROM fee'"
     append(workspace, source, FAILS)

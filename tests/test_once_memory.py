@@ -204,6 +204,17 @@ def test_all_settles_only_the_records_in_doubt_while_the_memory_is_sound(workspa
     assert goes_on(workspace, erp) == ["Bern", "Graz", "Graz", "Wien"]
 
 
+def test_a_record_in_doubt_whose_file_is_archived_is_kept_until_it_is_resolved(workspace, erp):
+    source = "connection: inbox, files: feed.csv, archive: done, if_missing: ignore"
+    workspace.step("mode: once\nkey: id\nrepost: {attempts: 1}", "files", source, "path: /files")
+    workspace.feed("id,city", "1,Ulm", "2,Linz")
+    erp.answer = lambda asked: Said(500) if asked.json["id"] == "2" else {}
+    assert [counts(workspace.run("files"))["rejected"] for _ in range(4)] == [1] * 4
+    erp.answer = lambda asked: {}
+    assert resolve(workspace, "files 2 --resend") == 0
+    assert goes_on(workspace, erp, "files") == ["Ulm", "Linz", "Linz"]
+
+
 def test_a_key_in_doubt_in_two_steps_is_settled_for_one_at_a_time(workspace, store, erp):
     step = (
         "{source: {connection: store, table: others}, target: {connection: shop, path: /%s}, mode: once, key: id}"

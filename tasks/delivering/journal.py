@@ -1,7 +1,7 @@
 """A step's use of the outbox: a record is entered before it can arrive, and leaves when nothing is owed for it."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ from ...delta.baseline import stored_positions
 from ...delta.index import Index
 from ...delta.refit import as_mapped
 from ...delta.rejects import key_text
-from ...delta.rows import FIELDS_DIFFER, REPLY, STATUS, STORED_AT, Status
+from ...delta.rows import FIELDS_DIFFER, LINE, REPLY, STATUS, STORED_AT, Status
 from ...delta.shape import Column, Shape, Slot
 from ...delta.text import unified
 from ...state.folders import folder_name
@@ -72,7 +72,7 @@ class Journal:
 
     def names_of(self, records: pa.Table) -> pa.Array:
         """As `resolve` takes them."""
-        return places_of(records) if INPUT in records.schema.names else key_text(records, self.key)
+        return places_of(records) if _is_appended(records) else key_text(records, self.key)
 
     @property
     def enters_at_commit(self) -> bool:
@@ -117,7 +117,7 @@ class Journal:
         else:
             replies = pa.nulls(len(arrived), pa.string())
         unknown = keep_where(records, with_outcome(outcomes, len(records), Outcome.UNKNOWN) & self.guards)
-        self.answered += self.replace(entry, [Entry(put(arrived, REPLY, replies), answered=True), Entry(unknown)])
+        self.answered += self.supersede(entry, [Entry(put(arrived, REPLY, replies), answered=True), Entry(unknown)])
 
     def settle_all(self, entries: Sequence[tuple[Entry | None, Outcomes]]) -> None:
         """Those of one commit, all or none."""
@@ -126,15 +126,15 @@ class Journal:
                 for entry, outcomes in entries:
                     self.settle(entry, outcomes)
 
-    def replace(self, entry: Entry, successors: Sequence[Entry]) -> list[Entry]:
+    def supersede(self, entry: Entry, successors: Sequence[Entry]) -> list[Entry]:
         """Appended records get their receipts as they are answered. Returns the answered entries that stay."""
         staying = []
         receipts: list[Receipt] = []
         for one in successors:
-            if one.answered and INPUT in one.records.schema.names:
+            if one.answered and _is_appended(one.records):
                 receipts += receipts_for(one.records)
                 if self.writes_back:
-                    staying.append(Entry(one.records.drop_columns(list(RECEIPT_COLUMNS)), answered=True))
+                    staying.append(Entry(one.records.drop_columns([LINE]), answered=True))
             else:
                 staying.append(one)
         with self.ledger.transaction():
@@ -143,10 +143,20 @@ class Journal:
                 self.book.exchange([], receipts)
         return [one for one in staying if one.answered]
 
+    def hold_back(self, unwritten: pa.Table) -> None:
+        """Appended records that `write_back` has failed for. They are still in the source, and look unsent there."""
+        if self.book and INPUT in unwritten.schema.names:
+            receipts = [replace(one, is_kept=True) for one in receipts_for(unwritten) if not one.input.file]
+            self.book.exchange([], receipts)
+
+    def doubted_names(self) -> pa.Array:
+        names = [self.names_of(entry.records) for entry in self.in_doubt()]
+        return pa.chunked_array(names, pa.string()).unique()
+
     def unwritten_receipts(self) -> list[Receipt]:
         """For the records that the target has, or is sure to get when their request is sent again."""
         entries = [entry for entry in self.entries() if entry.answered or entry.request]
-        return [one for entry in entries if INPUT in entry.records.schema.names for one in receipts_for(entry.records)]
+        return [one for entry in entries if _is_appended(entry.records) for one in receipts_for(entry.records)]
 
     def begun(self, shape: Shape) -> pa.Table | None:
         """The keys that earlier runs left here, each as sent or in doubt."""
@@ -180,6 +190,11 @@ class Journal:
         edit = snapshot.edit(shape)
         edit.put(keep_where(rows, Index(shape.keys(rows)).firsts() == np.arange(len(rows))))
         state.follow(advance(self.ledger, edit.commit_rows()))
+
+
+def _is_appended(records: pa.Table) -> bool:
+    """Such records lose their lines when they get their receipts."""
+    return LINE in records.schema.names
 
 
 def _keys_of(entry: Entry, shape: Shape) -> pa.Table:

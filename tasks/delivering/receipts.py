@@ -141,7 +141,7 @@ class Receipts:
         if not missing or self._portion.reposts or self._is_other_content:
             return notes
         what = f"An unfinished run had taken {plural(missing, 'record')} that the source no longer has as they were."
-        if not self._reads_files and self._step.definition.write_back:
+        if not self._portion.files and self._step.definition.write_back:
             return notes  # that is what takes them out of the source
         if not self._reads_files and self.skipped:
             return [*notes, Note("warning", f"{what} Any that have changed are added again.")]
@@ -170,8 +170,14 @@ class Receipts:
 
     def finish(self) -> None:
         """After the step's success. A file of a queue keeps its receipts until every step is done with it."""
-        if not self._portion.files:
-            self._book.exchange([one for one in self._book.receipts("") if self._concerns(one.input)])
+        if self._portion.files:
+            return
+        seen = np.concatenate([np.zeros(0, DIGEST), *(delivered.taken for delivered in self._delivered.values())])
+        spent = [one for one in self._book.receipts("") if self._concerns(one.input) and not one.is_kept]
+        for receipt in self._earlier:
+            if receipt.is_kept and not np.isin(np.frombuffer(receipt.digests, DIGEST), seen).any():
+                spent.append(receipt)
+        self._book.exchange(spent)
 
     def replace(self, receipts: Sequence[Receipt]) -> None:
         """For `resolve`: these take the place of the portion's."""

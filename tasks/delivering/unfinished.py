@@ -41,7 +41,7 @@ def ask_target(journal: Journal, state: Found | None, writing: bool) -> None:
     for entry in entries:
         successors = _judged(entry, journal)
         if successors:
-            journal.replace(entry, successors)
+            journal.supersede(entry, successors)
     if state and doubted is not None:
         is_there = _is_in_table(doubted, journal)
         journal.outbox.exchange([], [Entry(keep_where(doubted, ~is_there))])

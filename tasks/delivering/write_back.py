@@ -60,6 +60,8 @@ def write_back(
     rows = sorted(outcomes)
     # Without a key, `resolve` could never give a record up.
     again = {row for row in rows if retries and journal.key and outcomes[row][0] != Outcome.MISSING}
+    if rows:
+        journal.hold_back(records.take(rows))
     journal.outbox.exchange(entries, [Entry(take(records, np.array(sorted(again), int)), answered=True)])
     reasons = [f"not written back: {outcomes[row][1]}" + f"; {_AGAIN}" * (row in again) for row in rows]
     return report(records.take(rows), journal.key, reasons, WARNING) if rows else None

@@ -58,6 +58,8 @@ def _from_source(opened: OpenStep, keeper: Keeper | None, new_spool: Callable[[]
 
     if keeper and receipts:
         keeper.append_under(receipts, keeps_rejected=not writes_corrections(opened))
+    elif keeper and opened.journal.guards:
+        keeper.wait_for(opened.journal.doubted_names)
 
     def mapped(read: pa.Table) -> Mapped:
         opened.run.stop.check()

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from threading import Lock
 
 import numpy as np
@@ -14,7 +14,7 @@ from ...definitions.column_types import TEXT, ColumnType
 from ...definitions.errors import plural
 from ...definitions.results import Note
 from ...definitions.step import Repost
-from ...delta.arrays import keep_where, mask, numbers, pc, present, put, slices, take
+from ...delta.arrays import Positions, keep_where, mask, numbers, pc, present, put, slices, take
 from ...delta.cells import Flaws, with_columns
 from ...delta.identities import identities
 from ...delta.mapping import Mapper
@@ -84,6 +84,7 @@ class Keeper:
         self._by_identity: Groups | None = None
         self._receipts: Receipts | None = None
         self._keeps_rejected = True
+        self._doubted: Callable[[], pa.Array] = lambda: pa.array([], pa.string())
         if len(self._due) and mapper.shape.key and not portion.reposts:
             known = pa.chunked_array([identities(mapper, with_columns(rows, used)) for rows in kept.tables])
             self._by_identity = Groups(pa.table({"row": np.arange(len(known))}), [known], [Column("", TEXT)])
@@ -92,6 +93,10 @@ class Keeper:
         """Without a key nothing would tell that a record has come twice: from here, and from its file or correction."""
         self._receipts = receipts
         self._keeps_rejected = keeps_rejected
+
+    def wait_for(self, doubted: Callable[[], pa.Array]) -> None:
+        """The records with these keys use up no attempts, or `resolve --resend` might find nothing to send."""
+        self._doubted = doubted
 
     def notes(self) -> Iterator[Note]:
         for attempt, count in sorted(self._by_attempt.items()):
@@ -136,10 +141,16 @@ class Keeper:
         consumed, keyed = self._portion.consumed, bool(self._mapper.shape.key)
         wanted = {DEFERRED: consumed or keyed, REJECTED: consumed and self._keeps_rejected}
         kinds = pa.array([kind for kind, is_kept in wanted.items() if is_kept], pa.string())
-        failed = [keep_where(one[RECORD], mask(pc.is_in(one["kind"], kinds))).drop_null() for one in rejects]
-        records = np.concatenate([np.zeros(0, int), *map(numbers, failed)])
-        for rows in self._seen if len(records) else ():
-            rows = keep_where(rows, np.isin(numbers(rows[RECORD]), records) & ~mask(rows[LAST_ATTEMPT]))
+        failed = [keep_where(one.select([RECORD, "key"]), mask(pc.is_in(one["kind"], kinds))) for one in rejects]
+        records = _numbers_of(failed)
+        if not len(records):
+            return
+        doubted = self._doubted()
+        waiting = _numbers_of(keep_where(one, mask(pc.is_in(one["key"], doubted))) for one in failed)
+        for rows in self._seen:
+            waits = np.isin(numbers(rows[RECORD]), waiting)
+            rows = put(rows, _ATTEMPTS, np.where(waits, 0, numbers(rows[_ATTEMPTS])))
+            rows = keep_where(rows, np.isin(numbers(rows[RECORD]), records) & (waits | ~mask(rows[LAST_ATTEMPT])))
             if keyed and len(rows):  # without a key, no later record could replace it
                 rows = keep_where(rows, present(identities(self._mapper, rows)))
             if len(rows):
@@ -153,3 +164,8 @@ class Keeper:
                 rows = put(rows, kept_children(number), nest(own, found.parents, len(rows)))
         rows = put(rows, _FILE_NAME, take(pa.array(files, pa.string()), numbers(rows[FILE])))
         return rows.drop_columns([FILE, RECORD, LAST_ATTEMPT])
+
+
+def _numbers_of(entries: Iterable[pa.Table]) -> Positions:
+    """The RECORD of each entry that has one."""
+    return np.concatenate([np.zeros(0, int), *(numbers(one[RECORD].drop_null()) for one in entries)])
