@@ -220,6 +220,8 @@ class General(Database):
 
     def selected(self, table: Table, column: Column) -> str:
         own = super().selected(table, column)
+        if column.type.currency:
+            return f"CAST({own} AS NUMERIC)"
         # The drivers turn JSON, arrays and the like into Python objects, which print in another way.
         return f"CAST({own} AS TEXT)" if self._is_postgres and column.type == TEXT else own
 

@@ -13,7 +13,7 @@ import pymysql
 import sqlalchemy as sa
 from pymysql.constants import FIELD_TYPE, FLAG, SERVER_STATUS
 
-from ...definitions.column_types import TEXT, ColumnType
+from ...definitions.column_types import JSON, TEXT, ColumnType
 from ...definitions.placeholders import placeholders
 from ...delta.shape import Column, Fold
 from ...delta.text import as_text
@@ -47,8 +47,10 @@ _REFERRERS = """
 _RESULT_TYPES = {
     **dict.fromkeys((FIELD_TYPE.TINY, FIELD_TYPE.SHORT, FIELD_TYPE.INT24, FIELD_TYPE.LONG), ColumnType("integer")),
     **dict.fromkeys((FIELD_TYPE.FLOAT, FIELD_TYPE.DOUBLE), ColumnType("float")),
-    **dict.fromkeys((FIELD_TYPE.DATETIME, FIELD_TYPE.TIMESTAMP), ColumnType("datetime")),
-    FIELD_TYPE.DATE: ColumnType("date"),
+    **dict.fromkeys((FIELD_TYPE.DATETIME, FIELD_TYPE.TIMESTAMP), ColumnType("datetime", extended="mariadb")),
+    FIELD_TYPE.DATE: ColumnType("date", extended="mariadb"),
+    FIELD_TYPE.TIME: ColumnType("text", extended="mariadb"),  # it may be a span, which few targets take as a time
+    FIELD_TYPE.JSON: JSON,
 }
 
 
@@ -182,7 +184,12 @@ class MariaDb(StagedDatabase, General):
                 respell = respelling(declared, charset, self._ask)
                 # SQLAlchemy misses a default that is a function's call.
                 has_default = columns[column].has_default or default not in (None, "NULL")
-                columns[column] = replace(columns[column], fold=fold, respell=respell, has_default=has_default)
+                type = columns[column].type
+                if type.has_date or type.kind == "time":
+                    type = replace(type, extended="mariadb")
+                columns[column] = replace(
+                    columns[column], type=type, fold=fold, respell=respell, has_default=has_default
+                )
         return replace(
             table,
             columns=columns,

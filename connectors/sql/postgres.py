@@ -19,14 +19,15 @@ from .postgres_catalog import describe, referrers, result_fold
 from .postgres_copy import array_literals, copy_in, copy_out
 from .postgres_link import message_of, open_link, servers_of
 from .postgres_seals import Seal, survey, written_since
-from .postgres_types import declared_name, result_type
+from .postgres_types import declared_name, described_type
 from .session import HIDDEN, DatabaseError, Refusal
 from .sqlstates import blames_data
 from .staged import StagedDatabase
 from .table import Table
 
 _SETTINGS = """
-    SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex; SET LOCAL jit = off
+    SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex; SET LOCAL jit = off;
+    SET LOCAL IntervalStyle = postgres; SET LOCAL array_nulls = on
 """
 # The functions see the catalog as it is now, and pg_class as it was in the snapshot.
 _REWRITTEN = """
@@ -57,6 +58,7 @@ class Postgres(StagedDatabase):
         if len(servers) > 1:
             self.former_identities = tuple(f"postgresql://{server}/{database}" for server in servers)
         self._lock = Lock()
+        self._money: set[str] = set()  # the columns of the result that was last described
 
     def _execute(self, sql: Any, parameters: Sequence[Any] = ()) -> psycopg.Cursor[Any]:
         # Statements with parameters are bound by the server; `%` is doubled in all of them.
@@ -112,10 +114,12 @@ class Postgres(StagedDatabase):
             # `binary` takes the extended protocol, which allows one statement only.
             result = self._connection.execute(f"SELECT * FROM ({text}\n) q LIMIT 0".encode(), binary=True).pgresult
         assert result is not None
-        return [
-            ((result.fname(n) or b"").decode(), result_type(result.ftype(n), result.fmod(n)))
+        columns = [
+            ((result.fname(n) or b"").decode(), described_type(self, result.ftype(n), result.fmod(n)))
             for n in range(result.nfields)
         ]
+        self._money = {name for name, type in columns if type.currency}
+        return columns
 
     def result_fold(self, sql: str, values: Mapping[str, Any], column: str) -> Fold | None:
         text, parameters = self.bind(sql, values)
@@ -125,7 +129,8 @@ class Postgres(StagedDatabase):
 
     def query(self, sql: str, values: Mapping[str, Any], columns: Sequence[str]) -> Iterator[pa.Table]:
         text, parameters = self.bind(sql, values)
-        tables = self.stream(f"SELECT {', '.join(map(self.quote, columns))} FROM ({text}\n) q", parameters)
+        cells = (self.quote(name) + ("::numeric" if name in self._money else "") for name in columns)
+        tables = self.stream(f"SELECT {', '.join(cells)} FROM ({text}\n) q", parameters)
         return (rows.rename_columns(list(columns)) for rows in tables)
 
     def table_names(self, schema: str | None) -> list[tuple[str | None, str]]:
@@ -197,6 +202,8 @@ class Postgres(StagedDatabase):
         return declared_name(type)
 
     def selected(self, table: Table, column: Column) -> str:
+        if column.type.currency:
+            return f"{super().selected(table, column)}::numeric"
         return super().selected(table, column) + ("::text" if column.respell else "")
 
     def reading(self) -> None:
@@ -226,7 +233,8 @@ class Postgres(StagedDatabase):
         return as_text(values).to_pylist()
 
     def insert(self, table: Table, rows: pa.Table) -> int:
-        if table.takes_copy and len(rows) >= _WORTH_COPY:
+        has_money = any(table.columns[name].type.currency for name in rows.schema.names)
+        if table.takes_copy and len(rows) >= _WORTH_COPY and not has_money:
             names = ", ".join(map(self.quote, rows.schema.names))
             with self.explained(sql := f"COPY {table.sql} ({names}) FROM STDIN (FORMAT csv)" % ()):
                 return copy_in(self._connection, sql, rows)
@@ -235,14 +243,18 @@ class Postgres(StagedDatabase):
 
     def stage(self, table: Table, rows: pa.Table) -> tuple[str, list[Any]]:
         names = rows.schema.names
-        typed = ", ".join(
-            f"c{n}::{self.escape(table.native_types.get(name, 'int'))} AS c{n}" for n, name in enumerate(names)
-        )
+        typed = ", ".join(f"c{n}::{self._cast(table, name)} AS c{n}" for n, name in enumerate(names))
         arrays, aliases = (
             ", ".join("%s::text[]" for _ in names),
             ", ".join(f"c{n}" for n in range(len(names))),
         )
         return f"(SELECT {typed} FROM unnest({arrays}) u({aliases})) s", array_literals(rows)
+
+    def _cast(self, table: Table, name: str) -> str:
+        """What turns text into a staged column. As money, the server would read 12.50 by its `lc_monetary`."""
+        if name in table.columns and table.columns[name].type.currency:
+            return "numeric::money"
+        return self.escape(table.native_types.get(name, "int"))
 
     def update(self, table: Table, update: Update) -> int:
         is_indexed = any(set(key) == set(update.key) for key in (table.primary_key, *table.unique_keys))

@@ -12,6 +12,7 @@ from psycopg.errors import error_from_result
 from psycopg.pq import ExecStatus
 
 from ...delta.arrays import pc, slices
+from ...delta.special_values import special_rows
 from ...delta.text import as_text
 
 _CHUNK_BYTES = 1 << 23
@@ -28,7 +29,7 @@ def array_literals(rows: pa.Table) -> list[str]:
 
 
 def copy_in(connection: psycopg.Connection[Any], statement: str, rows: pa.Table) -> int:
-    columns = [as_text(column) if pa.types.is_binary(column.type) else column for column in rows.columns]
+    columns = [as_text(column) if _needs_spelling(column) else column for column in rows.columns]
     options = pyarrow.csv.WriteOptions(include_header=False, batch_size=_SLICE_ROWS)
     with connection.cursor() as cursor:
         with cursor.copy(statement.encode()) as copy:
@@ -37,6 +38,11 @@ def copy_in(connection: psycopg.Connection[Any], statement: str, rows: pa.Table)
                 pyarrow.csv.write_csv(some, sink, options)
                 copy.write(memoryview(sink.getvalue()))
         return cursor.rowcount
+
+
+def _needs_spelling(values: pa.ChunkedArray) -> bool:
+    """Whether Arrow's own writer would get any of them wrong."""
+    return pa.types.is_binary(values.type) or any(special_rows(chunk) is not None for chunk in values.chunks)
 
 
 def copy_out(connection: psycopg.Connection[Any], statement: str) -> Iterator[pa.Table]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ...definitions.column_types import TEXT, ColumnType
+from ...definitions.column_types import TEXT, ColumnType, Currency
 from ...delta.shape import Column
 from ..protocols import ForeignKey, OnDelete, Referrer
 from .database import Database
@@ -123,6 +123,10 @@ def column_type(native: Any, dialect: sa.Dialect) -> ColumnType:
         return ColumnType("integer", bits=bits, unsigned=getattr(native, "unsigned", name == "TINYINT"))
     if name == "BIT" and is_mysql:
         return ColumnType("boolean") if (native.length or 1) == 1 else ColumnType("integer", unsigned=True)
+    if name == "MONEY" and dialect.name == "postgresql":  # as text, a comma would be taken to group its digits
+        return ColumnType("decimal", precision=19, scale=2, currency=Currency("$", "."))
+    if name == "MONEY":
+        return _SQL_SERVER_TYPES[name]
     if isinstance(native, sa.Float) and not (is_mysql and getattr(native, "scale", None) is not None):
         single = name == ("FLOAT" if is_mysql else "REAL")
         return ColumnType("float", bits=32 if single else 64, finite=dialect.name != "postgresql")

@@ -14,11 +14,12 @@ from uuid import uuid4
 import numpy as np
 import pyarrow as pa
 
-from ...delta.arrays import Mask, at, keep_where, mask, present, put
+from ...delta.arrays import Mask, at, keep_where, mask, present, put, whole
 from ...delta.bisect import isolate
 from ...delta.index import Index, same
 from ...delta.rows import kept
 from ...delta.shape import Column, Shape
+from ...delta.special_values import special_rows
 from ...delta.text import as_text
 from ...delta.values import convert
 from .database import Database, Update
@@ -140,7 +141,7 @@ class Parking:
         for function, sign in (("max", 1), ("min", -1)):
             cell = f"{function}(t.{database.quote(column.name)})"
             end = gathered(database.select_as(cell, self._table, None, {}), [column])[0]
-            if end.null_count:
+            if end.null_count or special_rows(whole(end)) is not None:
                 continue
             steps = range(sign, sign * (count + 1), sign)
             if column.type.is_number:
