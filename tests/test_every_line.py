@@ -121,6 +121,13 @@ def test_a_line_that_was_left_out_by_a_guess_holds_deletes(workspace, sqlite, fo
     assert (result.status, skus(sqlite)) == ("success", "A")
 
 
+@pytest.mark.parametrize(
+    "rows", [[A, B, ["Total", "2 items", 3]], [A, B, "(3 rows affected)"], [["A Ltd", "x", 1], B, "", "Oil and Gas"]]
+)
+def test_other_doubts_hold_deletes_too(workspace, rows):
+    assert counts(load(workspace, "csv", [HEADER, *rows], step=DELETE)) == {"added": 2, "held": 1}
+
+
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_marked_remark_holds_nothing(workspace, sqlite, format):
     result = load(workspace, format, [HEADER, A, "", ["Source: ERP", None, None], "* net"], step=DELETE)
@@ -140,7 +147,7 @@ def totals(label, qty, name=None):
         [A, B, totals("Subtotal", 3), C, D],
         [A, totals("Total", 1), B, C, D, totals("Total", 14), totals("Grand total", 15)],
         [A, B, totals(None, 3, "Nut Total"), C, D, totals(None, 12, "Total Pin"), totals("Summe:", 15)],
-        [A, B, totals("*", 3), C, D, totals("*", 12), totals("**", 15)],
+        [RULE, A, B, totals("*", 3), C, D, totals("*", 12), totals("**", 15)],
     ],
 )
 def test_totals_that_add_up_are_left_out(workspace, sqlite, format, rows):
@@ -154,7 +161,8 @@ def test_totals_that_add_up_are_left_out(workspace, sqlite, format, rows):
         [A, ["Total", "Oil", 1], B],
         [A, B, ["T-1", "Colgate Total", 3]],
         [A, B, totals("Total", 9), C],
-        [A, totals("*", 5)],
+        [A, B, totals("*", 3)],
+        [["1", "Aim", 1], ["2", "Colgate", 1], ["3", "Colgate Total", 1], ["4", "Crest", 1]],
     ],
 )
 def test_a_record_with_such_a_name_is_read_without_a_word(workspace, sqlite, rows):
@@ -171,6 +179,19 @@ def test_a_labelled_row_without_proof_is_read_with_a_warning(workspace, sqlite, 
     for remedy, kept in (("totals: keep", 4), (f"skip_lines: {row[0]}", 3)):
         result = load(workspace, format, rows, remedy)
         assert (result.status, counts(result)) == ("success", {"unchanged": kept})
+
+
+def test_total_as_a_category_is_a_record(workspace):
+    rows = [HEADER, ["m", "Male", 1], ["f", "Female", 2], ["t", "Total", 3]]
+    result = load(workspace, "csv", rows)
+    assert (result.status, counts(result)) == ("warning", {"added": 3})
+    result = load(workspace, "csv", rows, "totals: keep, where: \"name <> 'Total'\"")
+    assert (result.status, counts(result)) == ("success", {"unchanged": 2})
+
+
+def test_a_quote_in_a_skipped_line_hides_no_record(workspace):
+    result = load(workspace, "csv", ['# a,"b', HEADER, A, '# c,"d', B, '# e"', C], "skip_lines: '#'", DELETE)
+    assert counts(result) == {"added": 2, "rejected": 1, "held": 1}
 
 
 def test_totals_are_found_in_columns_that_are_not_read_and_far_down(workspace, sqlite, monkeypatch):

@@ -163,3 +163,8 @@ def test_scattered_text_below_a_formatted_table_is_named_and_holds_deletes(works
     assert (counts(result), "lines 3-4 (a note)" in notes(result)) == ({"added": 1, "held": 1}, True)
     result = load(workspace, "xlsx", formatted_table(["B"], [None, "checked"]), "skip_lines: checked", DELETE)
     assert (result.status, counts(result)) == ("success", {"unchanged": 2})
+
+
+def test_a_column_of_nothing_but_unsaved_formulas_is_not_empty(workspace):
+    result = load(workspace, "xlsx", by_openpyxl([["A", "Bolt", "=1+1"]]), "columns: [sku, name, qty]")
+    assert workspace.rejects(result, "line", "field") == [(1, "qty")]

@@ -128,7 +128,7 @@ class ExcelReader:
     def _records(self) -> list[int]:
         """The rows that are records, from 0. Their cells are now as the sheet shows them."""
         above = self._table.rows_above
-        self._book.complete(self._table.sheet, self._rows, above)
+        self._book.complete(self._table.sheet, self._rows, above, len(self._table.columns))
         is_record = self._sieve.sift(self._stretch())
         numbers = (np.flatnonzero(is_record) + above).tolist()
         return self._with_merged_cells(self._above_notes(numbers))
@@ -170,7 +170,7 @@ class ExcelReader:
             start -= 1
         if start == len(numbers):
             return numbers
-        end = self._book.table_end(self._table.sheet, self._table.rows_above)
+        end = self._book.formatted_tables(self._table.sheet).get(self._table.rows_above)
         if end is None:
             return numbers
         while start < len(numbers) and numbers[start] < end:

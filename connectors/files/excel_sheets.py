@@ -101,6 +101,8 @@ def _table_on(book: Workbook, sheet: str, rows: Rows, options: FileSourceOptions
         header = search.find(lines)
         if header is None:
             return None
+        if not (header.found or options.columns or options.header_line) and header.above:
+            header = _of_formatted_table(lines, book, sheet, search) or header
         if not options.has("header_rows"):
             header = _with_merged_rows(header, lines, book, sheet, search)
     if not options.columns:
@@ -110,6 +112,16 @@ def _table_on(book: Workbook, sheet: str, rows: Rows, options: FileSourceOptions
     while margin < len(rows[0]) - len(options.columns) and not is_filled([row[margin] for row in rows]):
         margin += 1
     return Table(sheet, rows, [""] * margin + options.columns, header)
+
+
+def _of_formatted_table(lines: list[Line], book: Workbook, sheet: str, search: HeaderSearch) -> Header | None:
+    """The header of the one range that is formatted as a table. To ask for it reads the sheet again."""
+    first_rows = list(book.formatted_tables(sheet))
+    own = [line for line in lines if [line.number] == first_rows]
+    header = search.find(own)
+    if header is None:
+        return None
+    return replace(header, above=lines[: lines.index(own[0])], below=lines[lines.index(own[0]) + 1 :])
 
 
 def _with_merged_rows(header: Header, lines: list[Line], book: Workbook, sheet: str, search: HeaderSearch) -> Header:

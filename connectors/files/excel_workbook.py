@@ -67,7 +67,7 @@ class Workbook:
         """The merged ranges of a sheet whose rows were asked for."""
         return self._merges.get(sheet, [])
 
-    def complete(self, sheet: str, rows: Rows, first_row: int) -> None:
+    def complete(self, sheet: str, rows: Rows, first_row: int, columns: int) -> None:
         """From this row on, pads numbers as their format does, and marks the formulas without a saved result."""
         if self._package is None:
             return
@@ -78,21 +78,24 @@ class Workbook:
                 cell = rows[row][column]
                 if type(cell) in (int, float) and 0 <= cell < 10 ** (digits - 1) and cell == int(cell):
                     rows[row][column] = str(int(cell)).zfill(digits)
-        width = len(rows[0])
+        width = max(len(rows[0]), columns)
+        for cells in rows if particulars.uncalculated else ():
+            cells.extend([""] * (width - len(cells)))
         for row, column in particulars.uncalculated:
             if row >= first_row and column < width:
                 self._limit_cells(row, width - 1)
                 rows.extend([""] * width for _ in range(len(rows), row + 1))
                 rows[row][column] = UNCALCULATED
 
-    def table_end(self, sheet: str, first_row: int) -> int | None:
-        """The row after the range that is formatted as a table and whose data starts at this one, both from 0."""
+    def formatted_tables(self, sheet: str) -> dict[int, int]:
+        """For each range that is formatted as a table: its first row of data, and the row after its last, from 0."""
+        found = {}
         with self._explained():
             for name in (self._book.table_names or ()) if self._has_tables else ():
                 table = self._book.get_table_by_name(name)
-                if table.sheet == sheet and table.start and table.end and table.start[0] == first_row:
-                    return table.end[0] + 1
-        return None
+                if table.sheet == sheet and table.start and table.end:
+                    found[table.start[0]] = table.end[0] + 1
+        return found
 
     def _limit_cells(self, row: int, column: int) -> None:
         if (row + 1) * (column + 1) > MAX_CELLS:

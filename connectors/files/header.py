@@ -189,12 +189,14 @@ def _is_title(lines: Sequence[Line], filled: int, table: Sequence[Line], table_f
     is_apart = head.number - lines[0].number > len(lines) + sum(line.extra_lines for line in lines)
     if head.has_number or len(set(head.filled)) < len(head.filled):
         # It is more like a record, unless the columns are years and nothing above could name them.
-        return all(len(line.filled) == 1 for line in lines) and is_apart
+        return all(len(line.filled) == 1 for line in lines) and (is_apart or table_filled > 2)
     return filled * 2 <= table_filled or is_apart or len(lines[0].cells) < len(head.cells)
 
 
 def _is_like_record(line: Line, header: Header) -> bool:
     filled = line.filled
     width = sum(map(bool, header.names))
+    if len(line.cells) != len(header.lines[-1].cells):
+        return False
     is_label = filled[0].endswith(":") or filled[0].startswith("#")
     return not is_label and len(filled) >= min(max(width // 2 + 1, 3), max(width, 2))

@@ -36,6 +36,9 @@ def find_layout(
 ) -> Layout | None:
     """The layout that shows the most wanted columns in these first lines; None if they show none at all."""
     stated, skipped = stated_delimiter(texts)
+    if options.skip_lines:  # a quote in a comment opens no cell
+        starts = tuple(options.skip_lines)
+        texts = [text.replace(options.quote_character, "") if text.startswith(starts) else text for text in texts]
     delimiters = [options.delimiter] if options.delimiter else list(stated or _DELIMITERS)
     if len(delimiters) > 1:
         delimiters = [one for one in delimiters if one not in (options.quote_character, options.escape)]

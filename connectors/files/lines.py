@@ -7,11 +7,12 @@ from functools import cached_property
 
 _RULE = re.compile(r"[-+|\s,;]*(-{3}|={3}|_{3})[-=_+|\s,;]*")
 _FOOTER = re.compile(
-    r"""[-=*(<\s]*(
-        end\ of\ (the\ )?(report|list|listing|file|data) | ende\ (der\ liste|des\ berichts)
-        | [\d,.]+\ (rows?|records?|lines?)(\(s\))?(\ (affected|selected|returned|exported|listed|found|written))?
-        | (total\ (records|rows)|(record|row)\ count|number\ of\ (records|rows)):?\s+[\d,.]+
-        | (page|seite)\ \d+(\ of\ |\ von\ |\ ?/\ ?)\d+
+    r"""[-=*(<\s]*(?:
+        end\ of\ (?:the\ )?(?:report|list|listing|file|data) | ende\ (?:der\ liste|des\ berichts)
+        | (?<=\()(\d[\d,.]*)\ rows?
+        | (\d[\d,.]*)\ (?:row|record)(?:s|\(s\))?\ (?:affected|selected|returned|exported|listed|found|written)
+        | (?:total\ (?:records|rows)|(?:record|row)\ count|number\ of\ (?:records|rows)):?\s+(\d[\d,.]*)
+        | (?:page|seite)\ \d+(?:\ of\ |\ von\ |\ ?/\ ?)\d+
         | completion\ time:\ \d\S+
     )[-=*)>.\s]*""",
     re.IGNORECASE | re.VERBOSE,
@@ -49,6 +50,14 @@ class Line:
     def is_footer(self) -> bool:
         """Whether it is one of the phrases with which reports and SQL clients end a page or a result."""
         return bool(_FOOTER.fullmatch("\t".join(self.filled)))
+
+    @property
+    def stated_count(self) -> int | None:
+        """The number of records that a footer such as `(3 rows affected)` gives."""
+        found = _FOOTER.fullmatch("\t".join(self.filled))
+        if found is None or found.lastindex is None:
+            return None
+        return int(re.sub(r"\D", "", found[found.lastindex])[:18])
 
     @property
     def is_remark(self) -> bool:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...definitions.errors import plural
 from ...definitions.results import Note
 from ...delta.arrays import Mask, Positions
 from .account import Account, Reason
@@ -21,7 +22,9 @@ from .trailer import check_trailer
 IF_IT_IS_A_NOTE = "If it is a note, list its first words under `skip_lines`"
 _LONGEST_ENDING = 200  # lines, blank ones included
 _SAMPLE_RECORDS = 20
-_USUAL_TRAILER = re.compile(r"(?:TRL|TRLR|TRAILER|FOOTER|EOF)\W*([0-9]{1,18})", re.IGNORECASE)
+_USUAL_TRAILER = re.compile(
+    r"(?:TRL|TRLR|TRAILER|FOOTER|EOF)\W*(\d{1,18})|(\d{1,18}) (?:rows|records)\.?", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,7 @@ class Sieve:
         self._width = width
         self._titles = {title.pattern for title in titles if re.search(r"[^\W\d]{3}", title.text)}
         self._samples: list[Line] = []
+        self._footers: list[Line] = []
         self._records = 0
         self.trailer: Line | None = None
 
@@ -86,6 +90,13 @@ class Sieve:
         """Called after the last record, with the number of those that were read or rejected."""
         if self._options.trailer:
             check_trailer(self._options.trailer, self.trailer, records, self._account.file)
+            return
+        for footer in self._footers:
+            if (footer.stated_count or 0) > records:
+                text = f"line {footer.number} of {self._account.file} counts more than its {plural(records, 'record')}"
+                self._account.guesses.append(text)
+                advice = "Have the file sent again, or list that line under `skip_lines`."
+                self._account.remark(Note("warning", f"Records may be missing: {text}. {advice}"))
 
     def _marked(self, stretch: Stretch) -> dict[int, Reason]:
         """The lines that are no records wherever they stand."""
@@ -94,6 +105,8 @@ class Sieve:
             line = stretch.line_at(position)
             if line.is_rule:
                 reasons[position] = Reason.RULE
+            elif line.extra_lines and len(line.filled) > 1:
+                continue  # a stray quote may have swallowed records
             elif line.starts_with(self._options.skip_lines) and not self._could_be_trailer(line):
                 reasons[position] = Reason.SKIPPED
             elif line.text.startswith("\f") and self._is_page_header(line):
@@ -133,6 +146,7 @@ class Sieve:
             elif line.is_footer:
                 reasons[position] = Reason.FOOTER
                 is_record[position] = False
+                self._footers.append(line)
             elif line.is_sentence and self._width != 1 and not line.extra_lines:
                 sentences.insert(0, position)
             else:
@@ -159,6 +173,8 @@ class Sieve:
         if line.is_remark:
             return True
         if self._width is not None and len(line.cells) < self._width:
+            if not may_be_cut and not self._stands_below_single_words(line):
+                self._account.guess(line.number, IF_IT_IS_A_NOTE)
             return not may_be_cut
         if self._width is not None and self._stands_below_single_words(line):
             self._account.guess(line.number, IF_IT_IS_A_NOTE)
@@ -199,4 +215,4 @@ def _usual_count(line: Line) -> int | None:
     found = _USUAL_TRAILER.fullmatch(" ".join(line.filled))
     if found is None:
         return None
-    return int(found[1])
+    return int(found[1] or found[2])

@@ -147,7 +147,7 @@ class FileSource:
     def _find_totals(self, reader: TableReader, file: File) -> None:
         if self._options.totals == "skip" and reader.may_have_totals():
             with self._reader(file) as (again, _):
-                self._totals[file.name] = find_totals(cast(TableReader, again).all_cells(), reader.account)
+                self._totals[file.name] = find_totals(cast(TableReader, again), reader.account)
 
     def _lacks(self, gap: str, level: Literal["info", "warning"]) -> None:
         self._reading.gaps.append(gap)

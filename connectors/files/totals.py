@@ -18,6 +18,7 @@ from ...delta.arrays import keep_where, mask, numbers, pc, whole
 from ..protocols import Chunk
 from .account import Account, Reason, named_lines
 from .lines import Line, is_number
+from .readers import TableReader
 from .spellings import SheetChunk
 
 _CLEAR = r"sub[- ]?totals?|grand ?totals?|sous-total|total général|subtotaal|zwischensumme|gesamt(?:summe|ergebnis)"
@@ -26,17 +27,26 @@ _LABEL = re.compile(rf"(?<!\w)(?:({_CLEAR})|{_BARE})(?!\w)", re.IGNORECASE)
 _STEMS = ("tota", "sum", "gesamt", "ergebnis", "*")  # every label holds one
 _STARS = re.compile(r"\*{1,5}")  # as SAP marks each level of totals
 _FILLER = " :*-()"
+_GROUPS_IN_A_TOTAL = 500
 _HALF_A_CENT = 0.005  # a total is often rounded
+_REMEDY = "List the first words of totals under `skip_lines`; or set `totals: keep`, and filter with `where`"
 
 Amounts = NDArray[np.float64]  # two for each column: read with a decimal point, and with a decimal comma
 
 
 class _Label(Enum):
-    CLEAR = auto()  # Subtotal; or North Total, below a record of North
+    """How a row says that it holds totals."""
+
+    CLEAR = auto()  # Subtotal
+    GROUP = auto()  # North Total, below a record of North
     BARE = auto()  # Total
     STARS = auto()
     BESIDE_TEXT = auto()  # Total, with other text in its row
+    CATEGORY = auto()  # Total, further right in a row without gaps, as in statistics by sex or region
     AMONG_WORDS = auto()  # Total EUR
+
+
+_UNMISTAKABLE = (_Label.CLEAR, _Label.GROUP)
 
 
 @dataclass(frozen=True)
@@ -49,8 +59,10 @@ class _Sums:
 
 @dataclass(frozen=True)
 class _Labelled:
+    """A row that may hold totals."""
+
     line: int
-    label: _Label
+    label: _Label | None
     amounts: Amounts
     above: _Sums  # without any labelled row
     is_last: bool = False
@@ -78,23 +90,31 @@ def is_line_of_totals(line: Line) -> bool:
     return any(map(is_number, words)) and bool(_LABEL.fullmatch(label.strip(_FILLER)))
 
 
-def find_totals(chunks: Iterable[Chunk], account: Account) -> list[int]:
-    """The lines that hold totals, which are entered in the account. The chunks have all of the file's columns."""
-    labelled = _labelled_rows(chunks)
-    totals = _adding_up(labelled, is_report=True)
-    ends_in_totals = any(row.is_last for row, _ in totals)
-    if not ends_in_totals or not any(records > 1 or row.label is _Label.CLEAR for row, records in totals):
-        totals = _adding_up(labelled, is_report=False)
+def find_totals(reader: TableReader, account: Account) -> list[int]:
+    """The lines that hold totals, which are entered in the account. It uses the reader up."""
+    labelled = _labelled_rows(reader.all_cells())
+    if Reason.RULE not in reader.account.left_out:  # outside a printed list, a star is a wildcard
+        labelled = [replace(row, label=None) if row.label is _Label.STARS else row for row in labelled]
+    possible = _adding_up(labelled, is_report=True)
+    is_report = any(row.is_last for row, _ in possible) and any(
+        records > 1 or row.label in _UNMISTAKABLE for row, records in possible
+    )
+    totals = possible if is_report else _adding_up(labelled, is_report=False)
+    totals = [(row, records) for row, records in totals if row.label is not _Label.CATEGORY]
     lines = [row.line for row, _ in totals]
     account.leave_out(Reason.TOTALS, lines)
-    doubtful = {row.line for row in labelled if row.label is _Label.CLEAR or (row.label is _Label.BARE and row.is_last)}
-    doubtful |= {row.line for row, records in _adding_up(labelled, True) if row.label is _Label.BARE and records > 1}
+    for row, _ in totals:
+        if row.label is _Label.BESIDE_TEXT:
+            account.guess(row.line, _REMEDY)
+    doubtful = {row.line for row, records in possible if row.label in (_Label.BARE, _Label.CATEGORY) and records > 1}
+    for row in labelled:
+        is_likely = row.label in (_Label.BARE, _Label.GROUP) and (row.is_last or is_report)
+        if is_likely or row.label is _Label.CLEAR:
+            doubtful.add(row.line)
     doubtful -= set(lines)
     if doubtful:
-        text = (
-            f"Read as records, since the sums do not prove them to be totals: {named_lines(doubtful)} of "
-            f"{account.file}. If they are totals, list their label under `skip_lines`; if not, set `totals: keep`."
-        )
+        where = f"{named_lines(doubtful)} of {account.file}"
+        text = f"Read as records, though they may be totals: {where}. {_REMEDY}."
         account.remark(Note("warning", text))
     return lines
 
@@ -124,12 +144,16 @@ def _label_of(cells: Sequence[str], above: Sequence[str]) -> _Label | None:
             continue
         before = text[: found.start()].strip(_FILLER)
         after = text[found.end() :].strip(_FILLER).removeprefix("for ")
+        if not (before or after or found[1]) and text != texts[0] and all(cell.strip() for cell in cells):
+            return _Label.CATEGORY
         if not before and not after and has_other_text:
             return _Label.BESIDE_TEXT
         if not before and not after:
             return _Label.CLEAR if found[1] else _Label.BARE
         if not has_other_text and not (before and after):
-            return _Label.CLEAR if found[1] or (before or after) in repeated else _Label.AMONG_WORDS
+            if found[1]:
+                return _Label.CLEAR
+            return _Label.GROUP if (before or after) in repeated else _Label.AMONG_WORDS
     return None
 
 
@@ -200,7 +224,9 @@ def _adding_up(labelled: list[_Labelled], is_report: bool) -> list[tuple[_Labell
     records = _Sums(np.zeros(1), 0)  # of the labelled rows that turned out to be records
     for row in labelled:
         here = _Sums(row.above.amounts + records.amounts, row.above.records + records.records)
-        level = _level_of(row, here, starts) if is_report or row.label is _Label.CLEAR else None
+        level = None
+        if row.label in _UNMISTAKABLE or (is_report and row.label):
+            level = _level_of(row, here, starts)
         if level is not None:
             totals.append((row, here.records - starts[level].records))
             starts[level + 1 :] = [here]
@@ -214,7 +240,7 @@ def _adding_up(labelled: list[_Labelled], is_report: bool) -> list[tuple[_Labell
 def _level_of(row: _Labelled, here: _Sums, starts: list[_Sums]) -> int | None:
     """The latest of the starts since which the records add up to the row."""
     stated = ~np.isnan(row.amounts)
-    for level in reversed(range(len(starts))):
+    for level in _levels(len(starts)):
         records = here.records - starts[level].records
         if records < (2 if row.label in (_Label.AMONG_WORDS, _Label.BESIDE_TEXT) else 1):
             continue
@@ -223,7 +249,7 @@ def _level_of(row: _Labelled, here: _Sums, starts: list[_Sums]) -> int | None:
         )
         all_agree = stated.any() and (agrees.reshape(-1, 2).any(axis=1) == stated.reshape(-1, 2).any(axis=1)).all()
         one_agrees = (agrees & (row.amounts != 0)).any()
-        if row.label is _Label.AMONG_WORDS:
+        if row.label in (_Label.AMONG_WORDS, _Label.GROUP):
             is_sum = one_agrees and all_agree
         elif row.label is _Label.CLEAR:
             is_sum = one_agrees or all_agree  # a group's sum may be zero
@@ -232,3 +258,9 @@ def _level_of(row: _Labelled, here: _Sums, starts: list[_Sums]) -> int | None:
         if is_sum:
             return level
     return None
+
+
+def _levels(count: int) -> list[int]:
+    """The latest starts, and the file's own. To try them all would take long where a label is on many records."""
+    latest = range(count - 1, max(count - _GROUPS_IN_A_TOTAL, 0), -1)
+    return [*latest, 0]
