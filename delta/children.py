@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from threading import Event
 
 import numpy as np
 import pyarrow as pa
@@ -72,6 +73,7 @@ class Children:
     duplicates: str
     matcher: Matcher | None = None  # of children that are read from a source of their own
     guesses: Sequence[str] = ()  # what that source's reader left out, though it could be a child
+    never_found: Event = field(default_factory=Event)  # set once a child's key is a lookup that has never found it
 
     @property
     def has_own_source(self) -> bool:
@@ -118,6 +120,8 @@ class Children:
         """Adds the children whose key is a lookup that now misses, as skipped ones under their former keys."""
         keys = self.mapper.former_keys(source)
         is_known = all_present(keys)
+        if not is_known.all():
+            self.never_found.set()
         former = nest(keep_where(keys, is_known), owners[is_known], len(lists))
         former = filter_lists(former, ~is_among(former, lists, self.child))
         return concat_lists([lists, with_verdict(former, self.child, Verdict.SKIPPED)])

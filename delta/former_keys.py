@@ -12,9 +12,10 @@ import pyarrow as pa
 
 from .arrays import Mask, keep_where, mask, pc, take, whole
 from .cells import FieldRule
-from .index import same
+from .index import Index, same
 from .lookups import EarlierField, Entries, Lookup
 from .mapping import Mapper
+from .shape import Shape
 from .values import convert
 
 
@@ -49,6 +50,15 @@ def recalling(mapper: Mapper, remembered: Mapping[str, Entries]) -> Mapper:
     if not lookups or any(lookup.entries.identity not in remembered for lookup in lookups):
         return replace(mapper, children=children)
     return replace(mapper, children=children, former=[_recalling(rule, remembered) for rule in rules])
+
+
+def agree_with(rows: pa.Table, keys: pa.Table, shape: Shape) -> Mask:
+    """The rows that equal one of these incomplete keys, in the parts that all of those have."""
+    known = tuple(name for name in shape.key if not keys[name].null_count)
+    if not known:
+        return np.ones(len(rows), bool)
+    partial = Shape(shape.slots, known)
+    return Index(partial.keys(keys.select(known))).find(partial.keys(rows.select(known))) >= 0
 
 
 def never_looked_up(rows: pa.Table, mapper: Mapper) -> Mask:

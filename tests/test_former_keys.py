@@ -127,6 +127,9 @@ def test_a_skipped_child_keeps_its_row(workspace, sqlite):
     assert sqlite.rows("buyer", "customer") == [(1,), (7,)]
     workspace.feed("sku,buyers", "a,C1 C7 new")
     assert counts(workspace.run()) == {"unchanged": 1}
+    shutil.rmtree(workspace.folder / ".syncline")
+    workspace.feed("sku,buyers", "a,C1 C7")
+    assert counts(workspace.run()) == {"unchanged": 1, "held": 1}
 
 
 def test_a_file_keeps_the_row_like_any_rejected_one(workspace, sqlite):

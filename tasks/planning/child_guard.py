@@ -132,11 +132,14 @@ class ChildGuard:
             return None
         assert self._opened.state is not None
         entries = [entry for entry in self._opened.mapper.children.values() if entry.child.name == table]
-        earlier_filters = self._opened.state.snapshot.manifest.child_filters
+        manifest = self._opened.state.snapshot.manifest
         for entry in entries:
             if entry.guesses:
                 return entry.guesses[0]
-            earlier, now = earlier_filters.get(entry.child.label), self.filters.get(entry.child.label)
+            earlier = manifest.child_filters.get(entry.child.label)
+            now = self.filters.get(entry.child.label)
+            if entry.never_found.is_set() and not (earlier or manifest.filter):
+                return "a lookup in their key missed, and no earlier run shows which row that child is"
             if earlier and now and earlier != now:
                 return "their source's filter or files differ from the last run's"
         # An empty source removes nothing unless it has `allow_empty`.

@@ -14,7 +14,7 @@ from ...delta.arrays import Mask, all_present, keep_where, numbers, stack
 from ...delta.baseline import Baseline
 from ...delta.deletes import Ownership, decide_deletes
 from ...delta.dependents import count_dependents, removed
-from ...delta.former_keys import key_lookups, never_looked_up, recalling
+from ...delta.former_keys import agree_with, key_lookups, never_looked_up, recalling
 from ...delta.index import Index
 from ...delta.plan import Plan
 from ...delta.pruning import as_changes, count_held
@@ -225,9 +225,10 @@ class _Planner:
         def may_be_missed(rows: pa.Table) -> Mask:
             if is_known.all() or self._holds_all:
                 return np.zeros(len(rows), bool)
+            alike = agree_with(rows, keep_where(missed, ~is_known), self._shape)
             if self._opened.state and self._opened.state.snapshot.manifest.filter is None:
-                return np.ones(len(rows), bool)  # no earlier run saw the lookup's table, which may have changed
-            return never_looked_up(rows, self._opened.mapper)
+                return alike  # no earlier run saw the lookup's table, which may have changed
+            return alike & never_looked_up(rows, self._opened.mapper)
 
         return Ownership(
             deletes=bool(self._definition.delete) or self._holds_all,

@@ -69,7 +69,7 @@ class Orders(History):
         self.source = {}  # by code, the customer and each product's quantity
         self.codes = iter(range(1, 10_000))
         self.renamed = set()  # the tables and ids that the source now knows by a wrong name
-        self.forgotten = set()  # the products that were renamed when the state was lost
+        self.forgotten = set()  # those that were so when the state was lost
         self.holding = None  # the last run that held anything
         shop.run(*TABLES)
         for table in ("customer", "product"):
@@ -125,11 +125,12 @@ class Orders(History):
     def lose_the_state(self):
         self.lose(self.random.choice(["*", "**/manifest.json"]))
         self.holding = None
-        self.forgotten = {id for table, id in self.renamed if table == "product"}
+        self.forgotten = set(self.renamed)
         self.run(may_fail=False)
 
     def approve(self):
-        if self.holding is None:
+        """A person does not approve what may be a record that the step cannot know again."""
+        if self.holding is None or self.forgotten & self.renamed:
             return
         run, orders, lines = self.holding
         before = self.look()
@@ -169,7 +170,8 @@ class Orders(History):
 
     def check_none_in_source(self, lost, codes, pairs):
         assert not lost["orders"] & set(codes)
-        assert not lost["lines"] & {pair for pair in pairs if pair[0] in codes and pair[1] not in self.forgotten}
+        known = {(code, id) for code, id in pairs if code in codes and ("product", id) not in self.forgotten}
+        assert not lost["lines"] & known
 
     def check_guard(self, before, lost):
         if SCOPE in self.options["delete"]:
