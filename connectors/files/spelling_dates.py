@@ -1,15 +1,27 @@
 """Tells whether a column's dates have the day or the month first, and rewrites them in ISO order."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import pyarrow as pa
 
 from ...definitions.column_types import ColumnType
 from ...delta.arrays import Mask, Positions, present
+from .spelling_memory import Usage
 from .spelling_shapes import DateShape, date_shape
-from .spelling_tally import ESTABLISHED, Bytes, Lines, Tally, are_rare, are_strays, buffers, shapes_of, text_of
+from .spelling_tally import (
+    ESTABLISHED,
+    Ambiguous,
+    Bytes,
+    Lines,
+    Tally,
+    are_rare,
+    are_strays,
+    buffers,
+    shapes_of,
+    text_of,
+)
 
 _ORDERS = ("day first", "month first")
 _ODD = (*_ORDERS, "either", "evident", "dotted, month first")
@@ -55,26 +67,56 @@ class Dates:
         return next(filter(tally, _ORDERS), None if "either" in self._traits else _ORDERS[0])
 
     @staticmethod
-    def reading(tally: Tally, type: ColumnType, others: Sequence[Tally]) -> str:
+    def style(tally: Tally) -> str | None:
+        """The order that the column proves by itself."""
+        return None if _is_plain(tally) else next(filter(tally, _ORDERS), None)
+
+    @staticmethod
+    def reading(tally: Tally, type: ColumnType, beside: Collection[str]) -> str:
+        """The reading of a column without a past. `beside` are the styles of the other columns."""
         if _is_plain(tally):
             return "plain"
         if (dotted := tally("dotted, month first")) and not are_strays(dotted, tally("evident")):
             problem = "has the month first, but dates with points are read day first."
-            raise tally.failure(("dotted, month first",), f'{problem} Set `date_format: "%m.%d.%Y"` on its field.')
+            advice = tally.advice(_option(tally.first("dotted, month first")[1], "%m", "%d"))
+            raise tally.failure(("dotted, month first",), f"{problem} {advice}")
         if all(map(tally, _ORDERS)):
             line, value = tally.first("day first")
             problem = f"has the month first, but {tally.shown(value)} on line {line} has the day first."
-            advice = f"Correct the file, or say which is right. {_advice(value)}"
+            advice = f"Correct the file, or say which is right. {_advice(tally, value)}"
             raise tally.failure(("month first",), f"{problem} {advice}")
-        beside = {order for other in others if not _is_plain(other) for order in _ORDERS if other(order)}
-        if len(orders := set(filter(tally, _ORDERS)) or beside) == 1:
+        orders = set(filter(tally, _ORDERS)) or set(_ORDERS).intersection(beside)
+        if len(orders) == 1:
             return orders.pop()
         if not tally("either"):
             return _ORDERS[0]
         if are_rare(tally(*_ODD), tally("plain", "typed")):
             return "plain"
         problem = "can be read in two ways, day first or month first, and the column does not settle it."
-        raise tally.failure(("either",), f"{problem} {_advice(tally.first('either')[1])}")
+        raise tally.failure(("either",), f"{problem} {_advice(tally, tally.first('either')[1])}", Ambiguous)
+
+    @staticmethod
+    def usage(tally: Tally, type: ColumnType, reading: str, beside: Collection[str]) -> Usage | None:
+        """What this reading commits the column to. None if every value would be the same in the other order."""
+        if reading == "plain" or not tally("either", *_ORDERS):
+            return None
+        return Usage("day first" if reading == "day first" else "month first", tally.file)
+
+    @staticmethod
+    def depends_on_style(tally: Tally) -> bool:
+        return bool(tally("either")) and not _is_plain(tally)
+
+    @staticmethod
+    def as_remembered(tally: Tally, type: ColumnType, known: Usage) -> str:
+        """The reading in the known order. Fails where the column speaks against that."""
+        for order in _ORDERS:
+            if order != known.style and tally(order):
+                raise _unlike(tally, order, f"has the {order}", known)
+        return known.style
+
+    @staticmethod
+    def unlike_its_file(tally: Tally, known: Usage) -> Exception:
+        return _unlike(tally, "either", "stands beside a column with the other order of day and month", known)
 
     def respelled(self, reading: str) -> pa.Array:
         pieces, places, size = [], np.arange(len(self._text)), len(self._text)
@@ -121,10 +163,32 @@ def _is_plain(tally: Tally) -> bool:
     return are_strays(tally(*_ODD), tally("plain"))
 
 
-def _advice(value: str) -> str:
-    mark = "/" if "/" in value else "-"
-    clock = ":".join(("%H", "%M", "%S")[: value.count(":") + 1]) if ":" in value else ""
-    if re.search("[AP]M", value, re.IGNORECASE):
-        clock = f"{clock.replace('%H', '%I')} %p"
-    first, second = (f"{mark.join(order)} {clock}".strip() for order in (("%d", "%m", "%Y"), ("%m", "%d", "%Y")))
-    return f'Set `date_format: "{first}"` or `date_format: "{second}"` on its field.'
+def _unlike(tally: Tally, trait: str, problem: str, known: Usage) -> Exception:
+    problem += f", but the column had the {known.style} {known.origin}."
+    advice = f"Correct the file, or say which is right. {_advice(tally, tally.first(trait)[1])}"
+    return tally.failure((trait,), f"{problem} {advice}")
+
+
+def _advice(tally: Tally, value: str) -> str:
+    return tally.advice(_option(value, "%d", "%m"), _option(value, "%m", "%d"))
+
+
+def _option(value: str, first: str, second: str) -> str:
+    """The `date_format` that reads this value with these two parts before its year."""
+    found = re.match(r"\d+(\D+)\d+(\D+)\d+(T|,? +at |,? +)?", value)
+    assert found is not None
+    date = f"{first}{found[1]}{second}{found[2]}%Y"
+    time = value[found.end() :]
+    clock = ""
+    if time:
+        clock = ":".join(("%H", "%M", "%S")[: re.split(r"[^\d:]", time)[0].count(":") + 1])
+        fraction = re.match(r"[\d:]+([.,])\d", time)
+        if fraction:
+            clock += f"{fraction[1]}%f"
+        half = re.search(r"(\s?)[AP]M", time, re.IGNORECASE)
+        if half:
+            clock = f"{clock.replace('%H', '%I')}{half[1]}%p"
+        offset = re.search(r"( ?)(Z|[+-][\d:]+)$", time)
+        if offset:
+            clock += f"{offset[1]}%z"
+    return f'date_format: "{date}{found[3] or ""}{clock}"'

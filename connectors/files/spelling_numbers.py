@@ -1,7 +1,7 @@
 """Tells whether a column's decimal mark is the point or the comma, and rewrites its numbers."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection
 from functools import lru_cache
 
 import numpy as np
@@ -9,13 +9,14 @@ import pyarrow as pa
 
 from ...definitions.column_types import ColumnType
 from ...delta.arrays import choose, mask, pc
-from .spelling_tally import ESTABLISHED, Lines, Tally, are_rare, are_strays, buffers, shapes_of
+from .spelling_memory import Thousands, Usage
+from .spelling_tally import ESTABLISHED, Ambiguous, Lines, Tally, are_rare, are_strays, buffers, shapes_of
 
 # Traits, each named by an example.
 _POINT, _COMMA = ("1.5", "1,234.5"), ("1,5", "1.234,5")
 _SPACES = " \u00a0\u202f\u2009'\u2019"
 _FIRST_ROWS = 4096
-_ADVICE = 'Set `decimal_mark: ","` or `decimal_mark: "."` on its field.'
+_OPTIONS = ('decimal_mark: ","', 'decimal_mark: "."')
 
 
 def _pattern(mark: str, other: str) -> re.Pattern[str]:
@@ -33,11 +34,12 @@ def _traits(shape: str) -> tuple[str, ...]:
     point, comma = _WITH_POINT.fullmatch(shape), _WITH_COMMA.fullmatch(shape)
     ungrouped = ("1234",) if re.match(r"[^.,09]*9[09]{3}", shape) else ()
     places = ("0.125",) if re.search(r"\.[09]{3}(?![09])", shape) else ()
+    comma_places = ("0,125",) if re.search(r",[09]{3}(?![09])", shape) else ()
     if point and comma:
         return ("1,234" if "," in shape else "1.234" if "." in shape else "1", *ungrouped)
     if point:
         return ("1,234.5",) if "," in shape else ("1.5", *ungrouped, *places)
-    return ("1.234,5" if "." in shape else "1,5", *ungrouped) if comma else ()
+    return ("1.234,5" if "." in shape else "1,5", *ungrouped, *comma_places) if comma else ()
 
 
 class Numbers:
@@ -59,7 +61,7 @@ class Numbers:
             Numbers(text[:_FIRST_ROWS]).count(sample := Tally(tally.file, tally.column), lines)
             if sample("1.5") < ESTABLISHED // 4 or points < ESTABLISHED:
                 return False
-            tally.firsts.setdefault("1.5", sample.first("1.5"))
+            tally.firsts = sample.firsts | tally.firsts
         tally.counts.update({"1.5": points, "1": max(len(text) - text.null_count - points, 0)})
         return True
 
@@ -80,33 +82,52 @@ class Numbers:
         return None if self._held & open_to_doubt else "plain"
 
     @staticmethod
-    def reading(tally: Tally, type: ColumnType, others: Sequence[Tally]) -> str:
-        marks = {mark for other in others if (mark := _proven_mark(other))}
-        beside = next(iter(marks)) if len(marks) == 1 else None
-        if tally(*_POINT):
-            if tally(*_COMMA) and not are_strays(tally(*_COMMA), tally(*_POINT, "1.234")):
-                line, value = tally.first(*_POINT)
-                problem = f"has a decimal comma, but {tally.shown(value)} on line {line} has a decimal point."
-                raise tally.failure(_COMMA, f"{problem} Correct the file, or say which is right. {_ADVICE}")
-            # Where thousands go ungrouped, or there are three places, 1,234 is as likely a slip as a thousand.
-            return "point" if tally("1,234.5") or not tally("1234", "0.125", "1.234", *_COMMA) else "plain"
-        if tally(*_COMMA):
-            return _beside_commas(tally, beside)
-        if tally("1,234") and beside and not tally("1.234"):
-            return beside
-        if tally("1,234") and not (
-            are_rare(tally("1,234"), tally("1", "1.234")) or are_strays(tally("1,234"), tally("1.234"))
-        ):
-            raise _in_doubt(tally, "1,234")
-        if not tally("1.234") or beside == "point":
-            return "plain"
-        if type.kind == "integer" and beside == "comma" and not tally("1,234"):
+    def style(tally: Tally) -> str | None:
+        """The mark that the column proves by itself."""
+        return _proven_mark(tally)
+
+    @staticmethod
+    def reading(tally: Tally, type: ColumnType, beside: Collection[str]) -> str:
+        """The reading of a column without a past. `beside` are the styles of the other columns."""
+        return _reading(tally, type, {"point", "comma"}.intersection(beside))
+
+    @staticmethod
+    def usage(tally: Tally, type: ColumnType, reading: str, beside: Collection[str]) -> Usage | None:
+        """What this reading commits the column to. None if every value would be the same with the other mark."""
+        if reading == "comma":
+            return Usage("comma", tally.file, thousands=_thousands(tally, ("1.234", "1.234,5"), ("0,125", "1,234")))
+        grouped = ("1,234", "1,234.5") if reading == "point" else ("1,234.5",)
+        is_proven = bool(tally(*_POINT, *grouped))
+        is_rejected = type.kind == "integer" and not tally("1.000")
+        if not is_proven and (is_rejected or not tally("1.234")):
+            return None
+        is_guess = not is_proven and "point" not in beside
+        return Usage("point", tally.file, is_guess, _thousands(tally, grouped, ("0.125", "1.234")))
+
+    @staticmethod
+    def depends_on_style(tally: Tally) -> bool:
+        return bool(tally("1.234", "1,234"))
+
+    @staticmethod
+    def as_remembered(tally: Tally, type: ColumnType, known: Usage) -> str:
+        """The reading with the known mark. Fails where the column speaks against that."""
+        if known.style == "comma":
+            if tally(*_POINT):
+                raise _unlike(tally, _POINT, "has a decimal point", known)
+            if tally.has_real_numbers and tally("1.234"):
+                raise _unlike(tally, ("1.234",), "may be a JSON number, which has a decimal point", known)
+            if known.thousands == "ungrouped" and tally("1.234") and not tally("1.234,5"):
+                raise _unlike(tally, ("1.234",), "has a decimal point, or else thousands that are now grouped", known)
             return "comma"
-        # In an integer column 1.234 is rejected later, whereas 1.000 would pass for 1.
-        is_stray = are_rare(tally("1.234"), tally("1")) and not tally("1.000")
-        if "comma" in marks or (type.kind == "integer" and not is_stray):
-            raise _in_doubt(tally, "1.234")
-        return "plain"
+        if tally(*_COMMA) and not (tally("1.234") and are_strays(tally(*_COMMA), tally("1.234") + 1)):
+            raise _unlike(tally, _COMMA, "has a decimal comma", known)
+        if tally("1,234") and (known.thousands == "ungrouped" or tally("1.234", "1234")):
+            raise _unlike(tally, ("1,234",), "has a decimal comma, or else thousands that are now grouped", known)
+        return "point" if tally("1,234") else "plain"
+
+    @staticmethod
+    def unlike_its_file(tally: Tally, known: Usage) -> Exception:
+        return _unlike(tally, ("1.234", "1,234"), "stands beside a column with the other decimal mark", known)
 
     def respelled(self, reading: str) -> pa.Array:
         traits = {"1", "1.234", *(_COMMA if reading == "comma" else _POINT), *["1,234"] * (reading != "plain")}
@@ -123,6 +144,41 @@ class Numbers:
         if text is self._text or all(fit or not shape for shape, fit in zip(self._shapes, fits, strict=True)):
             return text
         return choose(np.array(fits).take(self._rows), text, self._text)
+
+
+def _reading(tally: Tally, type: ColumnType, marks: set[str]) -> str:
+    beside = next(iter(marks)) if len(marks) == 1 else None
+    if tally(*_POINT):
+        if tally(*_COMMA) and not are_strays(tally(*_COMMA), tally(*_POINT, "1.234")):
+            line, value = tally.first(*_POINT)
+            problem = f"has a decimal comma, but {tally.shown(value)} on line {line} has a decimal point."
+            advice = f"Correct the file, or say which is right. {tally.advice(*_OPTIONS)}"
+            raise tally.failure(_COMMA, f"{problem} {advice}")
+        # Where thousands go ungrouped, or there are three places, 1,234 is as likely a slip as a thousand.
+        return "point" if tally("1,234.5") or not tally("1234", "0.125", "1.234", *_COMMA) else "plain"
+    if tally(*_COMMA):
+        return _beside_commas(tally, beside)
+    if tally("1,234") and beside and not tally("1.234"):
+        return beside
+    if tally("1,234") and not (
+        are_rare(tally("1,234"), tally("1", "1.234")) or are_strays(tally("1,234"), tally("1.234"))
+    ):
+        raise _in_doubt(tally, "1,234")
+    if not tally("1.234") or beside == "point":
+        return "plain"
+    if type.kind == "integer" and beside == "comma" and not tally("1,234"):
+        return "comma"
+    # In an integer column 1.234 is rejected later, whereas 1.000 would pass for 1.
+    is_stray = are_rare(tally("1.234"), tally("1")) and not tally("1.000")
+    if "comma" in marks or (type.kind == "integer" and not is_stray):
+        raise _in_doubt(tally, "1.234")
+    return "plain"
+
+
+def _thousands(tally: Tally, grouped: tuple[str, ...], three_places: tuple[str, ...]) -> Thousands | None:
+    if tally(*grouped):
+        return "grouped"
+    return "ungrouped" if tally.has_shown("1234", *three_places) else None
 
 
 def _proven_mark(tally: Tally) -> str | None:
@@ -146,4 +202,9 @@ def _beside_commas(tally: Tally, beside: str | None) -> str:
 def _in_doubt(tally: Tally, trait: str) -> Exception:
     mark = "comma" if "," in trait else "point"
     problem = f"can be read in two ways: its {mark} may mark decimals or thousands, and the column does not settle it."
-    return tally.failure((trait,), f"{problem} {_ADVICE}")
+    return tally.failure((trait,), f"{problem} {tally.advice(*_OPTIONS)}", Ambiguous)
+
+
+def _unlike(tally: Tally, traits: tuple[str, ...], problem: str, known: Usage) -> Exception:
+    problem += f", but the column had a decimal {known.style} {known.origin}."
+    return tally.failure(traits, f"{problem} Correct the file, or say which is right. {tally.advice(*_OPTIONS)}")

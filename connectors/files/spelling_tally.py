@@ -15,6 +15,10 @@ Bytes = NDArray[np.uint8]
 Lines = NDArray[np.int64]
 
 
+class Ambiguous(SynclineError):
+    """A column that can be read in two ways, though it does not contradict itself."""
+
+
 @dataclass
 class Tally:
     """How many values of one column of one file have each trait."""
@@ -22,6 +26,8 @@ class Tally:
     file: str | None
     column: str
     sensitive: bool = False
+    declared: str | None = None  # its kind under `types`, which reads it before any field does
+    has_real_numbers: bool = False  # as JSON writes them, without quotes
     counts: Counter[str] = field(default_factory=Counter)
     firsts: dict[str, tuple[int, str]] = field(default_factory=dict)  # the line and the value
 
@@ -40,9 +46,22 @@ class Tally:
     def shown(self, value: str) -> str:
         return "a value" if self.sensitive else f"'{value}'"
 
-    def failure(self, traits: tuple[str, ...], problem: str) -> SynclineError:
+    def has_shown(self, *traits: str) -> bool:
+        """Also where the quick way has only counted a sample."""
+        return any(trait in self.firsts for trait in traits)
+
+    def advice(self, *options: str) -> str:
+        """Where to set one of these options."""
+        choices = " or ".join(f"`{option}`" for option in options)
+        if self.declared is None:
+            return f"Set {choices} on its field."
+        return f"Set {choices} under `types`, as in `{self.column}: {{type: {self.declared}, {options[0]}}}`."
+
+    def failure(
+        self, traits: tuple[str, ...], problem: str, kind: type[SynclineError] = SynclineError
+    ) -> SynclineError:
         line, value = self.first(*traits)
-        return SynclineError(f"{self.file}:{line}: {self.shown(value)} in the column '{self.column}' {problem}")
+        return kind(f"{self.file}:{line}: {self.shown(value)} in the column '{self.column}' {problem}")
 
 
 def are_rare(odd: int, usual: int) -> bool:

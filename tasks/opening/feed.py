@@ -3,21 +3,27 @@
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
 from ...connectors.files.finding import Match
+from ...connectors.files.recalling import RecallingSource
 from ...connectors.given import GivenSource, as_table, types_of
-from ...connectors.protocols import BrokenRecord, Reading, Selection, Source
+from ...connectors.protocols import BrokenRecord, Chunk, Reading, Selection, Source
 from ...definitions.column_types import ColumnType
 from ...definitions.errors import SynclineError, plural
+from ...definitions.names import loosely
 from ...definitions.placeholders import all_of
+from ...definitions.results import Note
 from ...delta.arrays import Mask, choose, keep_where, mask, present, put, slices
 from ...delta.cells import Cells, Flaws, flaws_in
+from ...delta.nesting import flatten
 from ...delta.rejects import report
 from ...delta.rows import FILE, LINE, ORIGIN, RECORD, absent, flaw
+from ...delta.spelling import PLAIN, Spelling
 from ...delta.text import unified
 from ...delta.tracing import with_origins
 from ...delta.values import convert
@@ -27,6 +33,9 @@ from ..context import RunContext
 from ..hooks import Hook
 from ..resolving import ResolvedSource
 from .columns import Columns
+from .feed_memory import OWN, SourceReview
+from .late_paths import ByName, _is_taken, below
+from .lost_columns import ColumnsRead, Presence, about_later_files, listed
 
 if TYPE_CHECKING:
     from ...delta.expressions import Expression, Query
@@ -88,10 +97,24 @@ class Feed(Columns):
         self._lines: list[tuple[int, int, np.ndarray]] | None = [] if remembers_lines else None
         self.own_files: set[int] = set()
         self.unusable: list[pa.Table] = []  # reject entries for records that never became rows
+        self.review = SourceReview({}, resolved)
+        self._spellings: dict[str, Spelling] = {}  # of the columns under `types`
+        self._presence: dict[str, Presence] = {}  # by the path of the records
+        self._matched: list[ByName] = []
 
-    def open(self, wanted: Sequence[str], assumed: Sequence[str], hook: Hook | None = None) -> None:
+    def open(
+        self,
+        wanted: Sequence[str],
+        assumed: Sequence[str],
+        hook: Hook | None = None,
+        review: SourceReview | None = None,
+    ) -> None:
         """A source with nothing to read has no columns, and is then taken to have the `assumed` ones."""
         definition, place = self._resolved.definition, self._resolved.place
+        self.review = review or self.review
+        if isinstance(self.source, RecallingSource):
+            self.source.hints = self.review.memory.choices
+            self.source.spellings = self.review.memory.spellings
         self.reading = self.source.open([*wanted, *definition.types])
         self.types, self.has_paths = dict(self.reading.columns), self.reading.has_paths
         if self.is_void:
@@ -100,15 +123,15 @@ class Feed(Columns):
             return
         if self.reading.spelled_as_text:
             self._conversions = {n: t for n, t in self.types.items() if t and (t.kind != "text" or t.padded)}
-        for name, type in definition.types.items():
-            column = self.column(name, place / "types" / name)
-            self.types[column] = self._conversions[column] = type
         filters_here = not self._resolved.filters_rows
+        is_transformed = bool(hook or (filters_here and definition.query))
+        # After a query or a hook, a field's options are about the result.
+        self._declare({} if is_transformed else self.review.spellings_of_fields())
         sent_on = not filters_here or self._resolved.options.sends_conditions
         if not sent_on and (conditions := definition.conditions(self._run.values.supplied)):
             condition = all_of(conditions) if conditions[1:] else conditions[0]
             self._where = self.expression(condition, place / ("where" if definition.where else "narrow"))
-        if hook or (filters_here and definition.query):
+        if is_transformed:
             self._transform(definition.query if filters_here else None, hook)
 
     def tables(self, size: int | None = None) -> Iterator[pa.Table]:
@@ -120,11 +143,17 @@ class Feed(Columns):
             tables = slices(self._whole.select([*self.used, *flaws, *ORIGIN]), 1 << 16) if len(self._whole) else ()
         for rows in tables:
             yield from slices(rows, size) if size else [rows]
+        if not (self.is_void or self.reading.is_prepared):
+            self.reading.notes += self._about_columns()
+
+    def load_by_name(self, by_name: ByName) -> list[Note]:
+        self._matched.append(by_name)  # children that are split off a column have a target of their own
+        return super().load_by_name(by_name)
 
     def prepare(self, rows: pa.Table) -> tuple[pa.Table, Flaws]:
         flaws = flaws_in(rows)
         for name in [name for name in self._conversions if name in rows.schema.names]:
-            typed = convert(rows[name], self.held_as(name, self._conversions[name]))
+            typed = convert(rows[name], self.held_as(name, self._conversions[name]), self._spellings.get(name, PLAIN))
             if typed.faults is not None:
                 earlier = flaws[name].faults if name in flaws else None
                 flaws[name] = Cells(rows[name].combine_chunks(), earlier).faulted(typed.faults)
@@ -150,16 +179,61 @@ class Feed(Columns):
     def close(self) -> None:
         self.source.close()
 
+    def _declare(self, spellings: dict[str, Spelling]) -> None:
+        """Applies `types`. `spellings` are those of the fields, by the loose name of their column."""
+        declared = {}
+        for name, type in self._resolved.definition.types.items():
+            column = self.column(name, self._resolved.place / "types" / name)
+            self.types[column] = self._conversions[column] = type
+            declared[column] = "zoned_datetime" if type.zoned else type.kind
+            spelling = spellings.get(loosely(column), PLAIN)
+            if (spelling.decimal_mark and type.is_number) or (spelling.date_format and type.has_date):
+                self._spellings[column] = replace(spelling, round=None, timezone=None)  # the field sees to those
+        self.review.memory.spellings.declared = declared
+        for column, spelling in (spellings | self._spellings).items():
+            self.review.state(column, spelling)
+
+    def _about_columns(self) -> list[Note]:
+        """Ends the review of this read, once the fields are known. The notes are on columns that have gone."""
+        later = {}
+        if isinstance(self.source, RecallingSource):
+            self.review.memory.choices = dict(self.source.hints)
+            if set(self.reading.columns) <= set(self.types):  # a query may leave out what it does not name
+                later = about_later_files(self.source.columns_by_file, self._is_matched)
+        seen = self.reading.seen_paths
+        reads = {
+            OWN: ColumnsRead(self.types, self._uses, self._is_matched, self._presence.get(OWN), [*self._late, *later])
+        }
+        for path, inner in self._nested.items():
+            is_taken = partial(_is_matched_by, [inner._by_name] if inner._by_name else [])
+            reads[path] = ColumnsRead(inner.types, inner._uses, is_taken, self._presence.get(path), below(seen, path))
+        subject = listed([self._files[file] for file in sorted(self.own_files)]) or "the source"
+        return [*later.values(), *self.review.finish(reads, subject)]
+
+    def _is_matched(self, name: str) -> bool:
+        return _is_matched_by(self._matched, name)
+
+    def _count_paths(self, chunk: Chunk, selection: Selection) -> None:
+        self._presence.setdefault(OWN, Presence()).count(chunk.rows, selection.columns, chunk.file)
+        for path, inner in selection.nested.items():
+            presence = self._presence.setdefault(path, Presence())
+            if path in chunk.rows.schema.names and pa.types.is_list(chunk.rows[path].type):
+                presence.count(flatten(chunk.rows[path])[0], inner.columns, chunk.file)
+
     def _read(self, selection: Selection) -> Iterator[pa.Table]:
         declared = {n: t for n, t in self._conversions.items() if t.is_number or t.has_date or t.kind == "bytes"}
         kinds = {**selection.kinds, **{n: t for n, t in declared.items() if self.reading.columns.get(n) is None}}
-        done, unseen = 0, list(selection.columns)
+        kinds = {name: type for name, type in kinds.items() if name not in self._spellings}
+        done = 0
+        unseen = [path for path in selection.columns if not self.review.has_loaded(path)]  # and so perhaps mistyped
         for chunk in self.source.chunks(replace(selection, kinds=kinds)):
             if chunk.file is not None and chunk.file not in self._files:
                 self._files.append(chunk.file)
             file, rows = -1 if chunk.file is None else self._files.index(chunk.file), chunk.rows
             self.first_records.setdefault(file, done)
             self.own_files |= {file} - {-1}
+            if self.reading.has_paths:
+                self._count_paths(chunk, selection)
             if chunk.broken:
                 self.unusable.append(_entries(chunk.broken, file))
             unseen = [name for name in unseen if absent(name) in rows.schema.names and mask(rows[absent(name)]).all()]
@@ -267,6 +341,10 @@ class Feed(Columns):
         if not rejected:
             return sound_rows, _Rejected(pa.table({}), {})
         return sound_rows, _Rejected(unified(rejected), {name: np.concatenate(m) for name, m in unreadable.items()})
+
+
+def _is_matched_by(targets: Sequence[ByName], name: str) -> bool:
+    return any(_is_taken(name, target) for target in targets)
 
 
 def _hooked(hook: Hook, rows: pa.Table) -> pa.Table:
