@@ -13,6 +13,7 @@ from ..definitions.results import now
 from .ledger import Ledger
 from .manifest import Damaged, Manifest, Owner, read_manifest
 from .owners import folders_in_use, place_of
+from .shelf import shelf_of
 from .snapshot import Snapshot, publish
 
 
@@ -92,13 +93,30 @@ def move_rows(ledger: Ledger, memory: Memory, folder: Path, owner: Owner) -> Non
     places = (place_of(folder), place_of(memory.folder))
     names = (owner.job, owner.step, memory.owner.job, memory.owner.step)
     with ledger.transaction() as database:
-        if folder != memory.folder and database.execute(_HAS_WITNESS, places[1:]).fetchall():
+        if folder != memory.folder and memory.witness:
             database.execute("DELETE FROM witnesses WHERE place = ?", places[:1])
             database.execute("UPDATE witnesses SET place = ? WHERE place = ?", places)
         database.execute("UPDATE witnesses SET owner = ? WHERE place = ?", (json.dumps(asdict(owner)), places[0]))
         database.execute("UPDATE outbox SET owner = ? WHERE owner = ?", places)
         for table in ("receipts", "files"):
             database.execute(f"UPDATE {table} SET job = ?, step = ? WHERE job = ? AND step = ?", names)
+
+
+def finish_moves(ledger: Ledger, root: Path) -> None:
+    """Brings along each snapshot of a target that a killed run has left behind after `move_rows`.
+
+    The caller holds that target's lock.
+    """
+    present = folders_in_use(root.parent, root.name)
+    for place, witness in witnesses(ledger).items():
+        folder = root.parent / place
+        if folder.parent != root or folder in present:
+            continue
+        for memory in all_memories(ledger, root.parent):
+            is_its_own = memory.witness is None and _named_as(memory.owner, witness.owner) == witness.owner
+            if is_its_own and 0 < memory.generation <= witness.newest:
+                shelf_of(folder).rename(memory.folder, folder)
+                break
 
 
 def forget_rows(ledger: Ledger, folder: Path) -> None:
@@ -108,14 +126,17 @@ def forget_rows(ledger: Ledger, folder: Path) -> None:
         database.execute("DELETE FROM outbox WHERE owner = ?", [place_of(folder)])
 
 
-_HAS_WITNESS = "SELECT 1 FROM witnesses WHERE place = ?"
-
-
 def _memory(folder: Path, witness: Witness | None) -> Memory | None:
     with suppress(Damaged):
         manifest = read_manifest(folder)
-        return Memory(folder, manifest.owner, manifest, witness)
+        # A move that was cut short may have left the former name in the manifest.
+        owner = _named_as(manifest.owner, witness.owner) if witness else manifest.owner
+        return Memory(folder, owner, manifest, witness)
     return Memory(folder, witness.owner, None, witness) if witness else None
+
+
+def _named_as(owner: Owner, other: Owner) -> Owner:
+    return replace(owner, job=other.job, step=other.step)
 
 
 def _announce(ledger: Ledger, snapshot: Snapshot, outdates: bool) -> int:

@@ -13,7 +13,7 @@ from ..connectors.files.folder import Folder
 from ..definitions.errors import SynclineError, suggestion
 from ..definitions.results import Counts, Note, Output, StepResult, now
 from ..definitions.secrets import redact
-from ..delta.arrays import stack
+from ..delta.arrays import keep_where, mask, pc, stack
 from ..delta.plan import Operation
 from ..delta.rejects import as_shown
 from ..delta.rows import Status
@@ -97,7 +97,7 @@ class StepWork:
             if hook:
                 hook(_result_rows(delivered, self.opened))
             if takes_back:
-                _forget_undone(self.opened, delivered)
+                _remember_undone(self.opened, delivered)
             if self.opened.receipts:
                 self.opened.receipts.finish()
         except Exception as error:
@@ -216,11 +216,15 @@ def _check_required_columns(opened: OpenStep, planned: Planned) -> None:
             )
 
 
-def _forget_undone(opened: OpenStep, undone: Spool) -> None:
-    """Under `mode: once`, the rows that `undo` has taken out are to be sent again."""
-    if opened.state and len(undone):
-        keys = pa.concat_tables(rows.select(opened.shape.key) for rows in undone)
-        opened.journal.mark(opened.state, keys, Status.GONE)
+def _remember_undone(opened: OpenStep, undone: Spool) -> None:
+    """Under `mode: once`, the rows that `undo` has taken out are to be sent again, unlike those that it put back."""
+    if opened.state is None or not len(undone):
+        return
+    rows = pa.concat_tables(some.select([*opened.shape.key, "operation"]) for some in undone)
+    is_removed = mask(pc.equal(rows["operation"], Operation.DELETE.value))
+    keys = rows.select(opened.shape.key)
+    opened.journal.mark(opened.state, keep_where(keys, is_removed), Status.GONE)
+    opened.journal.mark(opened.state, keep_where(keys, ~is_removed))
 
 
 def _result_rows(delivered: Spool, opened: OpenStep) -> pa.Table:

@@ -328,6 +328,14 @@ def test_a_lost_or_older_ledger_stops_the_step(workspace, read_once, befalls):
     assert (workspace.run().status, refs(read_once), leftovers(workspace)) == ("success", "abc", [])
 
 
+def test_a_step_that_works_cannot_be_told_to_pass_over_its_files(workspace, books):
+    append(workspace)
+    put(workspace, "a,1")
+    workspace.run()
+    put(workspace, "b,2")
+    assert (resolve(workspace, "job --all --sent"), workspace.run().status, refs(books)) == (2, "success", "ab")
+
+
 def test_a_lost_snapshot_repeats_no_file(workspace, read_once):
     lose(workspace, "targets")
     assert "snapshot is missing" in notes(workspace.run())

@@ -80,6 +80,8 @@ def test_a_rename_survives_a_crash_before_each_write(workspace, store, erp):
         submit(workspace, job := f"job{number}")
         with failing_write(number) as failed, suppress(Crash):
             workspace.run(job)
+        remove_job(workspace, job)
+        submit(workspace, job := f"again{number}")
         if workspace.run(job).status == "warning":
             assert resolve(workspace, f"{job} --all --sent") == 0
         assert goes_on(workspace, erp, job) in ([], ["Bern"])
@@ -316,6 +318,12 @@ def test_only_the_rows_that_undo_took_out_are_sent_again(workspace, inbound):
     inbound.run("DELETE FROM inbound WHERE ref = 1")
     assert counts(workspace.run(undoes=first.run))["deleted"] == 1
     assert (workspace.run().status, collect(inbound)) == ("success", [2])
+
+
+def test_nor_those_that_a_second_undo_put_back(workspace, inbound):
+    undone = workspace.run(undoes=workspace.run().run)
+    workspace.run(undoes=undone.run)
+    assert (collect(inbound), workspace.run().status, collect(inbound)) == ([1, 2], "success", [])
 
 
 def test_shared_state_follows_a_step_to_another_target(workspace, share_state, store, web):

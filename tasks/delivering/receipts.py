@@ -3,7 +3,7 @@
 Such records have no key, so each is known by a digest of its values in the source.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -49,10 +49,19 @@ def receipts_for(records: pa.Table) -> list[Receipt]:
 
 def places_of(records: pa.Table) -> pa.Array:
     """Each record as `resolve` names it: FILE:LINE, or its row's number."""
-    inputs = whole(records[INPUT])
-    files = [Input.from_json(text).shown for text in inputs.dictionary.to_pylist()]
-    prefixes = pa.array([f"{file}:" if file else "" for file in files], pa.string()).take(inputs.indices)
+    prefixes = _about_inputs(records, lambda input: f"{input.shown}:" if input.shown else "")
     return pc.binary_join_element_wise(prefixes, whole(records[LINE]).fill_null(0).cast(pa.string()), "")
+
+
+def files_of(records: pa.Table) -> pa.Array:
+    """The file of each record, as it lies in its folder."""
+    return _about_inputs(records, lambda input: input.file or input.shown)
+
+
+def _about_inputs(records: pa.Table, text_of: Callable[[Input], str]) -> pa.Array:
+    inputs = whole(records[INPUT])
+    texts = [text_of(Input.from_json(text)) for text in inputs.dictionary.to_pylist()]
+    return pa.array(texts, pa.string()).take(inputs.indices)
 
 
 def kept_under(snapshot: Snapshot) -> set[str]:

@@ -227,6 +227,7 @@ class Writes:
         adds = [rows for operation, rows in self._waiting if operation == Operation.ADD]
         if (
             adds
+            and self._shape.key  # by which the rows are found again
             and (circular := in_circles(rows := pa.concat_tables(adds, promote_options="default"), self._shape)).any()
         ):
             self._waiting = [batch for batch in self._waiting if batch[0] != Operation.ADD]

@@ -15,6 +15,7 @@ from ...delta.index import Index
 from ...delta.nesting import as_fields
 from ...delta.rejects import key_text
 from ...delta.rows import STATUS, STORED_AT, VERDICT, Status, Verdict
+from ...state.files_read import has_marks
 from ...state.manifest import Manifest
 from ...state.memories import Memory, advance, all_memories, forget_rows, move_rows, outdate
 from ...state.outbox import Entry, Outbox
@@ -22,7 +23,7 @@ from ...state.owners import Found, set_aside, verified
 from ...state.parts import read_verified, write_parts
 from ...state.snapshot import Snapshot, publish
 from ..context import RunContext
-from ..delivering.receipts import Receipts, places_of, receipts_for
+from ..delivering.receipts import Receipts, files_of, places_of, receipts_for
 from ..opening.destination import Destination
 from ..opening.memory import matters
 from ..opening.open_step import OpenStep, open_step
@@ -125,7 +126,12 @@ def _cause_in_portion(opened: OpenStep, stack: ExitStack) -> Cause | None:
 def _is_blank(step: ResolvedStep, run: RunContext) -> bool:
     with locked_destination(step, run) as destination:
         memory = destination.recall and destination.recall.memory
-        return not (memory and matters(destination.journal.ledger, memory, step))
+        ledger = destination.journal.ledger
+        if not memory:
+            return True
+        # A step that appends may have nothing on record although it has long been at work.
+        has_appended = not destination.key and (memory.generation > 1 or has_marks(ledger, step.job, step.name, True))
+        return not (has_appended or matters(ledger, memory, step))
 
 
 def _portions(step: ResolvedStep, run: RunContext) -> Iterator[tuple[OpenStep, ExitStack]]:
@@ -156,6 +162,9 @@ class _Exceptions:
         self._unseen -= set(pc.unique(keep_where(names, found)).to_pylist())
         return found
 
+    def among_appended(self, records: pa.Table) -> Mask:
+        return self.among(places_of(records)) | self.among(files_of(records))
+
     def check(self) -> None:
         if self._unseen:
             raise UsageError(f"There is no record '{min(self._unseen)}' to leave out. Nothing was settled.")
@@ -178,7 +187,13 @@ class _Settler:
     def settle_doubts(self, sent: bool, but: Collection[str]) -> str:
         exceptions = _Exceptions(but)
         entries = [entry for entry in self._journal.entries() if not entry.answered]
-        verdicts = [~exceptions.among(self._journal.names_of(entry.records)) & sent for entry in entries]
+        verdicts = []
+        for entry in entries:
+            if self._journal.book:
+                is_excepted = exceptions.among_appended(entry.records)
+            else:
+                is_excepted = exceptions.among(self._journal.names_of(entry.records))
+            verdicts.append(~is_excepted & sent)
         exceptions.check()
         back = self._step.definition.write_back
         for entry, arrived in zip(entries, verdicts, strict=True):
@@ -358,9 +373,7 @@ class _Settler:
             new = []
             for read in map(receipts.with_digests, opened.feed.tables()):
                 rows = receipts.labelled(read, read)
-                places = places_of(rows)
-                files = pc.replace_substring_regex(places, ":[0-9]+$", "")
-                rows = keep_where(rows, ~exceptions.among(places) & ~exceptions.among(files))
+                rows = keep_where(rows, ~exceptions.among_appended(rows))
                 new += receipts_for(rows)
                 count += len(rows)
             replacements.append((receipts, new))

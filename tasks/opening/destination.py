@@ -46,7 +46,7 @@ def open_destination(step: ResolvedStep, run: RunContext, stack: ExitStack, writ
     state = None
     recall = None
     if remembers(step):
-        recall = MemorySearch(step, run, root, owner_of(step, run, key), neighbours).recall()
+        recall = MemorySearch(step, run, root, owner_of(step, run, key), neighbours).recall(writing)
         if target.traits.readable and target.columns is None:
             recall = Recall(recall.state)  # a table that is yet to be made is opened again, under its real identity
         elif writing and not recall.problem:

@@ -8,7 +8,7 @@ from ...definitions.results import Note
 from ...state.files_read import has_marks
 from ...state.ledger import Ledger
 from ...state.manifest import Damaged, Owner
-from ...state.memories import Memory, Witness, advance, all_memories, memory_in, move_rows
+from ...state.memories import Memory, advance, all_memories, finish_moves, memory_in, move_rows
 from ...state.outbox import Outbox
 from ...state.owners import Found, find_snapshot, verified
 from ...state.receipts import ReceiptBook
@@ -21,7 +21,7 @@ from .unsettled import Cause, Unsettled, resolve_command, unsettled
 
 @dataclass
 class Recall:
-    """The outcome of the search. It changes nothing on disk; `take_over` does."""
+    """The outcome of the search. The memory stays under its former name until `take_over`."""
 
     state: Found
     memory: Memory | None = None  # the step's own, perhaps under its former name
@@ -60,7 +60,9 @@ class MemorySearch:
         self._neighbours = neighbours
         self._ledger = Ledger(run.project)
 
-    def recall(self) -> Recall:
+    def recall(self, writing: bool) -> Recall:
+        if writing:
+            finish_moves(self._ledger, self._root)
         recall = self._search()
         snapshot = recall.state.snapshot
         then = recall.memory.owner if recall.memory else None
@@ -72,10 +74,6 @@ class MemorySearch:
     def _search(self) -> Recall:
         state = find_snapshot(self._root, self._owner, is_gone=lambda owner: False)
         own = memory_in(self._ledger, state.folder)
-        if own and own.witness and state.is_new and not state.damage:
-            moving = self._half_moved(own.witness)
-            if moving:
-                return self._adopt(state, moving)
         if own or state.damage:
             return Recall(state, own, self._flaw(state, own))
         others = [one for one in all_memories(self._ledger, self._root.parent) if self._may_remember(one.owner)]
@@ -91,14 +89,6 @@ class MemorySearch:
                 return Recall(state, problem=self._orphaned(memory))
         twins = [one for one in others if self._is_alike(one) and not self._has_my_name(one) and one not in gone]
         return self._beside(state, twins)
-
-    def _half_moved(self, witness: Witness) -> Memory | None:
-        """A run may have been killed between giving the ledger's rows a new name and the snapshot."""
-        for memory in all_memories(self._ledger, self._root.parent):
-            renamed = replace(memory.owner, job=self._owner.job, step=self._owner.step)
-            if memory.witness is None and memory.generation and renamed == witness.owner:
-                return replace(memory, witness=witness)
-        return None
 
     def _adopt(self, state: Found, memory: Memory) -> Recall:
         try:
