@@ -117,6 +117,7 @@ def test_a_line_that_was_left_out_by_a_guess_holds_deletes(workspace, sqlite, fo
     result = load(workspace, format, rows, step=DELETE)
     assert (counts(result), "line 5" in notes(result)) == ({"added": 2, "held": 1}, True)
     workspace.approve(result)
+    load(workspace, format, rows, "skip_lines: Prices", DELETE)
     result = load(workspace, format, [HEADER, A, *rows[3:]], "skip_lines: Prices", DELETE)
     assert (result.status, skus(sqlite)) == ("success", "A")
 
@@ -179,6 +180,11 @@ def test_a_labelled_row_without_proof_is_read_with_a_warning(workspace, sqlite, 
     for remedy, kept in (("totals: keep", 4), (f"skip_lines: {row[0]}", 3)):
         result = load(workspace, format, rows, remedy)
         assert (result.status, counts(result)) == ("success", {"unchanged": kept})
+
+
+def test_a_new_entry_of_skip_lines_holds_deletes_as_any_changed_filter_does(workspace):
+    load(workspace, "csv", [HEADER, A, B], step=DELETE)
+    assert counts(load(workspace, "csv", [HEADER, A, B], "skip_lines: B", DELETE)) == {"unchanged": 1, "held": 1}
 
 
 def test_total_as_a_category_is_a_record(workspace):

@@ -171,7 +171,12 @@ class FileSourceOptions(Options):
         return by_name is not None and by_name == {"fixed": "csv"}.get(self.format or "", self.format or by_name)
 
     def selection(self) -> Mapping[str, Any]:
-        chosen = {"sheet": self.sheet, "records": self.records}
+        chosen = {
+            "sheet": self.sheet,
+            "records": self.records,
+            "skip_lines": sorted(self.skip_lines),
+            "keeps_totals": self.totals == "keep",
+        }
         return {"files": sorted(self.files), "multiple": self.multiple} | {k: v for k, v in chosen.items() if v}
 
     def problem_with(self, source: SourceDefinition) -> tuple[str, str] | None:
