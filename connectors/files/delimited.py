@@ -22,7 +22,7 @@ from .readers import Record
 from .records import Block, Cutter
 from .sieve import Sieve
 from .text import TextStream
-from .totals import has_labelled_row
+from .total_labels import has_labelled_row
 from .trailer import restated
 
 _HEAD_BYTES = 1 << 18

@@ -22,7 +22,7 @@ from .options import FileSourceOptions
 from .readers import Record
 from .sieve import IF_IT_IS_A_NOTE, Sieve, Stretch
 from .spellings import SheetChunk
-from .totals import has_labelled_row
+from .total_labels import has_labelled_row
 from .trailer import restated
 
 _CHUNK_ROWS = 1 << 16

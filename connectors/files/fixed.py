@@ -26,7 +26,7 @@ from .sieve import Sieve, Stretch
 from .spelling_tally import text_of
 from .suspects import Bytes, repeats_of, starting_in, starting_like
 from .text import TextStream, line_breaks
-from .totals import has_labelled_row
+from .total_labels import has_labelled_row
 from .trailer import restated
 
 _HEAD_BYTES = 1 << 14

@@ -16,7 +16,7 @@ from ...delta.arrays import Mask, Positions
 from .account import Account, Reason
 from .lines import Line
 from .options import FileSourceOptions
-from .totals import is_line_of_totals
+from .total_labels import is_line_of_totals
 from .trailer import check_trailer
 
 IF_IT_IS_A_NOTE = "If it is a note, list its first words under `skip_lines`"

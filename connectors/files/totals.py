@@ -4,10 +4,8 @@ A firm may be called Total, so a label is not enough: the row must also hold the
 pass of its own over the file, which is made only if a labelled row is near the file's start or end.
 """
 
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from enum import Enum, auto
 
 import numpy as np
 import pyarrow as pa
@@ -17,16 +15,10 @@ from ...definitions.results import Note
 from ...delta.arrays import keep_where, mask, numbers, pc, whole
 from ..protocols import Chunk
 from .account import Account, Reason, named_lines
-from .lines import Line, is_number
 from .readers import TableReader
 from .spellings import SheetChunk
+from .total_labels import Label, labels_in
 
-_CLEAR = r"sub[- ]?totals?|grand ?totals?|sous-total|total général|subtotaal|zwischensumme|gesamt(?:summe|ergebnis)"
-_BARE = r"total[es]?|totaal|sum(?:me|a)?|gesamt|ergebnis"
-_LABEL = re.compile(rf"(?<!\w)(?:({_CLEAR})|{_BARE})(?!\w)", re.IGNORECASE)
-_STEMS = ("tota", "sum", "gesamt", "ergebnis", "*")  # every label holds one
-_STARS = re.compile(r"\*{1,5}")  # as SAP marks each level of totals
-_FILLER = " :*-()"
 _GROUPS_IN_A_TOTAL = 500
 _HALF_A_CENT = 0.005  # a total is often rounded
 _REMEDY = "List the first words of totals under `skip_lines`; or set `totals: keep`, and filter with `where`"
@@ -34,19 +26,7 @@ _REMEDY = "List the first words of totals under `skip_lines`; or set `totals: ke
 Amounts = NDArray[np.float64]  # two for each column: read with a decimal point, and with a decimal comma
 
 
-class _Label(Enum):
-    """How a row says that it holds totals."""
-
-    CLEAR = auto()  # Subtotal
-    GROUP = auto()  # North Total, below a record of North
-    BARE = auto()  # Total
-    STARS = auto()
-    BESIDE_TEXT = auto()  # Total, with other text in its row
-    CATEGORY = auto()  # Total, further right in a row without gaps, as in statistics by sex or region
-    AMONG_WORDS = auto()  # Total EUR
-
-
-_UNMISTAKABLE = (_Label.CLEAR, _Label.GROUP)
+_UNMISTAKABLE = (Label.CLEAR, Label.GROUP)
 
 
 @dataclass(frozen=True)
@@ -62,54 +42,32 @@ class _Labelled:
     """A row that may hold totals."""
 
     line: int
-    label: _Label | None
+    label: Label | None
     amounts: Amounts
     above: _Sums  # without any labelled row
     is_last: bool = False
-
-
-def has_labelled_row(text: str, cells_of: Callable[[str], Sequence[str]]) -> bool:
-    """Whether one of these lines is labelled as totals."""
-    lowered = text.lower()
-    stems = [stem for stem in _STEMS if stem in lowered]
-    if not stems:
-        return False
-    above = ""
-    for line in text.splitlines():
-        lowered = line.lower()
-        if any(stem in lowered for stem in stems) and _label_of(cells_of(line), cells_of(above)):
-            return True
-        above = line
-    return False
-
-
-def is_line_of_totals(line: Line) -> bool:
-    """Whether it holds a label such as Total, numbers, and nothing else."""
-    words = " ".join(line.filled).split()
-    label = " ".join(word for word in words if not is_number(word))
-    return any(map(is_number, words)) and bool(_LABEL.fullmatch(label.strip(_FILLER)))
 
 
 def find_totals(reader: TableReader, account: Account) -> list[int]:
     """The lines that hold totals, which are entered in the account. It uses the reader up."""
     labelled = _labelled_rows(reader.all_cells())
     if Reason.RULE not in reader.account.left_out:  # outside a printed list, a star is a wildcard
-        labelled = [replace(row, label=None) if row.label is _Label.STARS else row for row in labelled]
+        labelled = [replace(row, label=None) if row.label is Label.STARS else row for row in labelled]
     possible = _adding_up(labelled, is_report=True)
     is_report = any(row.is_last for row, _ in possible) and any(
         records > 1 or row.label in _UNMISTAKABLE for row, records in possible
     )
     totals = possible if is_report else _adding_up(labelled, is_report=False)
-    totals = [(row, records) for row, records in totals if row.label is not _Label.CATEGORY]
+    totals = [(row, records) for row, records in totals if row.label is not Label.CATEGORY]
     lines = [row.line for row, _ in totals]
     account.leave_out(Reason.TOTALS, lines)
     for row, _ in totals:
-        if row.label is _Label.BESIDE_TEXT:
+        if row.label is Label.BESIDE_TEXT:
             account.guess(row.line, _REMEDY)
-    doubtful = {row.line for row, records in possible if row.label in (_Label.BARE, _Label.CATEGORY) and records > 1}
+    doubtful = {row.line for row, records in possible if row.label in (Label.BARE, Label.CATEGORY) and records > 1}
     for row in labelled:
-        is_likely = row.label in (_Label.BARE, _Label.GROUP) and (row.is_last or is_report)
-        if is_likely or row.label is _Label.CLEAR:
+        is_likely = row.label in (Label.BARE, Label.GROUP) and (row.is_last or is_report)
+        if is_likely or row.label is Label.CLEAR:
             doubtful.add(row.line)
     doubtful -= set(lines)
     if doubtful:
@@ -129,34 +87,6 @@ def without_lines(chunk: Chunk, lines: Sequence[int]) -> Chunk:
     return rest
 
 
-def _label_of(cells: Sequence[str], above: Sequence[str]) -> _Label | None:
-    """`above` is the record before it, whose group a row of totals may name again."""
-    repeated = {cell.strip() for cell in above}
-    texts = [cell.strip() for cell in cells if cell.strip() and not is_number(cell.strip())]
-    if _LABEL.fullmatch("".join(texts).strip(_FILLER)):
-        texts = ["".join(texts)]  # in a fixed-width file, the label may run across cells
-    for text in texts:
-        has_other_text = any(other != text and other not in repeated for other in texts)
-        if _STARS.fullmatch(text) and not has_other_text:
-            return _Label.STARS
-        found = _LABEL.search(text)
-        if found is None:
-            continue
-        before = text[: found.start()].strip(_FILLER)
-        after = text[found.end() :].strip(_FILLER).removeprefix("for ")
-        if not (before or after or found[1]) and text != texts[0] and all(cell.strip() for cell in cells):
-            return _Label.CATEGORY
-        if not before and not after and has_other_text:
-            return _Label.BESIDE_TEXT
-        if not before and not after:
-            return _Label.CLEAR if found[1] else _Label.BARE
-        if not has_other_text and not (before and after):
-            if found[1]:
-                return _Label.CLEAR
-            return _Label.GROUP if (before or after) in repeated else _Label.AMONG_WORDS
-    return None
-
-
 def _labelled_rows(chunks: Iterable[Chunk]) -> list[_Labelled]:
     found: list[_Labelled] = []
     sums = _Sums(np.zeros(1), 0)
@@ -166,7 +96,7 @@ def _labelled_rows(chunks: Iterable[Chunk]) -> list[_Labelled]:
         if not len(chunk.rows) or chunk.lines is None:
             continue
         columns = [whole(column).fill_null("") for column in chunk.rows.columns]
-        labels = dict(_labels_in(columns, above))
+        labels = dict(labels_in(columns, above))
         places = np.array(list(labels), np.int64)
         own = []
         before = []
@@ -185,23 +115,6 @@ def _labelled_rows(chunks: Iterable[Chunk]) -> list[_Labelled]:
         above = [column[-1].as_py() for column in columns]
         last_line = int(chunk.lines[-1])
     return [replace(row, is_last=row.line == last_line) for row in found]
-
-
-def _labels_in(columns: list[pa.Array], above: list[str]) -> Iterator[tuple[int, _Label]]:
-    """Each labelled row's position and label. `above` is the row before the first."""
-    joined = pc.binary_join_element_wise(*columns, "")
-    places = np.flatnonzero(mask(pc.match_substring_regex(joined, "|".join(map(re.escape, _STEMS)), ignore_case=True)))
-    rows = zip(*(column.take(places).to_pylist() for column in columns), strict=True)
-    earlier = zip(*(column.take(np.maximum(places - 1, 0)).to_pylist() for column in columns), strict=True)
-    last_labelled = -1
-    record: Sequence[str] = above
-    for place, cells, before in zip(places.tolist(), rows, earlier, strict=True):
-        if place - 1 != last_labelled:
-            record = before
-        label = _label_of(cells, record)
-        if label:
-            last_labelled = place
-            yield place, label
 
 
 def _amounts(column: pa.Array) -> Iterator[Amounts]:
@@ -230,7 +143,7 @@ def _adding_up(labelled: list[_Labelled], is_report: bool) -> list[tuple[_Labell
         if level is not None:
             totals.append((row, here.records - starts[level].records))
             starts[level + 1 :] = [here]
-        elif row.label is _Label.CLEAR:
+        elif row.label is Label.CLEAR:
             starts[1:] = [here]
         else:
             records = _Sums(records.amounts + np.nan_to_num(row.amounts), records.records + 1)
@@ -242,16 +155,16 @@ def _level_of(row: _Labelled, here: _Sums, starts: list[_Sums]) -> int | None:
     stated = ~np.isnan(row.amounts)
     for level in _levels(len(starts)):
         records = here.records - starts[level].records
-        if records < (2 if row.label in (_Label.AMONG_WORDS, _Label.BESIDE_TEXT) else 1):
+        if records < (2 if row.label in (Label.AMONG_WORDS, Label.BESIDE_TEXT) else 1):
             continue
         agrees = (
             np.abs(here.amounts - starts[level].amounts - row.amounts) <= _HALF_A_CENT + np.abs(here.amounts) / 1e12
         )
         all_agree = stated.any() and (agrees.reshape(-1, 2).any(axis=1) == stated.reshape(-1, 2).any(axis=1)).all()
         one_agrees = (agrees & (row.amounts != 0)).any()
-        if row.label in (_Label.AMONG_WORDS, _Label.GROUP):
+        if row.label in (Label.AMONG_WORDS, Label.GROUP):
             is_sum = one_agrees and all_agree
-        elif row.label is _Label.CLEAR:
+        elif row.label is Label.CLEAR:
             is_sum = one_agrees or all_agree  # a group's sum may be zero
         else:
             is_sum = one_agrees
