@@ -26,6 +26,7 @@ from .options import PATH_FORMATS, TABLE_FORMATS, FileSourceOptions
 from .paths import Text
 from .readers import FileReader, PathReader, Record, TableReader, reader_for
 from .spellings import respelled
+from .storage_masks import possible_orders
 from .totals import find_totals, without_lines
 
 _SHOWN_MEMBERS = 20
@@ -117,6 +118,7 @@ class FileSource:
 
     def _present(self, found: Match) -> list[File]:
         if found.files:
+            self._check_order(found)
             if self._options.multiple == "latest":
                 return found.files[-1:]
             for file in found.unready[:1]:
@@ -127,6 +129,22 @@ class FileSource:
             raise of_input((self._place / "files").error(text))
         self._lacks(found.problem, "warning" if self._options.if_missing == "warn" else "info")
         return []
+
+    def _check_order(self, found: Match) -> None:
+        """Names such as 01-02-2026 and 02-01-2026 do not tell which is the later."""
+        if self._options.multiple == "combine":
+            return
+        orders = possible_orders(found.order)
+        if self._options.multiple == "latest":
+            rivals = sorted({order[-1] for order in orders if order})
+            if len(rivals) > 1:
+                raise (self._place / "multiple").error(
+                    f"either {rivals[0]} or {rivals[1]} could be the latest, since their names do not tell day "
+                    "from month. Move the older one away, or name the files with the year first."
+                )
+        elif len({order.index(found.files[0].name) for order in orders if found.files[0].name in order}) > 1:
+            text = f"{found.files[0].name} may be read out of turn, since the names do not tell day from month."
+            self._reading.notes.append(Note("warning", f"{text} Name the files with the year first."))
 
     def _members(self, file: File) -> list[File]:
         """Those that this source reads. A zip may also hold a read-me and the like, which are named."""

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import PurePosixPath
 
+from .name_dates import with_year_first
 from .storage_base import Entry, Store
 
 _EXTENSIONS = re.compile(r"(?<=[^/])(\.[a-z]\w*\.(gz|zip)|\.[^./]+)$", re.IGNORECASE)
@@ -57,7 +58,7 @@ def matching(store: Store | OneFile, mask: str, skipped: Sequence[str]) -> list[
             yield entry
 
     found = {entry.name: entry for entry in walk("", *whole.parts) if entry.kind == "file"}
-    names = [str(whole)] if str(whole) in found else sorted(found, key=name_order)
+    names = [str(whole)] if str(whole) in found else possible_orders(list(found))[0]
     return [found[name] for name in names]
 
 
@@ -83,6 +84,15 @@ def numbered(name: str, number: int) -> str:
 def split_extensions(name: str) -> tuple[str, str]:
     start = found.start() if (found := _EXTENSIONS.search(name)) else len(name)
     return name[:start], name[start:]
+
+
+def possible_orders(names: Sequence[str]) -> list[list[str]]:
+    """The names from first to last. There are several orders where day and month cannot be told apart."""
+    orders = []
+    for rewritten in with_year_first(names):
+        pairs = sorted(zip(map(name_order, rewritten), names, strict=True))
+        orders.append([name for _, name in pairs])
+    return orders
 
 
 def name_order(name: str) -> tuple[list[tuple[str, int]], str]:
