@@ -11,7 +11,7 @@ from ..definitions.project import Project, load_project
 from ..definitions.results import EXIT_CODES, RunResult
 from ..flows.launch import Launched, launch
 from ..flows.server import Server, prefect_server
-from ..flows.startup import import_arrow_alone, imports_done, postpone_prefects_extras
+from ..flows.startup import import_arrow_alone, imports_done, postpone_prefects_extras, switching_promptly
 from ..state.folders import make_home
 from ..state.ledger import Ledger
 from ..tasks.chain import Chain, requests_for
@@ -66,7 +66,7 @@ def _run_chain(requests: Sequence[Request], common: Common, tip: bool) -> tuple[
             request.context()  # a wrong call stops them all before any is run
     with prefect_server(make_home(project)) if requests[1:] else nullcontext():
         while not any(one.was_cancelled for one in launched[-1:]) and (call := chain.next_call()):
-            with closing(ProgressBar()) as bar, redirect_stdout(sys.stderr):
+            with closing(ProgressBar()) as bar, redirect_stdout(sys.stderr), switching_promptly():
                 call.request = replace(call.request, progress=bar)
                 launched.append(launch(call, chain, remark, imports_done))
             for result in _with_linked([launched[-1].result]):

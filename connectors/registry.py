@@ -11,6 +11,7 @@ from ..definitions.model import validate
 from ..definitions.project import PROJECT_FILE, Project
 from ..definitions.secrets import expand
 from .connection import Connection
+from .frames import introduce_pandas
 
 ENTRY_POINTS = "syncline.connectors"
 BUILT_IN = {
@@ -58,6 +59,7 @@ def connection_model(type_name: Any, place: Place) -> type[Connection]:
         raise place.error(f"a connection needs a 'type': {' or '.join([*BUILT_IN, *installed])}.")
     if type_name not in installed:
         raise place.error(f"unknown type '{type_name}'. {suggestion(type_name, [*BUILT_IN, *installed], 'types')}")
+    introduce_pandas()
     return installed[type_name].load()
 
 

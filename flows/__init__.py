@@ -3,18 +3,15 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .api import load_flow, run_job
+    from .api import history, load_flow, run_job
 
-__all__ = ["load_flow", "run_job"]
+__all__ = ["history", "load_flow", "run_job"]
 
 
 def __getattr__(name: str) -> Any:
     # The server's process imports this package too, and must set its environment before Prefect loads.
     if name not in __all__:
         raise AttributeError(name)
-    from .startup import importing
-
-    with importing():
-        from . import api
+    from . import api
 
     return getattr(api, name)

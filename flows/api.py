@@ -5,13 +5,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..definitions.project import load_project
-from ..definitions.results import RunResult
+from ..state.ledger import Ledger
 from ..tasks.chain import Chain
 from ..tasks.checks.validation import load_checked
 from ..tasks.request import Request
 from .launch import launch
+from .results import JobResult, history_frame
 
 if TYPE_CHECKING:
+    import pandas as pd
     from prefect import Flow
 
 
@@ -31,7 +33,7 @@ def run_job(
     full: bool = False,
     project: Path | str | None = None,
     env: str | None = None,
-) -> RunResult:
+) -> JobResult:
     """Runs the job as `syncline run` does. `data`, an Arrow table or a pandas frame, feeds its `given` steps.
 
     A wrong call or an invalid definition raises SynclineError. A run that fails is returned, with its status.
@@ -40,4 +42,11 @@ def run_job(
     launched = launch(*Chain.of_one(Request(loaded, load_checked(loaded, job), parameters or {}, full, data=data)))
     if launched.signal:
         raise launched.signal
-    return launched.result
+    return JobResult.of(launched.result, loaded)
+
+
+def history(
+    job: str | None = None, *, limit: int = 1000, project: Path | str | None = None, env: str | None = None
+) -> "pd.DataFrame":
+    """The latest runs of one job or of all, the latest first."""
+    return history_frame(Ledger(load_project(project, env)).runs(job, limit))

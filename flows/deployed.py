@@ -14,7 +14,7 @@ from ..tasks.checks.validation import load_checked
 from ..tasks.failures import explain
 from .compile import compile_flow
 from .server_client import tidy_run_logs
-from .startup import import_arrow_alone, importing, imports_done
+from .startup import import_arrow_alone, importing, imports_done, is_deployed_run
 
 
 def deployed_project() -> Project:
@@ -22,7 +22,7 @@ def deployed_project() -> Project:
 
 
 def job_flow(name: str) -> "Flow[..., Any]":
-    is_run = "PREFECT__FLOW_RUN_ID" in os.environ
+    is_run = is_deployed_run()
     if is_run:  # and so the process is ours
         with importing():
             import_arrow_alone()

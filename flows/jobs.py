@@ -1,10 +1,11 @@
 """`syncline.flows.jobs.NAME` is the job's flow, for a deployment's entrypoint."""
 
+import contextlib as _contextlib
 from typing import Any
 
 from . import startup as _startup
 
-with _startup.importing():
+with _startup.importing() if _startup.is_deployed_run() else _contextlib.nullcontext():
     from . import deployed as _deployed
 
 

@@ -11,7 +11,6 @@ from ..tasks.conducting import paid
 from ..tasks.job import JobRun
 from .blocks import allow_secret_blocks
 from .server import Server, prefect_server
-from .startup import importing, switching_promptly
 
 
 @dataclass(frozen=True)
@@ -31,9 +30,7 @@ def launch(
     """`announce` is told of any wait for a lock; `imported` is called once Prefect has loaded."""
     request = call.request
     allow_secret_blocks(request.project)
-    with ExitStack() as stack, ExitStack() as loading:
-        stack.enter_context(switching_promptly())
-        loading.enter_context(importing())
+    with ExitStack() as stack:
         run = None
         if not request.reads_blocks:
             run = stack.enter_context(closing(JobRun(request, announce)))
@@ -41,7 +38,6 @@ def launch(
         server = stack.enter_context(prefect_server(make_home(request.project), imported))
         from .compile import call_flow
 
-        loading.close()
         run = run or stack.enter_context(closing(JobRun(request, announce)))
         chain.results.append(call_flow(run, chain, server))
         paid(call, run)

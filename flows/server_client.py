@@ -14,7 +14,6 @@ from typing import Any
 
 from ..definitions.errors import SynclineError
 from . import server_local as local
-from .startup import importing
 
 _DRAIN_SECONDS = 120
 _is_away = threading.Event()
@@ -22,7 +21,7 @@ _is_away = threading.Event()
 
 def import_prefect() -> None:
     try:
-        with importing(), warnings.catch_warnings():
+        with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Failed to create the Prefect home directory")
             # Before it fails on an invalid setting, Prefect prints the value.
             with redirect_stderr(io.StringIO()) as remarks:

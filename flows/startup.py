@@ -1,4 +1,4 @@
-"""Keeps a run's start short. Only the context managers are for a process that is somebody else's."""
+"""Keeps a run's start short. All of it is only for a process that Syncline has to itself."""
 
 import gc
 import os
@@ -6,15 +6,13 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from threading import Lock, RLock
+from threading import RLock
 from types import ModuleType
 from typing import Any
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 # Prefect imports these as it loads, and a run has no use for them.
 _EXTRAS = ("coolname", "graphviz", "jsonschema", "prefect.blocks.notifications", "prefect.blocks.webhook")
-
-_switching, _intervals = Lock(), list[float]()  # runs on several threads end in any order
 
 
 class _Postponed(ModuleType):
@@ -37,6 +35,11 @@ class _NoPandas:
             raise ModuleNotFoundError(name)
 
 
+def is_deployed_run() -> bool:
+    """Whether a runner or a worker has started this process for one run."""
+    return "PREFECT__FLOW_RUN_ID" in os.environ
+
+
 @contextmanager
 def importing() -> Iterator[None]:
     """Imports make a great many objects and no garbage; collecting meanwhile is a sixth of their time."""
@@ -55,14 +58,12 @@ def importing() -> Iterator[None]:
 @contextmanager
 def switching_promptly() -> Iterator[None]:
     """Planning runs beside Prefect's import, and needs the interpreter back after each of its calls into Arrow."""
-    with _switching:
-        _intervals.append(sys.getswitchinterval())
-        sys.setswitchinterval(0.00005)
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(0.00005)
     try:
         yield
     finally:
-        with _switching:
-            sys.setswitchinterval(_intervals.pop())
+        sys.setswitchinterval(interval)
 
 
 def imports_done() -> None:
@@ -71,9 +72,9 @@ def imports_done() -> None:
 
 
 def import_arrow_alone() -> None:
-    """Arrow imports pandas, where it is installed, with its first Python value: a third of a second.
+    """Arrow imports pandas with its first Python value: a third of a second.
 
-    It looks only once, unless it is asked for a frame, as it is before a hook is loaded.
+    Syncline's own code hands Arrow no pandas object. Before a hook or a plug-in can, `introduce_pandas` undoes this.
     """
     # Else NumPy's linear algebra threads, which Syncline never uses, spin for a while after they start.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")

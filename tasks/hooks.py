@@ -4,12 +4,12 @@ import inspect
 import sys
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module, invalidate_caches
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..connectors.frames import introduce_pandas
 from ..definitions.document import Place
 from ..definitions.errors import SynclineError, suggestion
 
@@ -47,7 +47,7 @@ class Hook:
 
 
 def load_hook(name: str, folder: Path, place: Place) -> Hook:
-    _introduce_pandas()
+    introduce_pandas()
     function = load_function(name, folder, place)
     first = next(iter(inspect.signature(function).parameters.values()), None)
     wants_pandas = first is not None and "DataFrame" in str(first.annotation)
@@ -75,14 +75,6 @@ def _imported(name: str, folder: Path) -> Any:
     invalidate_caches()
     loaded_modules.add(name)
     return import_module(name)
-
-
-def _introduce_pandas() -> None:
-    """A run starts by telling Arrow that there is none. A hook's `pyarrow.array(series)` would give NaN for null."""
-    import pyarrow as pa
-
-    with suppress(ImportError):
-        pa.table({}).to_pandas()
 
 
 def _as_frame(rows: "pa.Table") -> Any:

@@ -137,3 +137,56 @@ def test_a_job_is_an_ordinary_flow_with_a_typed_form(workspace, sqlite, prefect_
     )
     stored = prefect_api.get(f"/flow_runs/{result['run']}")["parameters"]
     assert (stored, sqlite.rows("item")) == ({"qty": 8, "size": "S", "day": "2026-01-31", "full": False}, [("a", 8)])
+
+
+def test_run_job_leaves_its_callers_process_alone(workspace, sqlite, prefect_api):
+    sqlite.run(ITEM)
+    workspace.step()
+    workspace.feed("sku,qty", "a,1", "b,x")
+    printed = python(
+        workspace,
+        prefect_api,
+        """
+        import gc, sys
+        calls = []
+        sys.setswitchinterval = gc.disable = gc.freeze = lambda *arguments: calls.append(arguments)
+        from syncline.flows import run_job
+        result = run_job("job")
+        print(calls, list(result.rejects()["key"]), list(result.changes()["sku"]))
+    """,
+    )
+    assert printed.strip() == "[] ['b'] ['a']"
+
+
+PLUG_IN = """
+from typing import Any, ClassVar
+
+from syncline.connectors.connection import Connection, Options
+
+
+class Frames(Connection):
+    source_options: ClassVar[Any] = Options
+
+    def address(self):
+        return "frames"
+
+    def open_source(self, options, source, context):
+        import pandas
+        import pyarrow
+        from syncline.connectors.given import GivenSource
+
+        frame = pandas.DataFrame({"sku": ["a", "b"], "qty": [1, None]})
+        return GivenSource(pyarrow.table({"sku": list(frame["sku"]), "qty": pyarrow.array(frame["qty"])}))
+"""
+
+
+def test_a_plug_in_that_uses_pandas_gets_null_under_the_command_too(workspace, sqlite, prefect_api):
+    sqlite.run(ITEM)
+    workspace.write("site/frames.py", PLUG_IN)
+    workspace.write("site/frames-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: frames\nVersion: 1\n")
+    workspace.write("site/frames-1.dist-info/entry_points.txt", "[syncline.connectors]\nframes = frames:Frames\n")
+    workspace.connect("erp", {"type": "frames"})
+    workspace.step(source="connection: erp")
+    done = workspace.cli("run", "job", env=prefect_api.env | {"PYTHONPATH": str(workspace.folder / "site")})
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert sqlite.rows("item") == [("a", 1), ("b", None)]
