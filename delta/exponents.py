@@ -8,7 +8,8 @@ import pyarrow as pa
 from .arrays import pc
 
 # A spreadsheet turns to this notation at twelve digits. Programs write a small e, or no plus.
-_SHOWN = r"^\s*([1-9])(?:[.,]([0-9]{1,14}))?E\+(1[1-9]|[2-9][0-9])\s*$"
+# An expression may have padded the code with zeros.
+_SHOWN = r"^\s*0*([1-9])(?:[.,]([0-9]{1,14}))?E\+(1[1-9]|[2-9][0-9])\s*$"
 _REASON = "a spreadsheet has cut its digits; have the column saved as text, or set `type: {}` if it is meant this way"
 
 CUT_NUMBER = _REASON.format("float")

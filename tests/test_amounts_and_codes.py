@@ -120,3 +120,10 @@ def test_exponents_that_lose_nothing_or_that_a_program_wrote_are_read(workspace,
         ("4e+12", 4 * 10**12),
         ("TYPE+12", 123456789012),
     ]
+
+
+def test_padding_does_not_hide_a_cut_code(workspace, sqlite):
+    sqlite.run("CREATE TABLE item (ean TEXT PRIMARY KEY)")
+    workspace.feed("ean;name", "5,90123E+12;a", "96385074;b")
+    workspace.step("fields: {ean: {expr: \"lpad(ean, 14, '0')\"}}")
+    assert (counts(workspace.run()), sqlite.rows("item")) == ({"added": 1, "rejected": 1}, [("00000096385074",)])

@@ -65,6 +65,17 @@ def test_every_value_copies_between_two_columns_of_one_type(workspace, new_datab
     assert counts(workspace.run()) == {"unchanged": size}
 
 
+def test_geometries_copy_within_mariadb(workspace, mariadb):
+    mariadb.run(
+        "CREATE TABLE origin (id INTEGER PRIMARY KEY, place POINT, area GEOMETRY)",
+        "CREATE TABLE item LIKE origin",
+        "INSERT INTO origin VALUES (1, POINT(1, 2), ST_GeomFromText('LINESTRING(0 0, 1 1)', 4326))",
+    )
+    workspace.step(source="connection: shop, table: origin")
+    assert [counts(workspace.run()) for _ in range(2)] == [{"added": 1}, {"unchanged": 1}]
+    assert mariadb.rows("item") == mariadb.rows("origin")
+
+
 @pytest.fixture
 def origin(new_database):
     erp = new_database("postgres", "erp")

@@ -204,7 +204,7 @@ def test_a_lone_value_is_a_list_of_one(workspace, sqlite):
     assert sqlite.rows("item") == [("a", "x", "y", "t"), ("b", "z", None, "u"), ("c", None, None, None)]
 
 
-@pytest.mark.parametrize("stated", ["utf-16", "UTF-16LE", "utf-32"])
+@pytest.mark.parametrize("stated", ["utf-16", "UTF-16LE", "utf-32", "ISO-8859-1", "windows-1252"])
 def test_a_declaration_that_contradicts_the_bytes_is_named(workspace, sqlite, stated):
     sqlite.run(ITEM)
     content = f'<?xml version="1.0" encoding="{stated}"?>' + spelled("xml", [{"sku": "ä"}])
@@ -214,3 +214,10 @@ def test_a_declaration_that_contradicts_the_bytes_is_named(workspace, sqlite, st
     assert f"the declaration says {stated}" in error
     load(workspace, "xml", content, options=re.findall("`(.*?)`", error)[0])
     assert sqlite.rows("item") == [("ä", None)]
+
+
+def test_a_code_page_is_believed_where_any_letter_is_written_in_it(workspace, sqlite, any_block):
+    sqlite.run(ITEM)
+    content = '<?xml version="1.0" encoding="ISO-8859-1"?>' + spelled("xml", [{"sku": "Ã¤"}, {"sku": "ä"}])
+    load(workspace, "xml", content.encode("latin-1"))
+    assert sqlite.rows("item") == [("Ã¤", None), ("ä", None)]

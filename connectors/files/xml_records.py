@@ -1,7 +1,5 @@
 """Reads the records of an XML file as text, a batch at a time."""
 
-import codecs
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, BinaryIO
@@ -18,6 +16,7 @@ from .options import FileSourceOptions
 from .readers import Record
 from .xml_batches import Batch, Surroundings, batches
 from .xml_columns import Selector
+from .xml_encoding import CodePageCheck, check_declaration, stated_encoding
 from .xml_leaves import first_leaves
 from .xml_names import Names
 from .xml_outline import leaf_paths, likely_typo, obvious_records, stated_records
@@ -35,7 +34,10 @@ class XmlReader:
 
     def __init__(self, stream: BinaryIO, name: str, options: FileSourceOptions, wanted: Sequence[str]) -> None:
         self._stream, self._name, self._options = stream, name, options
-        self._encoding = options.encoding or _file_encoding(stream.read(256), name)
+        head = stream.read(256)
+        self._encoding = options.encoding or stated_encoding(head, name)
+        if not options.encoding:
+            check_declaration(head, self._encoding, name)
         self.cut = False
         self.seen_paths: dict[str, int] = {}
         self._names = Names()
@@ -75,7 +77,9 @@ class XmlReader:
                 selectors[key] = Selector(records, selected, path, self._names)
             return selectors[key]
 
+        code_page = CodePageCheck(None if self._options.encoding else self._encoding, self._name)
         for batch in self._batches(found.whole_from):
+            code_page.look_at(batch.tags.data[batch.start : batch.end])
             root, elements = self._parse(batch, found.surroundings)
             self.cut, broken = batch.cut is not None, [batch.cut] if batch.cut else []
             if not len(batch.records):
@@ -96,6 +100,7 @@ class XmlReader:
                 for path in children:
                     values |= selector(records, path).lists(root, by_element, lines, nulls, found.cut)
             yield Chunk(pa.table(values), self._name, lines, broken)
+        code_page.finish()
 
     def _find_prefixes(self, prefixes: set[str]) -> None:
         """Looks ahead for those that are not declared yet, since earlier records may have their names otherwise."""
@@ -188,27 +193,3 @@ def children_path(text: str) -> XmlPath:
     if not (path := checked_path(text)).selects_nodes:
         raise SynclineError(f"'{text}' computes a value, and `children` need a path to elements, such as Lines/Line.")
     return path
-
-
-def _file_encoding(head: bytes, name: str) -> str:
-    encoding = stated_encoding(head, name)
-    # The declaration was read a byte at a time. Programs that save a string as UTF-8 often leave it saying utf-16.
-    if head.lstrip().startswith(b"<?xml") and codecs.lookup(encoding).name.startswith(("utf-16", "utf-32")):
-        raise SynclineError(
-            f"{name}:1: the declaration says {encoding}, but the file has one byte for each letter, as UTF-8 has. "
-            "Set `encoding: utf-8`, or the code page that it was saved in."
-        )
-    return encoding
-
-
-def stated_encoding(head: bytes, name: str) -> str:
-    """An XML file says what it is written in, by a byte order mark or its declaration."""
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    found = re.match(rb"""\s*<\?xml[^>]*?encoding\s*=\s*["']([\w.-]+)""", head)
-    encoding = found[1].decode() if found else "utf-8"
-    try:
-        "".encode(encoding)
-    except (LookupError, UnicodeError):
-        raise SynclineError(f"{name}:1: the encoding '{encoding}' is not known. Set `encoding`.") from None
-    return encoding

@@ -32,9 +32,10 @@ from .staged import StagedDatabase
 from .table import Table
 
 _BLOCKED = {1062, 1169, 1216, 1217, 1451, 1452, 1586}
-_REFUSED = {1048, 1264, 1265, 1292, 1364, 1365, 1366, 1369, 1406, 1411, 1526, 1644, 1690, 3140, 3819, 4025}
+_REFUSED = {1048, 1264, 1265, 1292, 1364, 1365, 1366, 1369, 1406, 1411, 1416, 1526, 1644, 1690, 3140, 3819, 4025}
 # The errors whose text has names in it, but never a value.
 _NAMES_ONLY = {1048, 1142, 1143, 1205, 1213, 1264, 1265, 1305, 1364, 1406, 1451, 1452, 2006, 2013, 3819, 4025}
+_GEOMETRIES = ("geometry", "point", "linestring", "polygon", "collection")  # how their names end
 _BINARY_CHARSET = 63
 _ANY_PLACES = 31
 _SINGLE = ColumnType("float", bits=32)
@@ -184,9 +185,7 @@ class MariaDb(StagedDatabase, General):
                 respell = respelling(declared, charset, self._ask)
                 # SQLAlchemy misses a default that is a function's call.
                 has_default = columns[column].has_default or default not in (None, "NULL")
-                type = columns[column].type
-                if type.has_date or type.kind == "time":
-                    type = replace(type, extended="mariadb")
+                type = _own_type(columns[column].type, declared)
                 columns[column] = replace(
                     columns[column], type=type, fold=fold, respell=respell, has_default=has_default
                 )
@@ -368,6 +367,15 @@ class MariaDb(StagedDatabase, General):
 def _is_rounded(field: Any) -> bool:
     """The server prints only six digits of a FLOAT, unless its places are declared."""
     return field.type_code == FIELD_TYPE.FLOAT and field.scale >= _ANY_PLACES
+
+
+def _own_type(reflected: ColumnType, declared: str) -> ColumnType:
+    """A column's type, with what SQLAlchemy does not know of it."""
+    if declared.endswith(_GEOMETRIES):
+        return ColumnType("bytes")
+    if reflected.has_date or reflected.kind == "time":
+        return replace(reflected, extended="mariadb")
+    return reflected
 
 
 def _result_type(field: Any) -> ColumnType:

@@ -42,10 +42,11 @@ _BY_OID = {
     3802: replace(_TEXT, syntax="json"),
 }
 _MONEY = 790
-_TOO_FINE = "is finer than the column, which would cut it; write it in the column's units, or widen the column"
+_CUT = "the column would cut it; write it in the column's own units or length, or widen the column"
 # A multirange's column came with PostgreSQL 14, so it is looked for in a way that older servers accept.
 _MAKEUP = """
-    SELECT typtype::text, typbasetype, typtypmod, CASE WHEN typcategory = 'A' AND typdelim = ',' THEN typelem END,
+    SELECT typtype::text, typbasetype, typtypmod,
+        CASE WHEN typinput = 'array_in'::regproc AND typdelim = ',' THEN typelem END,
         (SELECT rngsubtype FROM pg_range r WHERE t.oid IN (rngtypid, (to_jsonb(r) ->> 'rngmultitypid')::oid)),
         ARRAY(SELECT ARRAY[atttypid::bigint, atttypmod] FROM pg_attribute
             WHERE attrelid = typrelid AND attnum > 0 AND NOT attisdropped ORDER BY attnum)::text
@@ -128,6 +129,8 @@ def column_of(database: Database, described: Any, ask: Ask) -> Column:
     if cast != bare and type_name.lstrip("_") in ("interval", "timetz"):
         # These drop what is finer than the column.
         spelled = f"CASE WHEN v::{bare}::{cast} = v::{bare} THEN {spelled} END"
+    if type_name in ("name", "char"):  # of 63 bytes, and of one
+        spelled = f"CASE WHEN {spelled} = v THEN v END"
     return replace(column, respell=partial(_respelled, partial(ask, database.escape(spelled))))
 
 
@@ -149,7 +152,7 @@ def _respelled(cast: Fold, text: pa.Array) -> Typed:
         answers.update(enumerate(cast(distinct[start:stop]).to_pylist(), start))
 
     refused: dict[int, object] = {**isolate(len(distinct), attempt, Refusal)}
-    refused |= {number: _TOO_FINE for number, answer in answers.items() if answer is None}
+    refused |= {number: _CUT for number, answer in answers.items() if answer is None}
     values, faults = ([found.get(n) for n in range(len(distinct))] for found in (answers, refused))
     reasons = pa.array([fault and str(fault) for fault in faults], pa.string()).take(encoded.indices)
     return Typed(pa.array(values, pa.string()).take(encoded.indices), reasons if refused else None)
