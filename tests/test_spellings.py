@@ -9,7 +9,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support.workspace import counts
 from syncline.connectors.files.spellings import respelled
 from syncline.connectors.protocols import Chunk
 from syncline.definitions.column_types import parse_type
@@ -177,15 +176,6 @@ def test_any_text_is_read_the_same_at_any_chunk_size(values, type):
 
 def test_a_number_in_brackets_or_before_a_minus_is_negative():
     check_same_or_ambiguous("decimal(9,1)", ["(1.234,5)", "2,5-", "(3", "(-4)"], [-1234.5, -2.5, None, None], 9)
-
-
-def test_each_file_of_a_step_has_its_own_spelling(workspace, sqlite):
-    sqlite.run(ITEM)
-    workspace.step(source="connection: inbox, files: '*.csv'")
-    workspace.feed("sku;price;day", "1.000;1.234,5;31.12.2026", name="de.csv")
-    workspace.feed("sku,price,day", 'b,"1,234.5",12/31/2026', name="us.csv")
-    assert counts(workspace.run()) == {"added": 2}
-    assert sqlite.rows("item") == [("1.000", 1234.5, "2026-12-31"), ("b", 1234.5, "2026-12-31")]
 
 
 def test_an_ambiguous_file_writes_nothing_until_the_named_option_is_set(workspace, sqlite):

@@ -25,6 +25,7 @@ from .folder import File, Folder, FolderError
 from .options import PATH_FORMATS, TABLE_FORMATS, FileSourceOptions
 from .paths import Text
 from .readers import FileReader, PathReader, Record, TableReader, reader_for
+from .spelling_memory import SpellingMemory
 from .spellings import respelled
 from .storage_masks import possible_orders
 from .totals import find_totals, without_lines
@@ -42,8 +43,9 @@ class FileSource:
         self._holders: set[str] = set()
         self._stack = ExitStack()
         self._totals: dict[str, list[int]] = {}  # by file, the lines that hold them
-        self.hints: Mapping[str, str] = {}  # the `choices` of an earlier day; to be set before `open`
-        self.choices: dict[str, dict[str, str]] = {}  # by file, the `sheet` or the `delimiter` that it is read by
+        self.hints: Mapping[str, str] = {}  # these three are as RecallingSource describes them
+        self.spellings = SpellingMemory()
+        self.columns_by_file: dict[str, list[str]] = {}
 
     def open(self, wanted: Sequence[str]) -> Reading:
         self._wanted, reading = wanted, self._reading
@@ -75,7 +77,9 @@ class FileSource:
                     continue
                 if self._format(file) in TABLE_FORMATS:
                     self._find_totals(cast(TableReader, reader), file)
-                for chunk in self._respelled(self._read(reader, file, selection.columns, selection), file, selection):
+                if self._format(file) not in PATH_FORMATS:
+                    self.columns_by_file[file.name] = list(reader.columns)
+                for chunk in self._respelled(reader, file, selection):
                     self._reading.progress = (number + share()) / len(self._files)
                     yield chunk
             for path, line in getattr(reader, "seen_paths", {}).items():
@@ -181,7 +185,7 @@ class FileSource:
     def _reader_of(self, file: File, stream: BinaryIO) -> FileReader:
         reader = reader_for(self._format(file), stream, file.name, self._options, self._wanted, self.hints)
         if self._format(file) in TABLE_FORMATS:
-            self.choices[file.name] = cast(TableReader, reader).choices
+            self.hints = {**self.hints, **cast(TableReader, reader).choices}
         return reader
 
     @contextmanager
@@ -203,8 +207,11 @@ class FileSource:
             chunks = (replace(chunk, rows=chunk.rows.rename_columns(list(columns))) for chunk in own)
         return (replace(chunk, rows=self._trimmed(chunk.rows, columns)) for chunk in chunks)
 
-    def _respelled(self, chunks: Iterator[Chunk], file: File, selection: Selection) -> Iterator[Chunk]:
-        return respelled(chunks, selection.kinds, partial(self._reread, file, selection), self._options.sensitive)
+    def _respelled(self, reader: FileReader, file: File, selection: Selection) -> Iterator[Chunk]:
+        chunks = self._read(reader, file, selection.columns, selection)
+        reread = partial(self._reread, file, selection)
+        real_numbers = getattr(reader, "with_numbers", lambda paths: ())(selection.kinds)
+        return respelled(chunks, selection.kinds, reread, self._options.sensitive, self.spellings, real_numbers)
 
     def _reread(self, file: File, selection: Selection, columns: Sequence[str]) -> Iterator[Chunk]:
         with self._reader(file) as (reader, _):

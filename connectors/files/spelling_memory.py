@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from ...definitions.names import loosely
+from ...delta.spelling import Spelling
 
 Style = Literal["point", "comma", "day first", "month first"]
 # What the other mark before three digits has been: used for thousands, or made unlikely by 1234 or 0.125.
@@ -35,6 +36,7 @@ class SpellingMemory:
     """The usages of one source, by column. Each file that is read adds to them."""
 
     usages: dict[str, Usage] = field(default_factory=dict)  # by the loose form of the column's name
+    stated: dict[str, Spelling] = field(default_factory=dict)  # by the job's options, for this run
     declared: Mapping[str, str] = field(default_factory=dict)  # the kinds of the columns that `types` names
 
     def recall(self, column: str) -> Usage | None:

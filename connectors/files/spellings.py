@@ -9,10 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from ...definitions.column_types import ColumnType
+from ...definitions.names import loosely
 from ...delta.arrays import Mask, choose, put
 from ...delta.rows import flaw
+from ...delta.spelling import Spelling
 from ...delta.text import as_text, is_text
 from ..protocols import Chunk
+from .spelling_cells import as_stated
 from .spelling_dates import Dates
 from .spelling_memory import SpellingMemory, Usage
 from .spelling_numbers import Numbers
@@ -44,7 +47,8 @@ def respelled(
     """
     memory = memory or SpellingMemory()
     kinds = {name: type for name, type in kinds.items() if type.is_number or type.has_date or type.kind == "time"}
-    chunks, tallies = iter(chunks), dict[str, Tally]()
+    chunks = (_with_stated_cells(chunk, memory.stated) for chunk in chunks)
+    tallies: dict[str, Tally] = {}
 
     def new_tally(file: str | None, column: str) -> Tally:
         return Tally(file, column, sensitive, memory.declared.get(column), column in real_numbers)
@@ -65,6 +69,16 @@ def respelled(
             yield _rewritten(later, count(later, {}, quickly=False), readings)
         return
     _readings(tallies, kinds, memory)  # a late value may contradict the early ones
+
+
+def _with_stated_cells(chunk: Chunk, stated: Mapping[str, Spelling]) -> Chunk:
+    if not (stated and isinstance(chunk, SheetChunk)):
+        return chunk
+    rows = chunk.rows
+    for name, typed in zip(rows.schema.names, chunk.typed, strict=True):
+        if loosely(name) in stated and typed.any():
+            rows = put(rows, name, as_stated(as_text(rows[name]), typed, stated[loosely(name)]))
+    return replace(chunk, rows=rows)
 
 
 def _count(

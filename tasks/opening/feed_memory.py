@@ -63,7 +63,6 @@ class SourceReview:
         self._children = [child for child in children if child.rows.column]
         texts = [text.split() for place, text in source.sql_texts() if place.keys[-1] != "where"]
         self._selection = digest([texts, getattr(source.options, "columns", None), hook])
-        self._stated: dict[str, Usage] = {}
         self._is_complete = False
         self._child_names: dict[int, str] = {}
         self.memory = SourceMemory.from_json(stored)
@@ -88,10 +87,9 @@ class SourceReview:
 
     def state(self, column: str, spelling: Spelling) -> None:
         """An option of the job takes the place of what is remembered. It says nothing about the other columns."""
-        style = _style_of(spelling)
-        if style:
+        self.memory.spellings.stated[loosely(column)] = spelling
+        if _style_of(spelling):
             self.memory.spellings.usages.pop(loosely(column), None)
-            self._stated[loosely(column)] = Usage(style)
 
     def has_loaded(self, path: str) -> bool:
         return loosely(path) in self.memory.columns.get(OWN, ColumnHistory()).loaded
@@ -109,7 +107,10 @@ class SourceReview:
             memory.columns[path], own = Comparison(before, read, where, self._optional(path), is_redefined).outcome()
             notes += own
         memory.selection = self._selection
-        memory.spellings.usages |= self._stated
+        for column, spelling in memory.spellings.stated.items():
+            style = _style_of(spelling)
+            if style:
+                memory.spellings.usages[column] = Usage(style)
         self._is_complete = True
         return notes
 
