@@ -92,6 +92,7 @@ def test_a_report_in_pages_is_its_records(workspace, sqlite, format):
         "sku,name,qty\nA,Bolt,1\n*** End of report ***",
         "sku,name,qty\nA,Bolt,1\nTotal,1\n",
         "sku,name,qty\nA,Bolt,1\nTRL,1\n",
+        'sku,name,qty\n"sku","name","qty"\nA,Bolt,1\nGenerated on 2026-03-04,,\n',
     ],
 )
 def test_what_sql_clients_print_is_neither_a_record_nor_a_cut(workspace, sqlite, content):
@@ -123,7 +124,13 @@ def test_a_line_that_was_left_out_by_a_guess_holds_deletes(workspace, sqlite, fo
 
 
 @pytest.mark.parametrize(
-    "rows", [[A, B, ["Total", "2 items", 3]], [A, B, "(3 rows affected)"], [["A Ltd", "x", 1], B, "", "Oil and Gas"]]
+    "rows",
+    [
+        [A, B, ["Total", "2 items", 3]],
+        [A, B, "(3 rows affected)"],
+        [A, B, "Source: ERP,,"],
+        [["A Ltd", "x", 1], B, "", "Oil and Gas"],
+    ],
 )
 def test_other_doubts_hold_deletes_too(workspace, rows):
     assert counts(load(workspace, "csv", [HEADER, *rows], step=DELETE)) == {"added": 2, "held": 1}
@@ -284,6 +291,22 @@ def test_two_tables_fail_until_the_header_is_named(workspace, sqlite, format):
     assert load(workspace, format, rows, "header_line: 4", DELETE).status == "success"
     assert skus(sqlite) == "B"
     assert "no header starts on this line" in load(workspace, format, rows, "header_line: 3").error
+
+
+@pytest.mark.parametrize("format", ["csv", "xlsx"])
+def test_a_header_among_the_records_is_known_in_any_case_and_refused_in_another_order(workspace, sqlite, format):
+    load(workspace, format, [HEADER, A, ["SKU", "Name", "Qty"], B], step=DELETE)
+    assert skus(sqlite) == "A B"
+    assert counts(load(workspace, format, [HEADER, A], "columns: [sku, name, qty]")) == {"unchanged": 1}
+    error = load(workspace, format, [HEADER, A, ["name", "sku", "qty"], ["Nut", "B", 2]]).error
+    assert f"feed.{format}:3: a header has the columns in another order" in error
+
+
+def test_an_underlined_header_with_other_names_is_found_below_its_title(workspace, sqlite):
+    table = [["ITEM", "TEXT", "STOCK"], RULE, A]
+    assert counts(load(workspace, "txt", ["LIST OF 2026-03-04", *table])) == {"added": 1}
+    assert "line 1 and line 2 could each be the header" in load(workspace, "txt", ["LIST", *table]).error
+    assert counts(load(workspace, "txt", ["LIST", *table], "header_line: 2")) == {"unchanged": 1}
 
 
 @pytest.mark.parametrize("format", ["csv", "xlsx"])

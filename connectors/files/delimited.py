@@ -54,7 +54,7 @@ class DelimitedReader:
         self._layout = layout
         self._above = texts[: layout.lines_above]
         self._head = "".join(texts[layout.lines_above :]).encode()
-        self._sieve = Sieve(options, self.account, layout.header.above if layout.header else (), len(layout.columns))
+        self._sieve = Sieve(options, self.account, layout.header.above if layout.header else (), layout.columns)
         self.columns: dict[str, ColumnType | None] = dict.fromkeys(filter(None, layout.columns))
         self.choices = {"delimiter": layout.dialect.delimiter} if layout.width > 1 else {}
 

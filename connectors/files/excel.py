@@ -53,7 +53,7 @@ class ExcelReader:
         self._rows = self._table.rows
         self._named = [place for place, column in enumerate(self._table.columns) if column]
         titles = self._table.header.above if self._table.header else ()
-        self._sieve = Sieve(options, self.account, titles, len(self._named))
+        self._sieve = Sieve(options, self.account, titles, [name for name in self._table.columns if name])
         self.columns: dict[str, ColumnType | None] = dict.fromkeys(filter(None, self._table.columns))
         self.choices = {"sheet": self._table.sheet} if self._table.sheet else {}
 
@@ -140,9 +140,13 @@ class ExcelReader:
         first = min(self._named[0], len(self._rows[0]) - 1)
         blank = np.zeros(len(rows), bool)
         suspects = []
+        names = {name.lower() for name in self.columns}
         starts = tuple(start.split(",")[0] for start in self._options.skip_lines)
         for position, row in enumerate(rows):
             cell = row[first]
+            if type(cell) is str and cell.lower() in names:
+                suspects.append(position)
+                continue
             if not starts and (type(cell) is not str or cell[:1].isalnum()):
                 continue
             text = next((shown(cell).strip() for cell in row if type(cell) is not str or cell.strip()), None)

@@ -137,7 +137,7 @@ class FixedReader:
         return lines[start : start + options.header_rows]
 
     def _below_titles(self, starts: list[int], lines: list[Line]) -> int:
-        """The first line, unless one has most of the columns' names, or is underlined and set apart from it."""
+        """The first line, unless one has most of the columns' names, or is underlined and holds no digit."""
         names = {loosely(name) for name in self._spans}
         for start in starts:
             words = {loosely(word) for word in (*lines[start].cells, *lines[start].text.split())}
@@ -147,10 +147,15 @@ class FixedReader:
             below = start + self._options.header_rows
             if below >= min(len(lines), _TITLE_LINES) or not lines[below].is_rule:
                 continue
-            is_apart = lines[start].number > lines[start - 1].number + 1 or lines[start - 1].is_rule
-            if start and is_apart and not re.search(r"\d", lines[start].text):
+            if start == starts[0] or re.search(r"\d", lines[start].text):
+                break
+            above = lines[start - 1]
+            if lines[start].number > above.number + 1 or above.is_rule or re.search(r"\d", above.text):
                 return start
-            break
+            raise SynclineError(
+                f"{self._name}: line {lines[starts[0]].number} and line {lines[start].number} could each be the "
+                "header. Name one with `header_line`."
+            )
         return starts[0]
 
     def _is_cut(self, lengths: Positions, line: int, shortest: int) -> bool:

@@ -13,6 +13,7 @@ _FOOTER = re.compile(
         | (\d[\d,.]*)\ (?:row|record)(?:s|\(s\))?\ (?:affected|selected|returned|exported|listed|found|written)
         | (?:total\ (?:records|rows)|(?:record|row)\ count|number\ of\ (?:records|rows)):?\s+(\d[\d,.]*)
         | (?:page|seite)\ \d+(?:\ of\ |\ von\ |\ ?/\ ?)\d+
+        | (?:generated|exported|printed)\ (?:on|at)\ [^\t]*\d\d[^\t]*
         | completion\ time:\ \d\S+
     )[-=*)>.\s]*""",
     re.IGNORECASE | re.VERBOSE,

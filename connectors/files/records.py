@@ -18,7 +18,7 @@ from .options import FileSourceOptions
 from .paths import limit_record
 from .sieve import Sieve, Stretch
 from .stray_breaks import LONGEST_RUN, odd_ends, split_records, swallowing_records
-from .suspects import Bytes, repeats_of, starting_in, starting_like
+from .suspects import Bytes, made_like, repeats_of, starting_in, starting_like
 from .text import line_breaks
 from .text_quotes import Offsets, Quotes, bits_of, outside_quotes, scan_quotes
 
@@ -177,6 +177,10 @@ class Cutter:
         """Which records are no blank lines, titles and the like. It may leave the last ones to the next block."""
         blank, suspects = self._blanks_and_rules(found, starts)
         suspects = np.append(suspects, starting_like(self._options.skip_lines, found.data, starts, found.ends))
+        if self._layout.width > 1:
+            names = self._dialect.separator.join(self._layout.columns)
+            quotes = 2 * len(self._layout.columns)
+            suspects = np.append(suspects, made_like(names, quotes, found.data, starts, found.ends))
         repeated = repeats_of(self._headers if self._layout.width > 1 else (), found.data, starts, found.ends)
         stretch = Stretch(lambda at: line_at(at + 1), blank[1:], suspects - 1, repeated - 1, is_last, bool(blank[-1]))
         return np.append(False, self._sieve.sift(stretch))

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...definitions.errors import plural
+from ...definitions.errors import SynclineError, plural
+from ...definitions.names import loosely
 from ...definitions.results import Note
 from ...delta.arrays import Mask, Positions
 from .account import Account, Reason
@@ -33,7 +34,7 @@ class Stretch:
 
     line_at: Callable[[int], Line]
     blank: Mask
-    suspects: Positions  # all that could be a rule, start a page, or start as `skip_lines` says
+    suspects: Positions  # all that could be a rule or a header, start a page, or start as `skip_lines` says
     repeats: Positions  # of the header
     is_last: bool
     ends_in_break: bool = True
@@ -42,11 +43,14 @@ class Stretch:
 class Sieve:
     """Takes one file's lines in order, and enters those that are no records in its account."""
 
-    def __init__(self, options: FileSourceOptions, account: Account, titles: Sequence[Line], width: int | None) -> None:
-        """`width` is the number of cells in a record, or None where a line has no cells of its own."""
+    def __init__(
+        self, options: FileSourceOptions, account: Account, titles: Sequence[Line], names: Sequence[str] | None
+    ) -> None:
+        """`names` are those of a record's cells, or None where a line has no cells of its own."""
         self._options = options
         self._account = account
-        self._width = width
+        self._width = None if names is None else len(names)
+        self._names = [loosely(name) for name in names or () if name]
         self._titles = {title.pattern for title in titles if re.search(r"[^\W\d]{3}", title.text)}
         self._samples: list[Line] = []
         self._footers: list[Line] = []
@@ -101,10 +105,12 @@ class Sieve:
     def _marked(self, stretch: Stretch) -> dict[int, Reason]:
         """The lines that are no records wherever they stand."""
         reasons = dict.fromkeys(stretch.repeats.tolist(), Reason.HEADER)
-        for position in stretch.suspects.tolist():
+        for position in np.setdiff1d(stretch.suspects, stretch.repeats).tolist():
             line = stretch.line_at(position)
             if line.is_rule:
                 reasons[position] = Reason.RULE
+            elif self._is_header(line):
+                reasons[position] = Reason.HEADER
             elif line.extra_lines and len(line.filled) > 1:
                 continue  # a stray quote may have swallowed records
             elif line.starts_with(self._options.skip_lines) and not self._could_be_trailer(line):
@@ -112,6 +118,20 @@ class Sieve:
             elif line.text.startswith("\f") and self._is_page_header(line):
                 reasons[position] = Reason.PAGE
         return reasons
+
+    def _is_header(self, line: Line) -> bool:
+        """Whether it names the columns again, as where files were joined. Fails if it has them in another order."""
+        names = [loosely(cell) for cell in line.filled]
+        if len(names) < 2 or sorted(names) != sorted(self._names):
+            return False
+        if max(map(len, names)) < 3:  # below `a,b`, the line `B,A` may well be a record
+            return False
+        if names != self._names:
+            raise SynclineError(
+                f"{self._account.file}:{line.number}: a header has the columns in another order. "
+                "Put each table in a file of its own, without `columns`."
+            )
+        return True
 
     def _could_be_trailer(self, line: Line) -> bool:
         trailer = self._options.trailer
@@ -152,7 +172,12 @@ class Sieve:
             else:
                 break
         while sentences and not _is_set_apart(is_record, stretch.blank, sentences[0]):
-            sentences.pop(0)
+            position = sentences.pop(0)
+            line = stretch.line_at(position)
+            if line.is_remark and (stretch.ends_in_break or position < len(is_record) - 1):
+                self._account.guess(line.number, IF_IT_IS_A_NOTE)
+                reasons[position] = Reason.NOTE
+                is_record[position] = False
         if not sentences:
             return
         self._take_samples(stretch, is_record[: sentences[0]])

@@ -68,7 +68,8 @@ def _reads_like_records(head: bytearray, rest: bytearray, layout: Layout) -> boo
     separator = layout.dialect.separator.encode()
     if separator not in b",;":
         return True
-    if separator + b" " in rest and not layout.spaced:
+    quoted = rest.partition(b'"')[0]
+    if 0 < quoted.count(separator) == quoted.count(separator + b" ") and not layout.spaced:
         return False
     if layout.width > 2:
         return True

@@ -32,6 +32,21 @@ def repeats_of(headers: Sequence[bytes], data: Bytes, starts: Positions, ends: P
     return np.concatenate(repeats)
 
 
+def made_like(header: str, extra_bytes: int, data: Bytes, starts: Positions, ends: Positions) -> Positions:
+    """The lines that could be the header in another case or order, with or without `extra_bytes` of quotes."""
+    size = len(header.encode())
+    is_among = np.zeros(256, bool)
+    is_among[list(f"{header.lower()}{header.upper()}\"'\r".encode())] = True
+    lengths = ends - starts
+    found = np.flatnonzero(lengths <= size + extra_bytes + 1)
+    found = found[np.isin(lengths[found], [size, size + 1, size + extra_bytes, size + extra_bytes + 1])]
+    for offset in reversed(range(size)):  # keys often start with the letters of their column's name
+        if not len(found):
+            break
+        found = found[is_among[data[starts[found] + offset]]]
+    return found
+
+
 def starting_in(characters: bytes, data: Bytes, starts: Positions, ends: Positions) -> Positions:
     """The lines whose first four bytes are all among these."""
     is_among = np.zeros(256, bool)
