@@ -10,10 +10,10 @@ from pydantic import ConfigDict, field_validator, model_validator
 from pydantic import Field as Option
 
 from .base_step import BaseStep
-from .column_types import TypeOption
 from .errors import suggestion
 from .fields import Field
 from .model import Duration, FunctionName, LimitOption, Model, Names, Scalar, invalid
+from .source_types import SourceType
 
 CORRECTIONS = "rejected"  # the subfolder for records that are to be corrected
 
@@ -57,7 +57,7 @@ class Source(End):
     where: str | None = None
     query: str | None = None
     narrow: dict[str, str] = Option(default_factory=dict)
-    types: dict[str, TypeOption] = Option(default_factory=dict)
+    types: dict[str, SourceType] = Option(default_factory=dict)
     partial: bool = False
     delete_when: str | None = None
     allow_empty: bool = False

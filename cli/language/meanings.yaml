@@ -291,6 +291,14 @@ Source:
     delete_when: An expression that marks a row as an explicit delete.
     allow_empty: No rows means that all are to be deleted.
 
+SourceType:
+  title: An entry of `types`
+  page: sources.md
+  keys:
+    type: The column's type.
+    decimal_mark: The mark before the fraction in its text. The other one may then group digits.
+    date_format: How its dates are written, as for a field.
+
 Connection:
   title: A connection
   page: projects.md

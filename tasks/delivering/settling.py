@@ -62,6 +62,7 @@ class Settlement:
         # A kept record that a newer one replaces goes first, or it could overwrite that after a crash.
         if keeper and not self._opened.portion.reposts:
             self._kept = keeper.earlier_parts(self._base)
+        self._remembered["feed"] = self._opened.feed.review.as_json()
         if self._planned.lookups:
             self._remembered["lookups"] = self._planned.lookups.write(self._base.folder)
         if plan.size and self._shape.key and not self._opened.journal.guards:
@@ -146,6 +147,8 @@ class Settlement:
 
     def stop_short(self) -> None:
         """After a failure, when what was recorded is committed and nothing else is."""
+        if not (self._done.added or self._done.changed or self._done.deleted or self.has_doubts):
+            self._remembered.pop("feed", None)  # only a run that has delivered something teaches
         if self._edit:
             tidy(self._edit.commit(seal=None, kept=self._kept, **self._remembered))
         self._removals.tell()

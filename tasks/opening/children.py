@@ -88,7 +88,7 @@ class ChildBinder:
                 *child.rows.match,
                 *(wanted_columns(child.fields) if child.fields else table.wanted if table else ()),
             ]
-            feed.open(wanted, assumed=wanted)
+            feed.open(wanted, assumed=wanted, review=self.feed.review.child_sources.get(number))
             bound = self._bound(number, feed, table, parent, place)
             same_connection = resolved.connection == self.step.source.connection
             matched = matched_rows(child, feed, self.feed, place / "rows", same_connection)
@@ -187,6 +187,8 @@ class ChildBinder:
             names = self._remembered(number) if feed.is_void else [child.rows.column or ""]
         else:
             names = [name for name in feed.types if not find_name(name, child.rows.match)]
+            if not child.fields:
+                self.notes += feed.load_by_name(ByName(child.name, None))
         fields = child.fields or {name: Field() for name in names}
         if not child.fields and feed is not self.feed:
             self.notes += feed.load_by_name(ByName(child.name, None))

@@ -182,11 +182,14 @@ class Feed(Columns):
     def _declare(self, spellings: dict[str, Spelling]) -> None:
         """Applies `types`. `spellings` are those of the fields, by the loose name of their column."""
         declared = {}
-        for name, type in self._resolved.definition.types.items():
+        for name, entry in self._resolved.definition.types.items():
+            type = entry.type
             column = self.column(name, self._resolved.place / "types" / name)
             self.types[column] = self._conversions[column] = type
             declared[column] = "zoned_datetime" if type.zoned else type.kind
             spelling = spellings.get(loosely(column), PLAIN)
+            if entry.decimal_mark or entry.date_format:
+                spelling = Spelling(date_format=entry.date_format, decimal_mark=entry.decimal_mark)
             if (spelling.decimal_mark and type.is_number) or (spelling.date_format and type.has_date):
                 self._spellings[column] = replace(spelling, round=None, timezone=None)  # the field sees to those
         self.review.memory.spellings.declared = declared
