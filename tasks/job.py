@@ -175,7 +175,9 @@ class JobRun:
         with closing(planning.result() if planning else _planned(step, context, portion, sequencer.counts)) as work:
             work.deliver(sequencer.counts)
             if not step.definition.retries or stands(work.result()):
-                if portion.files and (inbox := batch.archives_to(step)):
+                if work.count_waiting():
+                    batch.leave(step, portion)
+                elif portion.files and (inbox := batch.archives_to(step)):
                     work.write_corrections(inbox.folder)
                 work.record(self._parts.setdefault(step.name, {}))
             return work.result()

@@ -1,6 +1,7 @@
 """When rejects and warnings fail a step."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from ..definitions.errors import SynclineError, of_input, plural
 from ..definitions.job import Job
@@ -14,10 +15,17 @@ class Limits:
     job: Job
     earlier: Counts  # of the job's steps so far
     are_reposts: bool = False  # these records have been judged before
+    waiting: Callable[[], int] = lambda: 0  # counts the rejects that only wait for `resolve`, and are no file's fault
 
     def check(self, counts: Counts) -> None:
         if self.are_reposts:
             return
+        try:
+            self._check(counts)
+        except SynclineError:  # counting them takes a look into the ledger
+            self._check(replace(counts, rejected=counts.rejected - self.waiting()))
+
+    def _check(self, counts: Counts) -> None:
         if counts.rejected == counts.read > 0:
             raise of_input(SynclineError(f"Every row was rejected ({counts.read:,} read), so the step wrote nothing."))
         for owner, name, total in ((self.step, "step", counts), (self.job, "job", self.earlier + counts)):

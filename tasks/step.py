@@ -118,6 +118,15 @@ class StepWork:
             sample = sample_of(self.planned, self._written, failed=bool(self.error))
             keep_sample(parts, folder, sample, self.step.is_sensitive)
 
+    def count_waiting(self) -> int:
+        """How many records of files that would not come back wait for `resolve`. Those files must stay."""
+        if self.opened is None or not (self.portion.files and self.portion.consumed and self.opened.journal.guards):
+            return 0
+        doubted = self.opened.journal.doubted_names()
+        if not len(doubted):
+            return 0
+        return sum(int(mask(pc.is_in(entries["key"], doubted)).sum()) for entries in self._entries())
+
     def write_corrections(self, folder: Folder) -> None:
         """A failure here loses nothing, since the file itself is archived."""
         if self.error or not self.opened or not self._counts.rejected:
@@ -190,7 +199,8 @@ class StepWork:
         return bool(self.run.undoes or self.run.repairs)
 
     def _limits(self, earlier: Counts) -> Limits:
-        return Limits(self.step.definition, self.run.job.definition, earlier, self.portion.reposts or self._mends)
+        are_judged = self.portion.reposts or self._mends
+        return Limits(self.step.definition, self.run.job.definition, earlier, are_judged, self.count_waiting)
 
     def _entries(self) -> Iterator[pa.Table]:
         return chain(self.planned.plan.rejects if self.planned else (), self._refusals)

@@ -7,7 +7,7 @@ from itertools import count
 import pytest
 
 from support.faults import Crash, failing_write
-from support.http_server import DROP, Said
+from support.http_server import DROP, Said, in_turn
 from support.sending import back_up, follow, killed_at, lose, remove_job, rename_connection, resolve, restore, state_of
 from support.workspace import counts, notes
 from syncline.connectors.sql.table_writer import TableWriter
@@ -206,15 +206,51 @@ def test_all_settles_only_the_records_in_doubt_while_the_memory_is_sound(workspa
     assert goes_on(workspace, erp) == ["Bern", "Graz", "Graz", "Wien"]
 
 
-def test_a_record_in_doubt_whose_file_is_archived_is_kept_until_it_is_resolved(workspace, erp):
-    source = "connection: inbox, files: feed.csv, archive: done, if_missing: ignore"
-    workspace.step("mode: once\nkey: id\nrepost: {attempts: 1}", "files", source, "path: /files")
-    workspace.feed("id,city", "1,Ulm", "2,Linz")
-    erp.answer = lambda asked: Said(500) if asked.json["id"] == "2" else {}
-    assert [counts(workspace.run("files"))["rejected"] for _ in range(4)] == [1] * 4
+QUEUE = "connection: inbox, files: '*.csv', multiple: each, archive: done, if_missing: ignore"
+
+
+def files_in(workspace):
+    inbox = workspace.folder / "inbox"
+    return sorted(path.relative_to(inbox).as_posix() for path in inbox.rglob("*.csv"))
+
+
+@pytest.mark.parametrize("lines", [["1,Ulm"], ["1,Ulm", "2,Linz"]])
+def test_a_file_stays_while_a_record_of_it_is_in_doubt_and_the_queue_goes_on(workspace, erp, lines):
+    workspace.step("mode: once\nkey: id", "files", QUEUE, "path: /files")
+    workspace.feed("id,city", *lines, name="a.csv")
+    workspace.feed("id,city", "3,Bern", name="b.csv")
+    erp.answer = lambda asked: Said(500) if asked.json["id"] == "1" else {}
+    results = [workspace.run("files") for _ in range(2)]
+    assert [(result.status, counts(result)["rejected"]) for result in results] == [("warning", 1)] * 2
+    assert files_in(workspace) == ["a.csv", "done/b.csv"]
     erp.answer = lambda asked: {}
-    assert resolve(workspace, "files 2 --resend") == 0
-    assert goes_on(workspace, erp, "files") == ["Ulm", "Linz", "Linz"]
+    erp.asked.clear()
+    assert resolve(workspace, "files 1 --resend") == 0
+    assert (goes_on(workspace, erp, "files"), files_in(workspace)) == (["Ulm"], ["done/a.csv", "done/b.csv"])
+
+
+def test_so_does_a_fileset(workspace, erp):
+    step = "{source: {files: '*.csv'}, target: {connection: shop, path: /files}, mode: once, key: id}"
+    workspace.job(f"filesets: {{connection: inbox, each: '*.csv'}}\nsteps: [{step}]", "files")
+    workspace.feed("id,city", "1,Ulm")
+    erp.answer = lambda asked: Said(500)
+    assert (workspace.run("files").status, files_in(workspace)) == ("warning", ["feed.csv"])
+    erp.answer = lambda asked: {}
+    assert resolve(workspace, "files 1 --resend") == 0
+    assert (goes_on(workspace, erp, "files"), files_in(workspace)) == (["Ulm"] * 2, ["archive/feed.csv"])
+
+
+@pytest.mark.parametrize("words", ["2 --resend", "--all --sent --except 2", "--all --sent"])
+def test_a_kept_record_in_doubt_outlasts_its_attempts_and_a_lost_ledger(workspace, erp, words):
+    workspace.step("mode: once\nkey: id\nrepost: {attempts: 1}", "files", QUEUE, "path: /files")
+    workspace.feed("id,city", "1,Ulm", "2,Linz")
+    erp.answer = in_turn({}, Said(422), Said(500), {})
+    assert [counts(workspace.run("files"))["rejected"] for _ in range(4)] == [1] * 4
+    if "--all" in words:
+        lose(workspace, "ledger")
+    erp.asked.clear()
+    assert resolve(workspace, f"files {words}") == 0
+    assert goes_on(workspace, erp, "files") == ["Linz"] * ("2" in words)
 
 
 def test_a_key_in_doubt_in_two_steps_is_settled_for_one_at_a_time(workspace, store, erp):

@@ -33,7 +33,7 @@ def source(options):
 
 
 def raising(monkeypatch, owner, name, error):
-    def fail(*_):
+    def fail(*_, **__):
         raise error
 
     monkeypatch.setattr(owner, name, fail)

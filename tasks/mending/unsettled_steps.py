@@ -1,13 +1,16 @@
 """`resolve --all` and `resolve --adopt`: a person settles a step that cannot tell what it has sent."""
 
+import math
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 
+from ...connectors.connection import RunFacts
 from ...definitions.errors import UsageError, plural, suggestion
 from ...delta.arrays import Mask, keep_where, mask, numbers, pc, put
 from ...delta.baseline import stored_positions
@@ -32,6 +35,7 @@ from ..opening.unsettled import Cause, Unsettled
 from ..planning.reading import mapped_rows
 from ..queues.batches import batches
 from ..queues.inboxes import Inbox
+from ..queues.portions import REPOSTS
 from ..request import Request
 from ..resolving import ResolvedStep
 from ..spool import Spool, new_spool, spool_limit
@@ -146,6 +150,14 @@ def _portions(step: ResolvedStep, run: RunContext) -> Iterator[tuple[OpenStep, E
             batch.step_done(other)
 
 
+def _kept_records(step: ResolvedStep, run: RunContext) -> Iterator[tuple[OpenStep, ExitStack]]:
+    """The same for the records that it keeps, whether or not they are due."""
+    with ExitStack() as stack:
+        opened = open_step(step, replace(run, facts=RunFacts(math.inf)), stack, writing=False, portion=REPOSTS)
+        if opened:
+            yield opened, stack
+
+
 def _spool(opened: OpenStep, stack: ExitStack) -> Spool:
     return new_spool(stack, spool_limit(opened.run.project.memory))
 
@@ -210,7 +222,7 @@ class _Settler:
         if self._journal.book:
             return self._start_appending(cause, sent, _Exceptions(but))
         with ExitStack() as stack:
-            records = self._read_keys(_Exceptions(but), stack) if sent else []
+            records = self._read_keys(cause, _Exceptions(but), stack) if sent else []
             generation = self._reset(forgets=cause == Cause.SOURCE)
             count = 0
             for opened, rows in records:
@@ -309,15 +321,21 @@ class _Settler:
         manifest = replace(self._state.snapshot.manifest, generation=generation)
         publish(self._state.folder, manifest)
 
-    def _read_keys(self, exceptions: _Exceptions, stack: ExitStack) -> list[tuple[OpenStep, Spool]]:
+    def _read_keys(self, cause: Cause, exceptions: _Exceptions, stack: ExitStack) -> list[tuple[OpenStep, Spool]]:
         records = []
-        for opened, own_stack in _portions(self._step, self._run):
+        portions = _portions(self._step, self._run)
+        if cause in (Cause.SNAPSHOT, Cause.LEDGER):  # a run that is no longer on record may have reposted them
+            portions = chain(portions, _kept_records(self._step, self._run))
+        for opened, own_stack in portions:
             spool = _spool(opened, stack)
             for mapped in mapped_rows(opened, None, partial(_spool, opened, own_stack)):
                 rows = mapped.rows
                 if len(rows):
                     was_not_sent = exceptions.among(key_text(rows, opened.shape.key))
-                    spool.add(keep_where(rows, ~was_not_sent & (numbers(rows[VERDICT]) != Verdict.SKIPPED)))
+                    was_not_sent = was_not_sent | (numbers(rows[VERDICT]) == Verdict.SKIPPED)
+                    if opened.portion.reposts:  # what it was kept for has not been mended
+                        was_not_sent |= numbers(rows[VERDICT]) == Verdict.REJECTED
+                    spool.add(keep_where(rows, ~was_not_sent))
             records.append((opened, spool))
         exceptions.check()
         return records

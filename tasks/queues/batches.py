@@ -40,7 +40,8 @@ class Batch:
         self.resumed: set[str] = set()  # the steps that had some of their files in a run that did not finish
         self._is_stale = True  # at first, and after a command or the like, which may have brought files
         self._readers: list[ResolvedStep] = []  # those that have been given their files
-        self._late: set[tuple[str, str]] = set()  # the files that came too late for one of them
+        self._late: set[tuple[str, str]] = set()  # the files that one of them has yet to read, in a later run
+        self._left: set[tuple[str, str]] = set()  # those of them that it has had to leave, by step and name
         self._done: set[str] = set()  # the steps that have had all of their files
 
     def includes(self, step: AnyResolved) -> bool:
@@ -93,12 +94,19 @@ class Batch:
         if portion.files and isinstance(step, ResolvedStep):
             self.inbox(step.source).claim(step, portion.files)
 
+    def leave(self, step: ResolvedStep, portion: Portion) -> None:
+        """The step is to read these files again in its next run. Comes before `end`."""
+        self._left.update((step.name, file.name) for file in portion.files)
+        self._late.update((step.source.connection or "", file.name) for file in portion.files)
+
     def end(self, step: AnyResolved, portion: Portion, outcome: Outcome | None) -> None:
         if (
             isinstance(step, ResolvedStep)
             and portion.files
             and isinstance(options := step.source.options, FileSourceOptions)
         ):
+            if outcome == "delivered" and (step.name, portion.files[0].name) in self._left:
+                outcome = None
             self.inbox(step.source).conclude(step, portion.files, outcome)
             for file in portion.files if outcome == "failed" else ():
                 self._failed[step.source.connection or "", file.name] = options.failed_folder

@@ -86,6 +86,9 @@ class _Fileset(Batch):
         self._is_bad |= outcome == "failed"
 
     def step_done(self, step: AnyResolved) -> None:
+        if (step.name, self._file.name) in self._left:
+            self._inbox.conclude(step, [self._file], None)
+            return
         super().step_done(step)
         self._inbox.conclude(step, [self._file], "failed" if self._is_bad else "delivered")
 

@@ -95,7 +95,7 @@ class Keeper:
         self._keeps_rejected = keeps_rejected
 
     def wait_for(self, doubted: Callable[[], pa.Array]) -> None:
-        """The records with these keys use up no attempts, or `resolve --resend` might find nothing to send."""
+        """Kept records with these keys use up no attempts, or `resolve --resend` might find nothing to send."""
         self._doubted = doubted
 
     def notes(self) -> Iterator[Note]:
@@ -147,6 +147,8 @@ class Keeper:
             return
         doubted = self._doubted()
         waiting = _numbers_of(keep_where(one, mask(pc.is_in(one["key"], doubted))) for one in failed)
+        if consumed and not self._portion.reposts:  # their file stays
+            records = np.setdiff1d(records, waiting)
         for rows in self._seen:
             waits = np.isin(numbers(rows[RECORD]), waiting)
             rows = put(rows, _ATTEMPTS, np.where(waits, 0, numbers(rows[_ATTEMPTS])))

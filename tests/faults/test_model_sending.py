@@ -130,7 +130,7 @@ class Payments(History):
             said = " ".join([result.error or "", *(note.text for step in result.steps for note in step.notes)])
             if "syncline resolve" in said:
                 self.answer(said)
-            elif result.status != "failed":
+            elif result.status != "failed" and not result.counts.rejected:
                 assert sorted(self.target.books()) == sorted(self.places)
                 return
         raise AssertionError("the job never settles")
