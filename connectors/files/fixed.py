@@ -90,7 +90,7 @@ class FixedReader:
                 reason = "a column ends in the middle of a character; check `columns`, `width_unit` and `encoding`"
                 for place in np.flatnonzero(torn):
                     broken.append(BrokenRecord(int(lines[place]), text[place].as_py().rstrip("\r\n"), reason))
-            cells = [without(pc.utf8_trim_whitespace(keep_where(cell, ~torn)), nulls) for cell in cells]
+            cells = [_values(keep_where(cell, ~torn), nulls) for cell in cells]
             yield Chunk(pa.table(cells, names=list(columns)), self._name, lines[~torn], broken)
         self._sieve.check_count(count)
 
@@ -203,6 +203,13 @@ class FixedReader:
 
         blank = mask(pc.utf8_is_space(found))
         return self._sieve.sift(Stretch(line_at, blank, suspects, repeats_of(headers, data, starts, ends), is_last))
+
+
+def _values(cells: pa.Array, nulls: list[str]) -> pa.Array:
+    trimmed = pc.utf8_trim_whitespace(cells)
+    if nulls == [""] and pc.min(pc.binary_length(trimmed)).as_py():
+        return trimmed  # none is empty, which saves a copy
+    return without(trimmed, nulls)
 
 
 def _line(text: str, number: int) -> Line:

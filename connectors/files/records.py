@@ -107,8 +107,8 @@ class Cutter:
         found = self._records_in(given, is_last)
         if self._layout.width > 1:
             self._join_split_records(found, is_last)
-        starts = np.append(0, found.ends[:-1] + 1)
-        lines = np.append(0, found.end_lines[:-1] + 1) + first_line
+        starts = _each_after(found.ends, 0)
+        lines = _each_after(found.end_lines, first_line)
 
         def text_at(record: int) -> str:
             text = found.text[starts[record] : found.ends[record]].decode(errors="replace")
@@ -214,7 +214,8 @@ class Cutter:
         return f"{fault}; inside quotes, write {quote} as {quote * 2}, or set `quote: none` if no cell is ever quoted"
 
     def _block(self, found: _Text, starts: Offsets, lines: Offsets, kept: Mask, broken: list[BrokenRecord]) -> Block:
-        for start, end in zip(starts[~kept].tolist(), found.ends[~kept].tolist(), strict=True):
+        dropped = np.flatnonzero(~kept)
+        for start, end in zip(starts[dropped].tolist(), found.ends[dropped].tolist(), strict=True):
             found.data[start:end] = _LF
         used = int(found.ends[-1]) + 1
         data = memoryview(found.text)[:used]
@@ -240,6 +241,13 @@ class Cutter:
             padding = np.union1d(padding, spaces)
         padding = padding[padding < len(data)]
         return padding[data[padding] == _SPACE]
+
+
+def _each_after(ends: Offsets, first: int) -> Offsets:
+    """Where each piece starts, counted from `first`, given where each ends."""
+    starts = np.full(len(ends), first)
+    np.add(ends[:-1], first + 1, out=starts[1:])
+    return starts
 
 
 def _holds_formula(text: bytearray, data: Bytes) -> bool:

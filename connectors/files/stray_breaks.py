@@ -79,7 +79,7 @@ def _reads_like_records(head: bytearray, rest: bytearray, layout: Layout) -> boo
 
 def _counts(words: Bits, ends: Offsets) -> Offsets:
     """How many bits are set in each piece of the text. It counts 64 at a time."""
-    up_to_word = np.cumsum(np.bitwise_count(words), dtype=np.int64)
+    up_to_word = np.cumsum(np.bitwise_count(words), dtype=np.int32)
     places = ends >> 6
     from_end_on = np.bitwise_count(words.take(places) >> (ends & 63).view(np.uint64))
     return np.diff(up_to_word.take(places) - from_end_on, prepend=0)

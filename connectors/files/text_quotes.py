@@ -45,11 +45,13 @@ def outside_quotes(text: bytearray, separators: Bits, quote: bytes, breaks: Offs
     for shift in (1, 2, 4, 8, 16, 32):
         inside ^= inside << np.uint64(shift)
     inside[1:] ^= -np.bitwise_xor.accumulate(inside >> top)[:-1]
-    after_edge = edges << one | np.roll(edges, 1) >> top
-    before_edge = edges >> one | np.roll(edges, -1) << top
-    if (quotes & (inside & ~after_edge | ~inside & ~before_edge)).any():
+    after_edge = edges << one
+    after_edge[1:] |= edges[:-1] >> top
+    before_edge = edges >> one
+    before_edge[:-1] |= edges[1:] << top
+    if (quotes & ~(inside & after_edge | ~inside & before_edge)).any():
         return None
-    return inside[breaks >> 6] >> (breaks & 63).astype(np.uint64) & one == 0
+    return inside.take(breaks >> 6) >> (breaks & 63).view(np.uint64) & one == 0
 
 
 def scan_quotes(text: bytearray, delimiter: bytes, quote: bytes, breaks: Offsets, last: bool, spaced: bool) -> Quotes:
