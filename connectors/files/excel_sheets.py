@@ -51,8 +51,11 @@ def choose_table(
         raise no_header(account.file, options)
     best = max(tables, key=lambda table: table.found)
     plausible = [table for table in tables if table.sheet == usual_sheet or _is_rival(table, best, options, wanted)]
-    if len(plausible) > 1:
-        names = ", ".join(f"'{table.sheet}'" for table in plausible)
+    rivals = [table.sheet for table in plausible]
+    if options.sheet is None and usual_sheet in book.sheets and usual_sheet not in rivals:
+        rivals.append(usual_sheet)  # it is empty or hidden today, which does not make another one the table
+    if len(rivals) > 1:
+        names = ", ".join(f"'{sheet}'" for sheet in rivals)
         raise SynclineError(f"{account.file} has several sheets that could be meant: {names}. Name one with `sheet`.")
     others = [sheet for sheet in book.sheets if sheet != best.sheet and (sheet in sheets or sheet not in book.visible)]
     if others and options.sheet is None:
