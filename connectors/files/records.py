@@ -20,7 +20,7 @@ from .sieve import Sieve, Stretch
 from .stray_breaks import LONGEST_RUN, odd_ends, split_records, swallowing_records
 from .suspects import Bytes, made_like, repeats_of, starting_in, starting_like
 from .text import line_breaks
-from .text_quotes import Offsets, Quotes, bits_of, outside_quotes, scan_quotes
+from .text_quotes import Offsets, Quotes, are_clear, bits_of, quoted_bits, scan_quotes
 
 BLOCK_BYTES = 1 << 24
 _LF, _CR, _SPACE = b"\n\r "
@@ -145,11 +145,15 @@ class Cutter:
         faults = {}
         if self._quote and self._quote in text:
             separators = bits_of(self._separator[0], data)
-            is_end = outside_quotes(text, separators, self._quote, breaks)
-            if is_end is None or (is_last and not is_end[-1]):
+            quoted = quoted_bits(text, separators, self._quote)
+            if quoted is not None:
+                is_end = are_clear(quoted, breaks)
+            if quoted is None or (is_last and not is_end[-1]):
                 quotes = scan_quotes(text, self._separator, self._quote, breaks, is_last, self._layout.spaced)
                 is_end = np.searchsorted(quotes.sound, breaks) % 2 == 0
-            if self._options.quote is None and self._layout.width > 1 and not is_end.all():
+            # A quote that swallows a record swallows a line break and a separator.
+            may_swallow = not is_end.all() and (quotes or quoted is None or (quoted & separators).any())
+            if may_swallow and self._options.quote is None and self._layout.width > 1:
                 faults = dict.fromkeys(swallowing_records(text, separators, breaks, is_end, self._layout), _SWALLOWS)
         ends = breaks[is_end]
         for offset, is_unclosed in quotes.bad if quotes else ():

@@ -29,8 +29,8 @@ def bits_of(byte: int, data: NDArray[np.uint8]) -> Bits:
     return packed.view("<u8")
 
 
-def outside_quotes(text: bytearray, separators: Bits, quote: bytes, breaks: Offsets) -> NDArray[np.bool_] | None:
-    """Which breaks end a record; None unless every quote opens a cell, closes one, or is one of a pair.
+def quoted_bits(text: bytearray, separators: Bits, quote: bytes) -> Bits | None:
+    """Which bytes are inside quotes; None unless every quote opens a cell, closes one, or is one of a pair.
 
     It works on one bit for each byte, 64 at a time.
     """
@@ -51,7 +51,12 @@ def outside_quotes(text: bytearray, separators: Bits, quote: bytes, breaks: Offs
     before_edge[:-1] |= edges[1:] << top
     if (quotes & ~(inside & after_edge | ~inside & before_edge)).any():
         return None
-    return inside.take(breaks >> 6) >> (breaks & 63).view(np.uint64) & one == 0
+    return inside
+
+
+def are_clear(bits: Bits, offsets: Offsets) -> NDArray[np.bool_]:
+    """For each offset, whether its bit is not set."""
+    return bits.take(offsets >> 6) >> (offsets & 63).view(np.uint64) & np.uint64(1) == 0
 
 
 def scan_quotes(text: bytearray, delimiter: bytes, quote: bytes, breaks: Offsets, last: bool, spaced: bool) -> Quotes:
