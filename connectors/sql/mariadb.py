@@ -1,5 +1,6 @@
 """MariaDB and MySQL. Adds go many rows to a statement; changes and deletes through a temporary table."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -44,6 +45,10 @@ _REFERRERS = """
     FROM information_schema.key_column_usage
     WHERE referenced_table_schema = coalesce(%s, database()) AND referenced_table_name = BINARY %s
     ORDER BY table_schema, table_name, constraint_name, ordinal_position
+"""
+_VIEW = """
+    SELECT view_definition FROM information_schema.views
+    WHERE table_schema = coalesce(%s, database()) AND table_name = BINARY %s
 """
 _RESULT_TYPES = {
     **dict.fromkeys((FIELD_TYPE.TINY, FIELD_TYPE.SHORT, FIELD_TYPE.INT24, FIELD_TYPE.LONG), ColumnType("integer")),
@@ -201,11 +206,27 @@ class MariaDb(StagedDatabase, General):
 
     def referrers(self, table: Table) -> list[Referrer]:
         """The server lists only tables on which the role has some right."""
+        return self._referrers(table.schema, table.name)
+
+    def _referrers(self, schema: str | None, name: str) -> list[Referrer]:
+        views = self.all_rows(_VIEW, [schema, name])
+        if views:
+            return self._referrers_of_view(schema, name, views[0][0])
         keys: dict[tuple[str, str, str], list[tuple[str, str]]] = {}
-        for schema, name, constraint, column, referenced in self.all_rows(_REFERRERS, [table.schema, table.name]):
-            keys.setdefault((schema, name, constraint), []).append((column, referenced))
+        for other_schema, other, constraint, column, referenced in self.all_rows(_REFERRERS, [schema, name]):
+            keys.setdefault((other_schema, other, constraint), []).append((column, referenced))
         with self.one_read():
             return [self._referrer(*constraint, pairs) for constraint, pairs in keys.items()]
+
+    def _referrers_of_view(self, schema: str | None, name: str, definition: str) -> list[Referrer]:
+        from .view_bases import base_of  # sqlglot takes a while to import
+
+        base = base_of(definition, "mysql")
+        if base is not None:
+            return base.seen_through(schema, name, self._referrers(base.schema, base.name))
+        # The server qualifies each table in a definition, so these are all that the view may write to.
+        named = dict.fromkeys(re.findall(r"(?i)(?:from|join) \(*`([^`]+)`\.`([^`]+)`", definition))
+        return [replace(referrer, readable=False) for table in named for referrer in self._referrers(*table)]
 
     def _referrer(self, schema: str, name: str, constraint: str, pairs: list[tuple[str, str]]) -> Referrer:
         try:

@@ -1,6 +1,7 @@
 """Reads a PostgreSQL table's definition."""
 
 import json
+from dataclasses import replace
 
 from xxhash import xxh3_128_hexdigest
 
@@ -75,6 +76,14 @@ _REFERRERS = f"""
         AND NOT EXISTS (SELECT FROM pg_constraint p WHERE p.oid = f.conparentid AND p.conrelid <> f.conrelid)
     ORDER BY 1, 2, 3
 """
+# The relations that a view names. One that its definition does not qualify is the one on the search path.
+_VIEW_READS = """
+    SELECT DISTINCT c.oid::text, nspname, c.relname, pg_table_is_visible(c.oid), pg_get_viewdef(v.oid)
+    FROM pg_class v JOIN pg_rewrite r ON ev_class = v.oid
+    JOIN pg_depend ON classid = 'pg_rewrite'::regclass AND objid = r.oid AND refclassid = 'pg_class'::regclass
+    JOIN pg_class c ON c.oid = refobjid AND c.oid <> v.oid JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE v.oid = %s::regclass AND v.relkind = 'v' ORDER BY 2, 3
+"""
 _RESULT = """
     WITH RECURSIVE base(type) AS (
         SELECT pg_typeof({cell})::oid
@@ -100,10 +109,28 @@ def result_fold(database: Database, cell: str, ask: Ask) -> Fold | None:
 
 
 def referrers(database: Database, table: Table) -> list[Referrer]:
-    return [
-        Referrer(schema, name, tuple(columns), tuple(referenced), OnDelete.of(rule), readable)
-        for schema, name, columns, referenced, rule, readable in database.all_rows(_REFERRERS, [table.sql % ()])
-    ]
+    return _referrers(database, table.sql % (), table.schema, table.name)
+
+
+def _referrers(database: Database, relation: str, schema: str | None, name: str) -> list[Referrer]:
+    """`relation` is a quoted name, or an oid, which needs no right on its schema."""
+    reads = database.all_rows(_VIEW_READS, [relation])
+    if not reads:
+        return [
+            Referrer(other_schema, other, tuple(columns), tuple(referenced), OnDelete.of(rule), readable)
+            for other_schema, other, columns, referenced, rule, readable in database.all_rows(_REFERRERS, [relation])
+        ]
+    from .view_bases import base_of  # sqlglot takes a while to import
+
+    base = base_of(reads[0][-1], "postgres")
+    unclear = []
+    for oid, read_schema, read_name, is_visible, _ in reads:
+        if base is None:
+            unclear += _referrers(database, oid, read_schema, read_name)
+        elif read_name == base.name and (read_schema == base.schema or (is_visible and base.schema is None)):
+            of_base = _referrers(database, oid, read_schema, read_name)
+            return replace(base, schema=read_schema).seen_through(schema, name, of_base)
+    return [replace(referrer, readable=False) for referrer in unclear]
 
 
 def describe(database: Database, schema: str, name: str, ask: Ask) -> Table:
