@@ -10,7 +10,7 @@ from ..definitions.errors import SynclineError
 from .arrays import Mask, keep_where
 from .index import Index, Keys
 from .lineage import Lineage
-from .text import as_text
+from .text import as_text, unified
 
 
 def fed_by(
@@ -55,3 +55,20 @@ def fed_by(
         index = Index(Keys.of([keep_where(theirs[column], rows) for column in columns]))
         fed |= index.find(Keys.of([ours[column] for column in columns])) >= 0
     return fed
+
+
+def changed_by_more_rows(
+    result: pa.Table,
+    lineage: Lineage,
+    query: str,
+    rows: pa.Table,
+    more: pa.Table,
+    run: Callable[[str, pa.Table], pa.Table],
+) -> Mask:
+    """The rows of the result that the query would not have given, had it seen `more` rows before its own."""
+    fed = fed_by(result, lineage, more, {}, run)
+    if not fed.any():
+        return fed
+    whole = run(query, unified([more, rows]))
+    index = Index(Keys.of([as_text(column) for column in whole.columns]))
+    return fed & (index.find(Keys.of([as_text(column) for column in result.columns])) < 0)
