@@ -104,6 +104,8 @@ def find_snapshot(root: Path, owner: Owner, is_gone: Callable[[Owner], bool]) ->
             found.snapshot, found.is_new = snapshot, False
         elif (other.job, other.step) == (owner.job, owner.step):
             found.outdated.append(path)
+            if found.is_new:  # another key does not change what the source means
+                found.snapshot = Snapshot(folder, Manifest(owner, feed=snapshot.manifest.feed))
             if kept := sum(part.rows for part in snapshot.manifest.kept):
                 text = f"The key has changed, so {plural(kept, 'record')} that waited for another try are dropped."
                 found.notes.append(Note("warning", text))

@@ -43,6 +43,8 @@ class RunContext:
     repairs: bool = False  # what was delivered takes the place of the source
     reposts_only: bool = False
     resolves: bool = False  # `resolve` reads the source of a step that would stop
+    # By step, what `plan` has learned from the earlier files of a queue, and a run would have stored.
+    planned_feeds: dict[str, dict[str, Any]] = field(default_factory=dict)
     stop: Stop = field(default_factory=Stop)
     debug: Callable[[str], None] | None = None  # within a debug window
     debugged: Collection[str] | None = None  # the connections whose calls it shows; None: all

@@ -72,6 +72,8 @@ class StepWork:
             self._counts = self.planned.plan.counts
             self._limits(earlier).check(self._counts)
             _check_required_columns(self.opened, self.planned)
+            if not writing:
+                self.run.planned_feeds[self.step.name] = self.opened.feed.review.as_json()
         except Exception as error:
             self._fail(error)
             unsent = self._counts.added + self._counts.changed

@@ -43,7 +43,6 @@ def open_destination(step: ResolvedStep, run: RunContext, stack: ExitStack, writ
     target = (_open_locked if writing else _open_target)(step, run, stack, told)
     key, neighbours = _key(step, target), Neighbours(run.project, step)
     root = target_folder(run.project, target.identity, getattr(target, "former_identities", ()))
-    state = None
     recall = None
     if remembers(step):
         recall = MemorySearch(step, run, root, owner_of(step, run, key), neighbours).recall(writing)
@@ -52,8 +51,10 @@ def open_destination(step: ResolvedStep, run: RunContext, stack: ExitStack, writ
         elif writing and not recall.problem:
             recall.take_over(Ledger(run.project))
         state = recall.state
-    elif key or step.keeps_records:
-        owner = Owner(step.job, step.name, tuple(sorted(key)), source_digest(step), step.definition.mode)
+    else:
+        # A file that is written whole needs no key. Its snapshot then holds only what is known of the source.
+        mode = step.definition.mode if key else "whole"
+        owner = Owner(step.job, step.name, tuple(sorted(key)), source_digest(step), mode)
         state = find_snapshot(root, owner, neighbours.is_gone)
     journal = Journal.of(step, run, target, key, state)
     if journal.book and recall and recall.memory and not writing:  # a renamed step's receipts have not moved yet

@@ -27,6 +27,7 @@ from .binding import Binder, Bound
 from .children import ChildBinder
 from .destination import Destination, open_destination
 from .feed import Feed, open_source
+from .feed_memory import SourceReview
 from .lookups import Lookups
 from .memory import Recall
 from .naming import Side, wanted_columns
@@ -42,7 +43,7 @@ class OpenStep:
     target: Target
     feed: Feed
     mapper: Mapper
-    state: Found | None  # None: the step has no key, and keeps no records
+    state: Found | None
     neighbours: Neighbours
     journal: Journal
     files: list[str]
@@ -151,7 +152,8 @@ def _open_feed(
     wanted += definition.write_back.match.values() if definition.write_back else ()
     assumed = [*key, *(state.snapshot.manifest.fields if state and key else target.wanted)]
     hook = load_hook(definition.on_rows, run.project.folder, step.place / "on_rows") if definition.on_rows else None
-    feed.open(wanted, assumed, hook)
+    remembered = run.planned_feeds.get(step.name) or (state.snapshot.manifest.feed if state else {})
+    feed.open(wanted, assumed, hook, SourceReview.of_step(step, remembered))
 
 
 def _mapper(step: ResolvedStep, feed: Feed, target: Target, bound: Bound, binder: ChildBinder) -> Mapper:
