@@ -229,6 +229,19 @@ def test_a_file_stays_while_a_record_of_it_is_in_doubt_and_the_queue_goes_on(wor
     assert (goes_on(workspace, erp, "files"), files_in(workspace)) == (["Ulm"], ["done/a.csv", "done/b.csv"])
 
 
+@pytest.mark.parametrize(("option", "sent"), [("--resend", ["Ulm"]), ("--sent", [])])
+def test_the_files_that_were_read_once_belong_to_the_source_that_is_settled(workspace, erp, option, sent):
+    source = "connection: inbox, files: '*.csv', multiple: each, once: true"
+    workspace.step("mode: once\nkey: id", "files", source, "path: /v1/files")
+    workspace.feed("id,city", "1,Ulm", name="a.csv")
+    workspace.run("files")
+    erp.asked.clear()
+    workspace.step("mode: once\nkey: id", "files", source, "path: /v2/files")
+    follow(workspace, workspace.run("files"), option)
+    workspace.feed("id,city", "1,again", name="b.csv")
+    assert goes_on(workspace, erp, "files") == sent
+
+
 def test_so_does_a_fileset(workspace, erp):
     step = "{source: {files: '*.csv'}, target: {connection: shop, path: /files}, mode: once, key: id}"
     workspace.job(f"filesets: {{connection: inbox, each: '*.csv'}}\nsteps: [{step}]", "files")

@@ -45,6 +45,8 @@ class Inbox:
     def history(self, step: AnyResolved, once: bool = False) -> Callable[[File], Mark | None]:
         """Tells what became of a file in this step: in an unfinished batch or, under `once`, ever."""
         marks = self._marks(step, settled_too=once)
+        if self._run.resolves and isinstance(step, ResolvedStep) and step.definition.mode == "once":
+            marks = [mark for mark in marks if mark.outcome != "delivered"]  # their keys may be among those lost
         if self._run_id:
             self._follow_renames(step, {mark.taker for mark in marks})
         by_name: dict[str, list[Mark]] = {}
