@@ -57,8 +57,10 @@ class Cursor:
 
     def ahead(self) -> str:
         """The rest of the block, once for each."""
-        is_fresh, self._is_fresh = self._is_fresh, False
-        return self._text[self._at :] if is_fresh else ""
+        if not self._is_fresh:
+            return ""
+        self._is_fresh = False
+        return self._text[self._at :]
 
     def advance(self, characters: int) -> None:
         self._at += characters

@@ -1,7 +1,7 @@
 """Reads the records of a JSON or JSON Lines file as text."""
 
 import re
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import BinaryIO, cast
 
@@ -45,6 +45,10 @@ class JsonReader:
 
     def columns_inside(self, path: str) -> dict[str, ColumnType | None]:
         return dict.fromkeys(leaf_paths(child for value in self._sample for child in matches(value, path)))
+
+    def with_numbers(self, paths: Iterable[str]) -> list[str]:
+        """Those at which one of the first records has a number without quotes."""
+        return [p for p in paths if any(isinstance(one, bytes) for value in self._sample for one in matches(value, p))]
 
     def chunks(self, columns: Sequence[str], nested: Mapping[str, Sequence[str]]) -> Iterator[Chunk]:
         own, nulls = [path for path in columns if path not in nested], self._options.nulls
@@ -155,7 +159,9 @@ def _with_runs(
             yield (record := next(finding))
         except StopIteration as end:
             return end.value
-        if runs and record.is_listed and (gap := _GAP.match(text := cursor.ahead())):
+        text = cursor.ahead() if runs and record.is_listed else ""
+        gap = _GAP.match(text) if text else None
+        if runs and gap:
             line = cursor.line + gap[0].count("\n")
             if run := runs(record, gap[0], text[gap.end() :], line):
                 yield run

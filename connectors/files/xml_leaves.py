@@ -18,7 +18,7 @@ def first_leaves(tags: Tags, records: Positions, last: int) -> dict[str, int]:
     """The path of each value in these records, and the first element that has it. `last` is their last tag."""
     elements = np.flatnonzero(tags.opens[records[0] : last + 1]) + records[0]
     depths = tags.depths.take(elements)
-    names = _hashed_tags(tags.data, tags.starts.take(elements), tags.ends.take(elements))
+    names = _hashed_tags(tags.data, tags.starts.take(elements) + 1, tags.ends.take(elements) - 1)
     firsts = np.searchsorted(elements, records)
 
     # As programs write them, most records are laid out as the one before, and say nothing new.
@@ -68,7 +68,7 @@ def _keys_by_path(names: _Keys, depths: Positions, records: Positions) -> tuple[
 
 
 def _hashed_tags(data: bytes, starts: Positions, ends: Positions) -> _Keys:
-    """A hash of each of these start tags, without the values of its attributes."""
+    """A hash of what stands inside each of these start tags, without the values of its attributes."""
     words = np.ndarray(len(data) + 1, "<u8", data + bytes(8), strides=(1,))  # the eight bytes from each place
     first = int(starts[0])
     marks = [mark for mark in b"\"'" if data.find(mark, first, ends[-1]) >= 0]
@@ -82,8 +82,9 @@ def _hashed_tags(data: bytes, starts: Positions, ends: Positions) -> _Keys:
     # A name stands before an opening quote. A quote inside a value may look like one, which only adds to the hash.
     before = octets.take(quotes - 1)
     opening = np.flatnonzero((before == ord("=")) | (before <= ord(" ")))
-    name_ends = quotes.take(opening)
-    name_starts = np.append(0, quotes).take(opening)
+    # Without the quote and the space before it and the = after it, most names fit into one word.
+    name_ends = quotes.take(opening) - 1
+    name_starts = np.minimum(np.append(0, quotes).take(opening) + 2, name_ends)
     low = np.searchsorted(name_ends, starts)
     high = np.searchsorted(name_ends, ends)
     has_some = low < high
