@@ -18,10 +18,10 @@ BUILT_IN = {
     "sql": (".sql.options", "SqlConnection"),
     "files": (".files.connection", "FilesConnection"),
     "http": (".http.connection", "HttpConnection"),
-    "soap": (".http.soap", "SoapConnection"),
-    "sap": (".http.sap", "SapConnection"),
-    "salesforce": (".http.salesforce", "SalesforceConnection"),
-    "esd": (".http.esd", "EsdConnection"),
+    "soap": (".soap.connection", "SoapConnection"),
+    "sap": (".sap.connection", "SapConnection"),
+    "salesforce": (".salesforce.connection", "SalesforceConnection"),
+    "esd": (".esd.connection", "EsdConnection"),
 }
 
 

@@ -8,8 +8,8 @@ import pytest
 
 from support.http_server import DROP, Said, in_turn
 from support.workspace import counts, notes
-from syncline.connectors.http import paging as paging_module
-from syncline.connectors.http.source_pages import JsonPage
+from syncline.connectors.http.source import paging as paging_module
+from syncline.connectors.http.source.pages import JsonPage
 from syncline.definitions.errors import DefinitionError, SynclineError
 
 CAP = 4  # records a page, whatever is asked for

@@ -7,7 +7,7 @@ import pytest
 from support.http_server import Said
 from support.soap_service import SHOP, SoapService
 from support.workspace import counts, notes
-from syncline.connectors.http.link_header import next_link
+from syncline.connectors.http.source.link_header import next_link
 
 PICTURE = b"\xfb\xff\x00\xfe"
 

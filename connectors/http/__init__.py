@@ -1,1 +1,1 @@
-"""Web services as sources and targets: one client, and a thin layer for each dialect."""
+"""Web services: the client that every kind of service shares, and sources and targets for plain HTTP and OData."""

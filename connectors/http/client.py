@@ -18,7 +18,7 @@ from .connection import WebConnection
 from .credentials import Credentials
 from .messages import Reply, Request, excerpt, shown
 from .pace import asked_wait, pace_of
-from .wire import Broken, Interrupted, Wire
+from .transport import Broken, Interrupted, Wire
 
 FIRST_WAIT, LONGEST_WAIT, LONGEST_ASKED_WAIT = 1.0, 60.0, 900.0  # seconds
 MAX_REDIRECTS = 10

@@ -14,8 +14,8 @@ from ...definitions.secrets import SECRET_NAME, is_filled_in, keep_secret, secre
 from ...definitions.step import Source as SourceDefinition
 from ..connection import Connection, Context
 from .auth import Auth, HeaderName, HeaderValue, Url
-from .source_options import HttpSourceOptions
-from .target_options import HttpTargetOptions
+from .source.options import HttpSourceOptions
+from .target.options import HttpTargetOptions
 
 if TYPE_CHECKING:
     from ..protocols import Source, Target
@@ -99,11 +99,11 @@ class HttpConnection(WebConnection):
     target_options: ClassVar[Any] = HttpTargetOptions
 
     def open_source(self, options: HttpSourceOptions, source: SourceDefinition, context: Context) -> "Source":
-        from .source import open_http_source
+        from .source.reader import open_http_source
 
         return open_http_source(self, options, source, context)
 
     def open_target(self, options: HttpTargetOptions, context: Context) -> "Target":
-        from .json_target import open_json_target
+        from .target.json_caller import open_json_target
 
         return open_json_target(self, options, context)

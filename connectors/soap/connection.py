@@ -14,11 +14,11 @@ from ...definitions.step import Source as SourceDefinition
 from ...definitions.step import Step
 from ..connection import Context
 from ..files.outline import XML_NAME
-from .auth import Basic, HeaderName
-from .connection import WebConnection
-from .source_options import PagedOptions, Path
-from .source_params import as_sql
-from .target_options import CallOptions, Problem, Results, removal_problems
+from ..http.auth import Basic, HeaderName
+from ..http.connection import WebConnection
+from ..http.params import as_sql
+from ..http.source.options import PagedOptions, Path
+from ..http.target.options import CallOptions, Problem, Results, removal_problems
 
 if TYPE_CHECKING:
     from ..protocols import Source, Target
@@ -157,12 +157,12 @@ class SoapConnection(WebConnection):
                 keep_secret(escape(secret, quote=False))
 
     def open_source(self, options: SoapSourceOptions, source: SourceDefinition, context: Context) -> "Source":
-        from .soap_source import SoapSource
+        from .source import SoapSource
 
         return SoapSource(self, options, source, context)
 
     def open_target(self, options: SoapTargetOptions, context: Context) -> "Target":
-        from .soap_target import open_soap_target
+        from .target import open_soap_target
 
         return open_soap_target(self, options, context)
 

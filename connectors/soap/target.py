@@ -17,18 +17,18 @@ from ..connection import Context
 from ..files.outline import Outline
 from ..files.xml_parsing import etree
 from ..files.xml_writing import fit, xml_texts
+from ..http.binary import as_base64
+from ..http.messages import Reply, Request
+from ..http.params import filled
+from ..http.source.reader import filled_path
+from ..http.target.calls import WebTarget, call_traits, checked_outline, pack, unpack
+from ..http.target.json_caller import BATCH_LIMIT, BATCH_ROWS
+from ..http.target.options import Results
+from ..http.target.refusals import check_for_refusal
+from ..http.target.results import answer_of, storable, value_in
 from ..protocols import Answer, Refused, Unanswered
-from .binary import as_base64
-from .json_target import BATCH_LIMIT, BATCH_ROWS
-from .messages import Reply, Request
-from .refusals import check_for_refusal
-from .results import answer_of, storable, value_in
-from .soap import Call, SoapConnection, SoapTargetOptions, entries, undeclared
-from .soap_messages import Envelope, Fault, Markup, answer_in, explain, failure, is_final, with_values
-from .source import filled_path
-from .source_params import filled
-from .target import WebTarget, call_traits, checked_outline, pack, unpack
-from .target_options import Results
+from .connection import Call, SoapConnection, SoapTargetOptions, entries, undeclared
+from .messages import Envelope, Fault, Markup, answer_in, explain, failure, is_final, with_values
 
 
 def open_soap_target(connection: SoapConnection, options: SoapTargetOptions, context: Context) -> WebTarget:

@@ -5,13 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from ...definitions.errors import plural
-from ...definitions.secrets import redact
-from ...delta.text import python_text
-from ..files.json_columns import matches
-from ..protocols import Answer, Outcome, Outcomes, Unanswered
-from .messages import Reply, excerpt
-from .target_options import Results
+from ....definitions.errors import plural
+from ....definitions.secrets import redact
+from ....delta.text import python_text
+from ...files.json_columns import matches
+from ...protocols import Answer, Outcome, Outcomes, Unanswered
+from ..messages import Reply, excerpt
+from .options import Results
 
 _YES = ("true", "1", "y", "yes", "ok", "success")
 _NO = ("false", "0", "n", "no", "error", "failed", "failure")

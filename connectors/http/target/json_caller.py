@@ -7,20 +7,20 @@ from uuid import uuid4
 
 import pyarrow as pa
 
-from ...definitions.errors import suggestion
-from ...delta.plan import Operation
-from ...delta.shape import Shape
-from ...delta.text import as_text
-from ..connection import Context
-from ..files.json_writing import fit, json_texts
-from ..files.outline import Outline
-from ..protocols import Answer, NotThere, Outcome, Refused, Unanswered
-from .connection import WebConnection
-from .messages import Reply, Request
+from ....definitions.errors import suggestion
+from ....delta.plan import Operation
+from ....delta.shape import Shape
+from ....delta.text import as_text
+from ...connection import Context
+from ...files.json_writing import fit, json_texts
+from ...files.outline import Outline
+from ...protocols import Answer, NotThere, Outcome, Refused, Unanswered
+from ..connection import WebConnection
+from ..messages import Reply, Request
+from .calls import JSON_BODY, WebTarget, call_traits, checked_outline, pack, unpack
+from .options import PLACEHOLDER, HttpTargetOptions
 from .refusals import check_for_refusal
 from .results import answer_of, storable, value_in, verdict_on
-from .target import JSON_BODY, WebTarget, call_traits, checked_outline, pack, unpack
-from .target_options import PLACEHOLDER, HttpTargetOptions
 
 BATCH_ROWS, BATCH_LIMIT = 100, 100_000
 _GONE = (404, 410)

@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ...definitions.errors import SynclineError
-from ..files import paths
-from ..files.xml_columns import Selector
-from ..files.xml_encoding import stated_encoding
-from ..files.xml_leaves import first_leaves
-from ..files.xml_names import Names
-from ..files.xml_outline import leaf_paths, likely_typo, obvious_records, stated_records
-from ..files.xml_parsing import etree, parse, with_plain_namespaces
-from ..files.xml_paths import XmlPath, checked_path, namespaces
-from ..files.xml_records import children_path
-from ..files.xml_tags import RecordPath, Tags
-from ..protocols import Selection
-from .messages import Reply, excerpt, shown
-from .source_pages import text_of, unusable
+from ....definitions.errors import SynclineError
+from ...files import paths
+from ...files.xml_columns import Selector
+from ...files.xml_encoding import stated_encoding
+from ...files.xml_leaves import first_leaves
+from ...files.xml_names import Names
+from ...files.xml_outline import leaf_paths, likely_typo, obvious_records, stated_records
+from ...files.xml_parsing import etree, parse, with_plain_namespaces
+from ...files.xml_paths import XmlPath, checked_path, namespaces
+from ...files.xml_records import children_path
+from ...files.xml_tags import RecordPath, Tags
+from ...protocols import Selection
+from ..messages import Reply, excerpt, shown
+from .pages import text_of, unusable
 
 _checked = lru_cache(1024)(checked_path)
 _ERROR = re.compile(r"(error|fault|exception)(s|_?message|_?text|_?response)?", re.IGNORECASE)

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ...definitions.names import loosely
-from ..protocols import Unanswered
-from .messages import Reply
+from ....definitions.names import loosely
+from ...protocols import Unanswered
+from ..messages import Reply
 
 _FLAGS = ("success", "succeeded", "successful", "issuccess", "ok")
 _ERRORS = ("error", "errors", "usererrors", "validationerrors", "haserrors", "iserror", "errorcount", "failed")

@@ -11,13 +11,13 @@ from pydantic import Field as Option
 from ...definitions.model import Names, invalid
 from ...definitions.step import Source as SourceDefinition
 from ..connection import Context
-from .connection import WebConnection
-from .soap import check_paging
-from .source_options import PagedOptions
+from ..http.connection import WebConnection
+from ..http.source.options import PagedOptions
+from ..soap.connection import check_paging
 
 if TYPE_CHECKING:
+    from ..http.client import Client
     from ..protocols import Source
-    from .client import Client
 
 ENDPOINT = "/sap/bc/soap/rfc"
 _NAME = r"(/\w+/|[A-Za-z_])\w*"
@@ -76,7 +76,7 @@ class SapConnection(WebConnection):
         return WebConnection.model_construct(None, **vars(self) | {"url": url}).client(context)
 
     def open_source(self, options: SapSourceOptions, source: SourceDefinition, context: Context) -> "Source":
-        from .sap_source import SapSource
+        from .source import SapSource
 
         return SapSource(self, options, source, context)
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...definitions.document import Place
-from ...delta.shape import Column, Shape
-from ..files.outline import BadName, Outline, outline_of
-from ..protocols import Caller, Traits
-from .messages import Request
+from ....definitions.document import Place
+from ....delta.shape import Column, Shape
+from ...files.outline import BadName, Outline, outline_of
+from ...protocols import Caller, Traits
+from ..messages import Request
 
 JSON_BODY = {"Content-Type": "application/json"}
 

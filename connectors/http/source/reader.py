@@ -8,22 +8,22 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from ...definitions.column_types import ColumnType
-from ...definitions.document import Place
-from ...definitions.names import loosely
-from ...definitions.step import Source as SourceDefinition
-from ...definitions.stopping import Stop
-from ...delta.threads import in_background
-from ..chunks import joined
-from ..connection import Context
-from ..protocols import Chunk, Reading, Selection, Source
-from .binary import with_base64_decoded
-from .connection import WebConnection
-from .messages import Reply, Request
+from ....definitions.column_types import ColumnType
+from ....definitions.document import Place
+from ....definitions.names import loosely
+from ....definitions.step import Source as SourceDefinition
+from ....definitions.stopping import Stop
+from ....delta.threads import in_background
+from ...chunks import joined
+from ...connection import Context
+from ...protocols import Chunk, Reading, Selection, Source
+from ..binary import with_base64_decoded
+from ..connection import WebConnection
+from ..messages import Reply, Request
+from ..params import fill, filled, spelled
+from .options import HttpSourceOptions, PagedOptions
+from .pages import JsonPage, Page, json_page, unusable
 from .paging import Pager, Turn
-from .source_options import HttpSourceOptions, PagedOptions
-from .source_pages import JsonPage, Page, json_page, unusable
-from .source_params import fill, filled, spelled
 
 _PAST_THE_END = (400, 404, 416)
 _LIMITS = re.compile(r"\$?top|limit|take|rowcount|perpage|pagesize|max(rows|records|results|count)")
@@ -144,7 +144,7 @@ class PlainSource(WebSource):
         if not re.match(rb"[\s\0\xef\xbb\xbf\xfe\xff]*<", reply.body):
             self._expect("JSON", reply)
             return json_page(reply, self._records)
-        from .source_xml import records_in, xml_in, xml_page
+        from .xml_pages import records_in, xml_in, xml_page
 
         root = xml_in(reply, as_spelled=True)
         self._expect(root.tag, reply)

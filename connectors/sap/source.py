@@ -11,13 +11,13 @@ from ...definitions.step import Source as SourceDefinition
 from ..connection import Context
 from ..files.xml_parsing import etree
 from ..files.xml_tags import RecordPath
-from .messages import Reply, Request, excerpt
-from .sap import SapConnection, SapSourceOptions
-from .soap_messages import Envelope, with_values
-from .soap_source import CallSource
-from .source_pages import Page
-from .source_params import filled, spelled
-from .source_xml import XmlPage
+from ..http.messages import Reply, Request, excerpt
+from ..http.params import filled, spelled
+from ..http.source.pages import Page
+from ..http.source.xml_pages import XmlPage
+from ..soap.messages import Envelope, with_values
+from ..soap.source import CallSource
+from .connection import SapConnection, SapSourceOptions
 
 _ENVELOPE = Envelope("urn:sap-com:document:sap:rfc:functions")
 _NO_DATE = "0000-00-00"

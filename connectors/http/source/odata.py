@@ -11,20 +11,20 @@ from urllib.parse import quote
 
 import httpx
 
-from ...definitions.column_types import ColumnType
-from ...definitions.errors import SynclineError
-from ...definitions.parameters import Numeral
-from ...definitions.placeholders import substitute
-from ...definitions.step import Source as SourceDefinition
-from ...delta.rows import absent
-from ..connection import Context
-from ..files.json_columns import columns_of
-from .connection import WebConnection
-from .messages import Reply, Request
-from .source import WebSource, filled_path, with_query
-from .source_options import HttpSourceOptions
-from .source_pages import JsonPage, json_in, unusable
-from .source_params import filled, spelled
+from ....definitions.column_types import ColumnType
+from ....definitions.errors import SynclineError
+from ....definitions.parameters import Numeral
+from ....definitions.placeholders import substitute
+from ....definitions.step import Source as SourceDefinition
+from ....delta.rows import absent
+from ...connection import Context
+from ...files.json_columns import columns_of
+from ..connection import WebConnection
+from ..messages import Reply, Request
+from ..params import filled, spelled
+from .options import HttpSourceOptions
+from .pages import JsonPage, json_in, unusable
+from .reader import WebSource, filled_path, with_query
 
 _DATE = re.compile(r"/Date\((-?[0-9]{1,15})(?:([+-][0-9]{1,4}))?\)/")
 _DATAVERSE = re.compile(r"/api/data/v[0-9]")

@@ -10,13 +10,13 @@ from ...definitions.model import Model, invalid
 from ...definitions.secrets import is_filled_in, keep_secret
 from ...definitions.step import Step
 from ..connection import Context
-from .auth import Token
-from .connection import WebConnection
-from .target_options import PLACEHOLDER, CallOptions, Path, Problem
+from ..http.auth import Token
+from ..http.connection import WebConnection
+from ..http.target.options import PLACEHOLDER, CallOptions, Path, Problem
 
 if TYPE_CHECKING:
+    from ..http.client import Client
     from ..protocols import Target
-    from .client import Client
 
 # SQUIZZ.com's import types.
 IMPORT_TYPES = {
@@ -104,12 +104,12 @@ class EsdConnection(WebConnection):
                 keep_secret(secret)
 
     def greet(self, client: "Client") -> None:
-        from .esd_target import log_in, log_out
+        from .target import log_in, log_out
 
         return log_out(client, log_in(client, self.organisation)) if self.organisation else super().greet(client)
 
     def open_target(self, options: EsdOptions, context: Context) -> "Target":
-        from .esd_target import open_esd_target
+        from .target import open_esd_target
 
         if options.document and not self.organisation:
             raise (context.place / "document").error(

@@ -20,13 +20,13 @@ from ...delta.shape import Column, Shape
 from ...delta.text import as_text
 from ..connection import Context
 from ..files.json_writing import json_texts
+from ..http.client import Again, Client
+from ..http.messages import Reply, Request
+from ..http.target.calls import JSON_BODY, WebTarget, call_traits, checked_outline, pack, unpack
+from ..http.target.options import Results
+from ..http.target.results import answer_of, content_of, value_in
 from ..protocols import Answer, Outcome, Outcomes, Refused, Unanswered
-from .client import Again, Client
-from .messages import Reply, Request
-from .results import answer_of, content_of, value_in
-from .salesforce import RECORDS_A_CALL, SalesforceConnection, SalesforceOptions
-from .target import JSON_BODY, WebTarget, call_traits, checked_outline, pack, unpack
-from .target_options import Results
+from .connection import RECORDS_A_CALL, SalesforceConnection, SalesforceOptions
 
 _RESULTS = Results.model_validate({"ok": "success"})
 _LONGEST_QUERY = 10_000  # as it stands in the URL

@@ -7,13 +7,13 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, field_validator, model_validator
 from pydantic import Field as Option
 
-from ...definitions.document import Keys
-from ...definitions.errors import suggestion
-from ...definitions.model import Model, Names, invalid, listed
-from ...definitions.names import find_name
-from ...definitions.step import Step
-from ..connection import TargetOptions
-from .auth import HeaderName
+from ....definitions.document import Keys
+from ....definitions.errors import suggestion
+from ....definitions.model import Model, Names, invalid, listed
+from ....definitions.names import find_name
+from ....definitions.step import Step
+from ...connection import TargetOptions
+from ..auth import HeaderName
 
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 

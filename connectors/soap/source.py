@@ -6,13 +6,13 @@ from typing import Any
 from ...definitions.errors import SynclineError
 from ...definitions.step import Source as SourceDefinition
 from ..connection import Context
-from .messages import Reply, Request
-from .soap import SoapConnection, SoapSourceOptions, entries, undeclared
-from .soap_messages import Envelope, Fault, answer_in, explain, failure, is_final, with_values
-from .source import WebSource, filled_path
-from .source_pages import Page
-from .source_params import filled
-from .source_xml import xml_page
+from ..http.messages import Reply, Request
+from ..http.params import filled
+from ..http.source.pages import Page
+from ..http.source.reader import WebSource, filled_path
+from ..http.source.xml_pages import xml_page
+from .connection import SoapConnection, SoapSourceOptions, entries, undeclared
+from .messages import Envelope, Fault, answer_in, explain, failure, is_final, with_values
 
 
 class CallSource(WebSource):

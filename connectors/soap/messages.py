@@ -8,10 +8,10 @@ from typing import Any
 from ...definitions.errors import SynclineError
 from ..files.xml_parsing import etree
 from ..files.xml_writing import FORBIDDEN, IN_ATTRIBUTE, IN_TEXT
-from .messages import Reply, Request, excerpt, shown
-from .soap import SoapConnection
-from .source_pages import unusable
-from .source_xml import xml_in
+from ..http.messages import Reply, Request, excerpt, shown
+from ..http.source.pages import unusable
+from ..http.source.xml_pages import xml_in
+from .connection import SoapConnection
 
 ENVELOPES = {"1.1": "http://schemas.xmlsoap.org/soap/envelope/", "1.2": "http://www.w3.org/2003/05/soap-envelope"}
 _XSI = "http://www.w3.org/2001/XMLSchema-instance"

@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, model_validator
 from pydantic import Field as Option
 
-from ...definitions.model import Model, invalid
-from ...definitions.placeholders import placeholders
-from ...definitions.step import Source as SourceDefinition
-from ..connection import Options
-from .source_params import as_sql
+from ....definitions.model import Model, invalid
+from ....definitions.placeholders import placeholders
+from ....definitions.step import Source as SourceDefinition
+from ...connection import Options
+from ..params import as_sql
 
 _WAYS = ("link_header", "next", "cursor", "last", "offset", "page")
 _SELECTING = {"path", "params", "records", "odata", "operation", "bapi"}

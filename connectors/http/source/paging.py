@@ -9,14 +9,14 @@ from difflib import get_close_matches
 import httpx
 import numpy as np
 
-from ...definitions.errors import SynclineError, plural, suggestion
-from ...definitions.names import loosely
-from ...definitions.results import Note
-from ...definitions.stopping import Stopped
-from ..protocols import Reading
+from ....definitions.errors import SynclineError, plural, suggestion
+from ....definitions.names import loosely
+from ....definitions.results import Note
+from ....definitions.stopping import Stopped
+from ...protocols import Reading
 from .link_header import next_link
-from .source_options import Paging
-from .source_pages import Page, unusable
+from .options import Paging
+from .pages import Page, unusable
 
 MAX_EMPTY_PAGES = 1000  # in a row
 _POINTS_ON = re.compile(r"next(page)?(link|url|uri|href|cursor|token|offset|recordsurl)?|has(more|next)(page|records)?")

@@ -25,12 +25,12 @@ from ...delta.shape import Column, Shape
 from ..connection import Context
 from ..files import json_writing
 from ..files.outline import Outline, arranged
+from ..http.client import Again, Client
+from ..http.messages import FORM_BODY, Reply, Request
+from ..http.target.calls import JSON_BODY, WebTarget, call_traits, checked_outline, pack, unpack
+from ..http.target.results import value_in
 from ..protocols import Answer, Refused, Unanswered
-from .client import Again, Client
-from .esd import EsdConnection, EsdOptions, Organisation
-from .messages import FORM_BODY, Reply, Request
-from .results import value_in
-from .target import JSON_BODY, WebTarget, call_traits, checked_outline, pack, unpack
+from .connection import EsdConnection, EsdOptions, Organisation
 
 VERSION = 1.4
 _DROP = {Operation.ADD: 1, Operation.CHANGE: 2, Operation.DELETE: 3}

@@ -9,9 +9,9 @@ from ...definitions.model import invalid
 from ...definitions.secrets import is_filled_in
 from ...definitions.step import Step
 from ..connection import Context
-from .auth import Auth
-from .connection import WebConnection
-from .target_options import CallOptions, Problem
+from ..http.auth import Auth
+from ..http.connection import WebConnection
+from ..http.target.options import CallOptions, Problem
 
 if TYPE_CHECKING:
     from ..protocols import Target
@@ -53,7 +53,7 @@ class SalesforceConnection(WebConnection):
     target_options: ClassVar[Any] = SalesforceOptions
 
     def open_target(self, options: SalesforceOptions, context: Context) -> "Target":
-        from .salesforce_target import open_salesforce_target
+        from .target import open_salesforce_target
 
         return open_salesforce_target(self, options, context)
 

@@ -1,0 +1,1 @@
+"""Ecommerce Standards Documents, as targets."""

@@ -1,0 +1,1 @@
+"""SAP's remote-enabled functions, as sources."""

@@ -1,0 +1,1 @@
+"""SOAP services, as sources and targets."""
