@@ -13,19 +13,24 @@ _ENOUGH_SECONDS = 1  # so that a slow source still shows its progress
 
 
 def joined(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-    """They are of one file, and have no nested columns. Only some may have the marks beside a path."""
-    held, size, since = list[Chunk](), 0, time.monotonic()
+    """The same rows in fewer chunks. They must be of one file, and have no nested columns."""
+    held: list[Chunk] = []
+    size = 0
+    since = time.monotonic()
     for chunk in chunks:
         held.append(chunk)
         size += chunk.rows.get_total_buffer_size() + sum(len(one.text) for one in chunk.broken)
         if size >= _ENOUGH_BYTES or time.monotonic() - since > _ENOUGH_SECONDS:
             yield _as_one(held)
-            held, size, since = [], 0, time.monotonic()
+            held = []
+            size = 0
+            since = time.monotonic()
     if held:
         yield _as_one(held)
 
 
 def _as_one(chunks: list[Chunk]) -> Chunk:
+    # Only some chunks may have the marks beside a path.
     rows = pa.concat_tables([chunk.rows for chunk in chunks], promote_options="default").combine_chunks()
     lines = [chunk.lines for chunk in chunks if chunk.lines is not None]
     broken = [one for chunk in chunks for one in chunk.broken]

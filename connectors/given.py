@@ -16,6 +16,7 @@ from .protocols import Chunk, Reading, Selection
 
 
 def as_table(data: Any, what: str) -> pa.Table:
+    """A frame or any Arrow stream as a table. `what` names it in an error."""
     pandas = sys.modules.get("pandas")
     is_frame = pandas is not None and isinstance(data, pandas.DataFrame)
     if not is_frame and not hasattr(data, "__arrow_c_stream__"):
@@ -25,13 +26,14 @@ def as_table(data: Any, what: str) -> pa.Table:
     except (pa.ArrowException, ValueError, TypeError, OverflowError) as error:
         raise UsageError(f"{what} cannot be read: {error}. Give each column one type and one name.") from None
     names = rows.schema.names
-    for name in (name for name in names if names.count(name) > 1):
-        raise UsageError(f"{what} has two columns called '{name}'. Rename one.")
+    for name in names:
+        if names.count(name) > 1:
+            raise UsageError(f"{what} has two columns called '{name}'. Rename one.")
     return pa.table([_plain(column) for column in rows.columns], names)
 
 
 def _from_frame(frame: Any) -> pa.Table:
-    """An index with a name counts as a column."""
+    """The frame as a table. An index with a name counts as a column."""
     return pa.Table.from_pandas(frame, preserve_index=any(name is not None for name in frame.index.names))
 
 
@@ -47,12 +49,18 @@ def types_of(schema: pa.Schema) -> dict[str, ColumnType | None]:
 
 
 def columns_inside(schema: pa.Schema, name: str) -> dict[str, ColumnType | None] | None:
-    """Of a column that holds lists of structs."""
-    inner = getattr(schema.field(name).type, "value_type", None) if name in schema.names else None
-    return types_of(pa.schema(inner)) if inner is not None and pa.types.is_struct(inner) else None
+    """The columns of the structs in a column of lists. None for any other column."""
+    if name not in schema.names:
+        return None
+    inner = getattr(schema.field(name).type, "value_type", None)
+    if inner is None or not pa.types.is_struct(inner):
+        return None
+    return types_of(pa.schema(inner))
 
 
 class GivenSource:
+    """A source whose rows are in memory already."""
+
     def __init__(self, rows: pa.Table) -> None:
         self._rows = rows
 

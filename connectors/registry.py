@@ -30,15 +30,19 @@ def connection_of(project: Project, name: str, named_at: Place, secrets: bool = 
     if name not in project.connections:
         hint = suggestion(name, project.connections, "connections")
         raise named_at.error(f"{PROJECT_FILE} has no connection '{name}'. {hint}")
-    place, data = project.place / "connections" / name, project.connections[name]
+    place = project.place / "connections" / name
+    data = project.connections[name]
     model = connection_model(data.get("type"), place / "type")
-    connection = validate(model, expanded(data, project, place) if secrets else data, place)
+    if secrets:
+        data = expanded(data, project, place)
+    connection = validate(model, data, place)
     connection.register_secrets()
     return connection
 
 
 @contextmanager
 def needing_extra(extra: str, what: str) -> Iterator[None]:
+    """Turns a failed import into an error that names the extra to install."""
     try:
         yield
     except ModuleNotFoundError as error:
@@ -49,6 +53,7 @@ def needing_extra(extra: str, what: str) -> Iterator[None]:
 
 
 def connection_model(type_name: Any, place: Place) -> type[Connection]:
+    """The class for a connection's `type`: a built-in one, or a plug-in's."""
     if isinstance(type_name, str) and type_name in BUILT_IN:
         module, name = BUILT_IN[type_name]
         return getattr(import_module(module, __package__), name)
@@ -64,8 +69,11 @@ def connection_model(type_name: Any, place: Place) -> type[Connection]:
 
 
 def expanded(data: Any, project: Project, place: Place) -> Any:
+    """The data with each `${…}` reference filled in, at any depth."""
     if isinstance(data, Mapping):
         return {key: expanded(value, project, place / key) for key, value in data.items()}
     if isinstance(data, list):
         return [expanded(value, project, place / index) for index, value in enumerate(data)]
-    return expand(data, project.folder, place) if isinstance(data, str) else data
+    if isinstance(data, str):
+        return expand(data, project.folder, place)
+    return data

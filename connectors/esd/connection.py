@@ -46,6 +46,8 @@ IMPORT_TYPES = {
 
 
 class EsdOptions(CallOptions):
+    """Where a target's documents go: a kind of `document` at SQUIZZ.com, or a `path` anywhere else."""
+
     document: str | None = None
     path: Path | None = None
 
@@ -57,7 +59,10 @@ class EsdOptions(CallOptions):
 
     @property
     def name(self) -> str | None:
-        return self.document or (self.path or "").partition("?")[0].strip("/").rpartition("/")[2] or None
+        if self.document:
+            return self.document
+        path = (self.path or "").partition("?")[0]
+        return path.strip("/").rpartition("/")[2] or None
 
     @property
     def nests(self) -> bool:
@@ -87,26 +92,36 @@ class EsdOptions(CallOptions):
 
 
 class Organisation(Model):
+    """An organisation's login at SQUIZZ.com."""
+
     id: Token
     key: Token
     password: Token
 
 
 class EsdConnection(WebConnection):
+    """A service that imports Ecommerce Standards Documents. With an `organisation`, it is SQUIZZ.com."""
+
     organisation: Organisation | None = None
 
     target_options: ClassVar[Any] = EsdOptions
 
     def register_secrets(self) -> None:
         super().register_secrets()
-        for secret in (self.organisation.key, self.organisation.password) if self.organisation else ():
+        if not self.organisation:
+            return
+        for secret in (self.organisation.key, self.organisation.password):
             if is_filled_in(secret):
                 keep_secret(secret)
 
     def greet(self, client: "Client") -> None:
         from .target import log_in, log_out
 
-        return log_out(client, log_in(client, self.organisation)) if self.organisation else super().greet(client)
+        if self.organisation:
+            session = log_in(client, self.organisation)
+            log_out(client, session)
+        else:
+            super().greet(client)
 
     def open_target(self, options: EsdOptions, context: Context) -> "Target":
         from .target import open_esd_target

@@ -25,9 +25,9 @@ from ...delta.shape import Column, Shape
 from ..connection import Context
 from ..files import json_writing
 from ..files.outline import Outline, arranged
-from ..http.client import Again, Client
-from ..http.messages import FORM_BODY, Reply, Request
-from ..http.target.calls import JSON_BODY, WebTarget, call_traits, checked_outline, pack, unpack
+from ..http.client import Client, RetryableError
+from ..http.messages import FORM_BODY, JSON_BODY, Reply, Request
+from ..http.target.calls import WebTarget, call_traits, checked_outline, pack, unpack
 from ..http.target.results import value_in
 from ..protocols import Answer, Refused, Unanswered
 from .connection import EsdConnection, EsdOptions, Organisation
@@ -35,23 +35,30 @@ from .connection import EsdConnection, EsdOptions, Organisation
 VERSION = 1.4
 _DROP = {Operation.ADD: 1, Operation.CHANGE: 2, Operation.DELETE: 3}
 _INTEGER = ColumnType("integer")
-_SUCCESS, _INVALID_DATA, _TOO_MANY_REQUESTS = "1", ("8", "11"), "14"  # of `resultStatus`
+
+# Values of `resultStatus`.
+_SUCCESS = "1"
+_INVALID_DATA = ("8", "11")
+_TOO_MANY_REQUESTS = "14"
+
 _BUSY = ("SERVER_ERROR_DATA_IMPORT_BUSY", "SERVER_ERROR_DATA_IMPORT_MAX_IMPORTS_RUNNING")
 
 
 def open_esd_target(connection: EsdConnection, options: EsdOptions, context: Context) -> WebTarget:
     organisation = connection.organisation
-    place = f"{organisation.id}/{options.import_type}" if organisation else options.path or ""
-    # SQUIZZ.com runs one import at a time.
-    traits = call_traits(
-        batch_rows=10_000, batch_limit=1_000_000, max_threads=1 if organisation else 64, replaces=True, fit=_fit
-    )
+    if organisation:
+        place = f"{organisation.id}/{options.import_type}"
+        max_threads = 1  # SQUIZZ.com runs one import at a time
+    else:
+        place = options.path or ""
+        max_threads = 64
+    traits = call_traits(batch_rows=10_000, batch_limit=1_000_000, max_threads=max_threads, replaces=True, fit=_fit)
     name = f"{context.connection} {options.document or options.path}"
     return WebTarget(name, connection.identity(place), traits, partial(_Importer, connection, options, context))
 
 
 def _fit(column: Column) -> Column:
-    """The standard's keys are text, its prices and quantities numbers, and its times in UTC."""
+    """The column with the standard's type: keys are text, prices and quantities numbers, and times in UTC."""
     if re.fullmatch(r"key\w+ID|\.", column.name):  # its lists of plain values hold keys
         return replace(column, type=TEXT)
     if re.fullmatch(r"price|quantity|qty[A-Z]\w*", column.name) and column.type.kind == "text":
@@ -62,29 +69,38 @@ def _fit(column: Column) -> Column:
 
 
 def _spelled(values: pa.ChunkedArray, type: ColumnType) -> tuple[pa.ChunkedArray, ColumnType]:
+    """Values and their type as the standard has them: Y or N for a flag, and milliseconds for a time."""
     if type.kind == "boolean":
         return pc.if_else(values, "Y", "N"), TEXT
     if type.has_date:
-        return values.cast(pa.timestamp("ms", "UTC" if type.zoned else None), safe=False).cast(pa.int64()), _INTEGER
+        zone = "UTC" if type.zoned else None
+        moments = values.cast(pa.timestamp("ms", zone), safe=False)
+        return moments.cast(pa.int64()), _INTEGER
     return values, type
 
 
 def _records(rows: pa.Table, shape: Shape, names: list[str], with_lists: bool) -> tuple[pa.Table, Outline]:
+    """The rows in the standard's spelling, and the outline of a record with these fields."""
     parts = []
     for name in names:
         values, type = _spelled(rows[name], shape.slots[name].column.type)
         rows = put(rows, name, values)
         parts.append(Outline(name, type))
-    for child in shape.children.values() if with_lists else ():
-        flat, parents = flatten(rows[child.name])
-        flat, each = _records(flat, child.shape, [name for name in child.shape.slots if name != POSITION], True)
-        rows = put(rows, child.name, nest(flat, parents, len(rows)))
-        parts.append(Outline(child.name, each=each))
+    if with_lists:
+        for child in shape.children.values():
+            flat, parents = flatten(rows[child.name])
+            child_names = [name for name in child.shape.slots if name != POSITION]
+            flat, each = _records(flat, child.shape, child_names, with_lists=True)
+            rows = put(rows, child.name, nest(flat, parents, len(rows)))
+            parts.append(Outline(child.name, each=each))
     return rows, arranged(parts, "json")
 
 
 def _by_fields(rows: pa.Table, names: list[str]) -> Iterator[tuple[pa.Table, list[str]]]:
-    """A field that `dataFields` names is reset in a record that lacks it, so those that keep it go separately."""
+    """The rows in groups that set the same fields, each with the names of those.
+
+    A field that `dataFields` names is reset in a record that lacks it, so each group needs a document of its own.
+    """
     optional = [name for name in names if kept(name) in rows.schema.names]
     if not optional:
         yield rows, names
@@ -92,17 +108,23 @@ def _by_fields(rows: pa.Table, names: list[str]) -> Iterator[tuple[pa.Table, lis
     left_out = np.column_stack([mask(rows[kept(name)]) for name in optional])
     for pattern in np.unique(left_out, axis=0):
         gone = set(compress(optional, pattern))
-        yield keep_where(rows, (left_out == pattern).all(axis=1)), [name for name in names if name not in gone]
+        group = keep_where(rows, (left_out == pattern).all(axis=1))
+        yield group, [name for name in names if name not in gone]
 
 
 class _Importer:
+    """Turns rows into documents and sends them. A stored request holds one document a line."""
+
     value = staticmethod(value_in)
 
     def __init__(self, connection: EsdConnection, options: EsdOptions, context: Context, shape: Shape) -> None:
         checked_outline(shape, "json", context.place)
-        self._options, self._shape, self._organisation = options, shape, connection.organisation
+        self._options = options
+        self._shape = shape
+        self._organisation = connection.organisation
         self._client = connection.client(context)
-        self._session, self._is_reachable = "", False
+        self._session = ""
+        self._is_reachable = False
 
     def prepare(self, operation: Operation | None, rows: pa.Table) -> bytes:
         if operation == Operation.DELETE and self._shape.deactivation:
@@ -121,7 +143,9 @@ class _Importer:
             except (Refused, Stopped):
                 raise
             except SynclineError as error:
-                raise Unanswered(str(error)) if number else error from None
+                if number > 0:  # the documents before it were imported
+                    raise Unanswered(str(error)) from None
+                raise
         return Answer()
 
     def close(self) -> None:
@@ -130,6 +154,7 @@ class _Importer:
         self._client.close()
 
     def _document(self, operation: Operation | None, rows: pa.Table, names: list[str]) -> bytes:
+        """A document of changes of one kind or, without an operation, of all records."""
         rows, outline = _records(rows, self._shape, names, with_lists=operation != Operation.DELETE)
         if operation:
             rows = put(rows, "drop", pa.repeat(_DROP[operation], len(rows)))
@@ -146,6 +171,7 @@ class _Importer:
         return f'{json.dumps(head)[:-1]}, "dataRecords": [{records}]}}'.encode()
 
     def _deliver(self, call: Request) -> None:
+        """Sends one document, and raises unless the reply says that it was imported."""
         self._is_reachable = False
         reply = self._import(call, self._organisation) if self._organisation else self._post(call)
         self._is_reachable = True
@@ -159,14 +185,19 @@ class _Importer:
         return self._client.send(call, accept=_unless_busy)
 
     def _import(self, call: Request, organisation: Organisation) -> Reply:
-        headers, body = {**call.headers, "Content-Encoding": "gzip"}, gzip.compress(call.body or b"", 3)
+        """Posts a document to SQUIZZ.com, and once more in a new session if the old one has ended."""
+        headers = {**call.headers, "Content-Encoding": "gzip"}
+        body = gzip.compress(call.body or b"", 3)
+        params = {"import_type_id": self._options.import_type}
 
         def post() -> Reply:
-            self._session = self._session or log_in(self._client, organisation)
-            params = {"import_type_id": self._options.import_type}
+            if not self._session:
+                self._session = log_in(self._client, organisation)
             return self._post(Request("POST", f"import_esd/{self._session}", params, headers, body))
 
-        if _result(reply := post())[1] != "SERVER_ERROR_SESSION_INVALID":
+        reply = post()
+        _, code = _result(reply)
+        if code != "SERVER_ERROR_SESSION_INVALID":
             return reply
         self._session = ""
         return post()
@@ -190,23 +221,29 @@ def log_out(client: Client, session: str) -> None:
 
 
 def _said(reply: Reply, path: str) -> str | None:
-    return value_in(reply.body.decode("utf-8-sig", "replace"), path)
+    return value_in(reply.text, path)
 
 
 def _result(reply: Reply) -> tuple[str | None, str | None]:
     """A document's status, and SQUIZZ.com's own code."""
-    status = _said(reply, "resultStatus") or (_SUCCESS if _said(reply, "result") == "SUCCESS" else None)
+    status = _said(reply, "resultStatus")
+    if not status and _said(reply, "result") == "SUCCESS":
+        status = _SUCCESS
     return status, _said(reply, "configs.result_code") or _said(reply, "result_code")
 
 
 def _failure(reply: Reply) -> str:
+    """The reply in words, with its code and message in place of its body."""
     status, code = _result(reply)
-    words = (code or (status and f"resultStatus {status}"), _said(reply, "message"))
+    if status and not code:
+        code = f"resultStatus {status}"
+    words = (code, _said(reply, "message"))
     return str(replace(reply, explanation=", ".join(filter(None, words))))
 
 
 def _unless_busy(reply: Reply) -> bool:
+    """Asks for another attempt if the service says that it is busy."""
     status, code = _result(reply)
     if code in _BUSY or status == _TOO_MANY_REQUESTS:
-        raise Again(_failure(reply))
+        raise RetryableError(_failure(reply))
     return False

@@ -34,7 +34,8 @@ def _header_name(name: str) -> str:
 
 
 def _header_value(value: str) -> str:
-    if re.search(r"[\x00-\x1f\x7f]", value := value.strip()):
+    value = value.strip()
+    if re.search(r"[\x00-\x1f\x7f]", value):
         raise ValueError("goes into a header, so it must be one line of text")
     return value
 
@@ -52,15 +53,20 @@ Token = Annotated[HeaderValue, AfterValidator(_credential)]
 
 
 class Basic(Model):
+    """A user's name and password."""
+
     user: str
     password: str = ""
 
     @property
     def encoded(self) -> str:
+        """The two as an Authorization header holds them."""
         return b64encode(f"{self.user}:{self.password}".encode()).decode()
 
 
 class ApiKey(Model):
+    """A key, and the header or query parameter that it goes into."""
+
     value: Token
     header: HeaderName | None = None
     query: str | None = None
@@ -84,24 +90,31 @@ class OAuth2(Model):
 
     @property
     def login(self) -> Basic:
+        """The client's id and secret as a login to the token server."""
         return Basic(user=quote_plus(self.client_id), password=quote_plus(self.client_secret))
 
 
 class Auth(Model):
+    """The one way in which a connection proves who it is."""
+
     basic: Basic | None = None
     bearer: Token | None = None
     api_key: ApiKey | None = None
     oauth2: OAuth2 | None = None
 
     def secrets(self) -> list[str]:
-        """Each in every spelling in which it is sent."""
+        """The values that must never be shown, each in every spelling in which it is sent."""
         if self.basic:
             # Without a password, the user's name is the key.
             plain = self.basic.password or self.basic.user
-            return [plain, self.basic.encoded] if is_filled_in(plain) else []
+            if not is_filled_in(plain):
+                return []
+            return [plain, self.basic.encoded]
         if self.oauth2:
             return [self.oauth2.client_secret, self.oauth2.login.password, self.oauth2.login.encoded]
-        return [self.api_key.value, quote_plus(self.api_key.value)] if self.api_key else [self.bearer or ""]
+        if self.api_key:
+            return [self.api_key.value, quote_plus(self.api_key.value)]
+        return [self.bearer or ""]
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -17,7 +17,7 @@ _NOT_BASE64 = "not Base64; to store the text itself, give its field `type: text`
 
 
 def with_base64_decoded(rows: pa.Table, selection: Selection) -> pa.Table:
-    """The columns that are read as bytes, children's too, in the hexadecimal that a field of bytes takes."""
+    """The rows with each column of bytes, children's too, turned from Base64 into hexadecimal."""
     for name, type in selection.kinds.items():
         if type.kind == "bytes" and name in rows.schema.names:
             rows = _decoded(rows, name)
@@ -31,6 +31,7 @@ def with_base64_decoded(rows: pa.Table, selection: Selection) -> pa.Table:
 
 
 def _decoded(rows: pa.Table, name: str) -> pa.Table:
+    """The rows with one column decoded. A cell that is no Base64 gets a flaw, which rejects its row."""
     values = []
     faults = []
     for text in rows[name].to_pylist():
@@ -43,11 +44,12 @@ def _decoded(rows: pa.Table, name: str) -> pa.Table:
     reasons = pa.array(faults, pa.string())
     if flaw(name) in rows.schema.names:
         reasons = pc.coalesce(rows[flaw(name)], reasons)
-    return put(put(rows, name, pa.array(values, pa.string())), flaw(name), reasons)
+    rows = put(rows, name, pa.array(values, pa.string()))
+    return put(rows, flaw(name), reasons)
 
 
 def _bytes_of(text: str) -> bytes:
-    """OData 4 has the alphabet for URLs and may leave out the padding. XML may break the lines."""
+    """Decodes Base64. OData 4 has the alphabet for URLs and may leave out the padding; XML may break the lines."""
     letters = "".join(text.split()).rstrip("=")
     return base64.b64decode(letters + "=" * (-len(letters) % 4), altchars="-_", validate=True)
 

@@ -17,13 +17,18 @@ from ..protocols import Refused, Unanswered
 from .connection import WebConnection
 from .credentials import Credentials
 from .messages import Reply, Request, excerpt, shown
-from .pace import asked_wait, pace_of
-from .transport import Broken, Interrupted, Wire
+from .rate_limits import rate_limiter_of, retry_after
+from .transport import Interrupted, Transport, TransportError
 
-FIRST_WAIT, LONGEST_WAIT, LONGEST_ASKED_WAIT = 1.0, 60.0, 900.0  # seconds
+# In seconds.
+FIRST_WAIT = 1.0
+LONGEST_WAIT = 60.0
+LONGEST_ASKED_WAIT = 900.0
+
 MAX_REDIRECTS = 10
 _ALWAYS = {"User-Agent": "Syncline", "Accept": "application/json", "Accept-Encoding": "gzip"}
-_FOR_ITS_DATA = (400, 409, 413, 422)
+_REDIRECTS = (301, 302, 303, 307, 308)
+_FOR_ITS_DATA = (400, 409, 413, 422)  # the statuses that blame what was sent
 _ADVICE = {
     401: "Check the connection's 'auth'.",
     403: "Check the connection's 'auth', and what that account may do.",
@@ -36,6 +41,8 @@ Accept = Callable[[Reply], bool]
 
 @dataclass
 class _Call:
+    """One request through all its attempts, with the arguments of `Client.send`."""
+
     request: Request
     may_repeat: bool
     accept: Accept
@@ -49,24 +56,28 @@ class _Call:
         return self.request.method not in ("GET", "HEAD") and not self.for_token
 
 
-class Again(SynclineError):
+class RetryableError(SynclineError):
     """A failure that may pass. `accept` may raise it too, for a server that says "busy" inside a 200."""
 
-    def __init__(self, message: str, asked: float | None = None, took_effect: bool = False) -> None:
+    def __init__(self, message: str, retry_after: float | None = None, took_effect: bool = False) -> None:
         super().__init__(message)
-        self.asked, self.took_effect = asked, took_effect
+        self.retry_after = retry_after
+        self.took_effect = took_effect
 
 
 class Client:
-    """One serves all threads."""
+    """Sends a connection's requests, with its credentials, rate limit and retries. Threads may share one."""
 
     def __init__(self, connection: WebConnection, context: Context) -> None:
-        self._connection, self._context = connection, context
+        self._connection = connection
+        self._context = context
         self._home = httpx.URL(connection.url)
         self._credentials = Credentials(connection.auth, self.log_in)
         self._params = dict(self._home.params) | self._credentials.params()
-        self._pace = pace_of(context.folder, context.connection, connection.address(), connection.rate_limit)
-        self._wire: Wire | None = None
+        self._rate_limiter = rate_limiter_of(
+            context.folder, context.connection, connection.address(), connection.rate_limit
+        )
+        self._transport: Transport | None = None
         self._lock = Lock()
 
     def send(
@@ -78,16 +89,22 @@ class Client:
         explain: Callable[[Reply], str | None] = lambda _: None,
         sent_before: bool = False,
     ) -> Reply:
-        """The reply, if it is a 2xx or one that `accept` wants. `replays`: the request has an idempotency key.
-        `sent_before`: an earlier run may have delivered it.
+        """Returns the reply, if it is a 2xx or one that `accept` wants.
+
+        `may_repeat`: the request may be sent again although an attempt may have taken effect.
+        `replays`: the request has an idempotency key.
+        `explain` puts the body of an error into words.
+        `sent_before`: an earlier run may have delivered the request.
 
         Raises Refused for the request's data; Unanswered, if a write may have taken effect; or else SynclineError.
         """
         call = _Call(request, may_repeat, accept, explain, replays, in_doubt=sent_before)
         try:
-            return self._persist(call)
+            return self._with_retries(call)
         except Stopped as error:
-            raise Interrupted(str(error)) if call.in_doubt else error from None
+            if call.in_doubt:
+                raise Interrupted(str(error)) from None
+            raise
         except SynclineError as error:
             # Under an idempotency key, a refusal is also the answer to every earlier attempt.
             if call.in_doubt and not (replays and isinstance(error, Refused)):
@@ -96,24 +113,29 @@ class Client:
 
     def close(self) -> None:
         with self._lock:
-            wire, self._wire = self._wire, None
-        if wire:
-            wire.close()
+            transport = self._transport
+            self._transport = None
+        if transport:
+            transport.close()
 
     def log_in(self, request: Request) -> Reply:
         """A call that trades credentials for a token. It is not signed or redirected, and no log shows its bodies."""
-        return self._persist(_Call(request, True, lambda reply: reply.status < 429, for_token=True))
+        call = _Call(request, may_repeat=True, accept=lambda reply: reply.status < 429, for_token=True)
+        return self._with_retries(call)
 
-    def _persist(self, call: _Call) -> Reply:
+    def _with_retries(self, call: _Call) -> Reply:
+        """Makes attempts until one succeeds, one fails for good, or the connection's `retries` are used up."""
         attempts = self._connection.retries + 1
         backing_off = wait_random_exponential(multiplier=FIRST_WAIT, min=FIRST_WAIT / 2, max=LONGEST_WAIT)
 
         def wait(state: RetryCallState) -> float:
-            asked = getattr(state.outcome and state.outcome.exception(), "asked", None)
-            return backing_off(state) if asked is None else asked
+            error = state.outcome and state.outcome.exception()
+            if isinstance(error, RetryableError) and error.retry_after is not None:
+                return error.retry_after
+            return backing_off(state)
 
         retrying = Retrying(
-            retry=retry_if_exception_type(Again),
+            retry=retry_if_exception_type(RetryableError),
             stop=stop_after_attempt(attempts),
             wait=wait,
             sleep=self._context.stop.sleep,
@@ -121,49 +143,59 @@ class Client:
         )
         try:
             return retrying(self._attempt, call)
-        except Again as error:
+        except RetryableError as error:
             raise SynclineError(f"{str(error).rstrip('.')}. Gave up after {plural(attempts, 'attempt')}.") from None
 
     def _attempt(self, call: _Call) -> Reply:
+        """One attempt. Raises RetryableError if another is worth making."""
         try:
-            reply = self._follow(call)
-        except Broken as error:
-            call.in_doubt |= call.writes and error.was_sent
+            reply = self._follow_redirects(call)
+        except TransportError as error:
+            if call.writes and error.was_sent:
+                call.in_doubt = True
             if error.may_pass and (call.may_repeat or not error.was_sent):
-                raise Again(str(error)) from None
+                raise RetryableError(str(error)) from None
             raise
-        status = reply.status
         try:
-            if call.accept(reply) or 200 <= status < 300:
+            if call.accept(reply) or 200 <= reply.status < 300:
                 return replace(reply, repeated=call.in_doubt)
-        except Again as error:
-            call.in_doubt |= error.took_effect
+        except RetryableError as error:
+            if error.took_effect:
+                call.in_doubt = True
             raise
-        reply = replace(reply, explanation=call.explain(reply))
-        asked = asked_wait(reply)
-        # A proxy also says 503 when it has lost the server in mid-call; only one that names a time has declined.
-        declined = status in (408, 425, 429) or (status == 503 and asked is not None)
-        # Under an idempotency key, 409 says that an earlier attempt is still being worked on.
-        unsure = not declined and (status >= 500 or (status == 409 and call.replays and call.in_doubt))
-        call.in_doubt |= call.writes and unsure
-        if declined or (unsure and call.may_repeat):
-            if asked and asked > LONGEST_ASKED_WAIT:
-                raise SynclineError(f"{reply}, and asks for a pause of {asked / 60:,.0f} minutes. Run again then.")
-            self._pace.hold(asked or 0)
-            raise Again(str(reply), asked)
-        if status in _FOR_ITS_DATA and call.writes:
-            raise Refused(str(reply))
-        raise SynclineError(f"{str(reply).rstrip('.')}. {_ADVICE.get(status, '')}".strip())
+        raise self._failure(call, replace(reply, explanation=call.explain(reply)))
 
-    def _follow(self, call: _Call) -> Reply:
+    def _failure(self, call: _Call, reply: Reply) -> SynclineError:
+        """The error that a reply's status stands for. Also notes whether the call is now in doubt."""
+        status = reply.status
+        pause = retry_after(reply)
+        # A proxy also says 503 when it has lost the server in mid-call; only one that names a time has declined.
+        declined = status in (408, 425, 429) or (status == 503 and pause is not None)
+        # Under an idempotency key, 409 says that an earlier attempt is still being worked on.
+        is_under_way = status == 409 and call.replays and call.in_doubt
+        unsure = not declined and (status >= 500 or is_under_way)
+        if call.writes and unsure:
+            call.in_doubt = True
+        if declined or (unsure and call.may_repeat):
+            if pause and pause > LONGEST_ASKED_WAIT:
+                return SynclineError(f"{reply}, and asks for a pause of {pause / 60:,.0f} minutes. Run again then.")
+            self._rate_limiter.hold(pause or 0)
+            return RetryableError(str(reply), pause)
+        if status in _FOR_ITS_DATA and call.writes:
+            return Refused(str(reply))
+        return SynclineError(f"{str(reply).rstrip('.')}. {_ADVICE.get(status, '')}".strip())
+
+    def _follow_redirects(self, call: _Call) -> Reply:
+        """The first reply that is no redirect. A write follows only a 307 or 308 on the connection's own server."""
         url = self._url(call.request)
         for _ in range(MAX_REDIRECTS + 1):
             reply = self._signed(call, url)
-            if call.for_token or reply.status not in (301, 302, 303, 307, 308) or "Location" not in reply.headers:
+            if call.for_token or reply.status not in _REDIRECTS or "Location" not in reply.headers:
                 return reply
             url = _parsed(reply.headers["Location"], reply.url)
             if call.writes and not (reply.status in (307, 308) and self._is_home(url)):
-                call.in_doubt |= reply.status in (302, 303)  # which is also how a form says "done"
+                if reply.status in (302, 303):  # which is also how a form says "done"
+                    call.in_doubt = True
                 raise SynclineError(
                     f"{shown(reply.method, reply.url)} is redirected ({reply.status}) to {shown('', url).strip()}, "
                     "and records are not sent on. Check the connection's 'url' and 'auth'."
@@ -171,14 +203,16 @@ class Client:
         raise SynclineError(f"{shown(call.request.method, url)} is redirected more than {MAX_REDIRECTS} times.")
 
     def _signed(self, call: _Call, url: httpx.URL) -> Reply:
+        """One exchange, with credentials only if the URL is on the connection's own server."""
         if call.for_token:
             return self._exchange(call, url, {})
         if url.scheme not in ("https", self._home.scheme):
             raise SynclineError(f"{shown('', url).strip()} is not followed, since it lacks https://.")
         if not self._is_home(url):
             # A redirect often repeats the query that it was asked with.
-            for name in (name for name, value in self._params.items() if value in url.params.get_list(name)):
-                url = url.copy_remove_param(name)
+            for name, value in self._params.items():
+                if value in url.params.get_list(name):
+                    url = url.copy_remove_param(name)
             return self._exchange(call, url, {})
         url = _with_params(url, self._params)
         signature = self._credentials.headers()
@@ -188,49 +222,80 @@ class Client:
         return reply
 
     def _exchange(self, call: _Call, url: httpx.URL, private: Mapping[str, str]) -> Reply:
-        request, debug = call.request, self._context.debug
+        """Sends the request to `url` when the rate limit allows, with the `private` headers added."""
+        request = call.request
         headers = httpx.Headers(_ALWAYS, encoding="utf-8")
         for more in (request.headers, private):
             headers.update(httpx.Headers(dict(more), encoding="utf-8"))
-        with self._lock:
-            wire = self._wire = self._wire or Wire(self._connection, self._context)
+        transport = self._open_transport()
         if not call.for_token:
-            self._pace.wait(self._context.stop)
-        if debug:
-            query = f"?{url.query.decode()}" if url.query and self._is_home(url) else ""
-            body = "" if call.for_token else excerpt(request.body or b"", 4000)
-            debug(f"{shown(request.method, url)}{query} {body}".strip())
+            self._rate_limiter.wait(self._context.stop)
+        self._log_request(call, url)
         began = time.monotonic()
-        reply = wire.exchange(httpx.Request(request.method, url, headers=headers, content=request.body))
-        if debug:
-            body = "" if call.for_token else excerpt(reply.body, 4000)
-            debug(f"{shown(request.method, url)}: {reply.status} in {time.monotonic() - began:.3f}s {body}".strip())
+        reply = transport.exchange(httpx.Request(request.method, url, headers=headers, content=request.body))
+        self._log_reply(call, reply, time.monotonic() - began)
         return reply
 
+    def _open_transport(self) -> Transport:
+        with self._lock:
+            if self._transport is None:
+                self._transport = Transport(self._connection, self._context)
+            return self._transport
+
+    def _log_request(self, call: _Call, url: httpx.URL) -> None:
+        if not self._context.debug:
+            return
+        line = shown(call.request.method, url)
+        if url.query and self._is_home(url):
+            line += f"?{url.query.decode()}"
+        if call.request.body and not call.for_token:
+            line += " " + excerpt(call.request.body.decode(errors="replace"), 4000)
+        self._context.debug(line.strip())
+
+    def _log_reply(self, call: _Call, reply: Reply, seconds: float) -> None:
+        if not self._context.debug:
+            return
+        line = f"{shown(reply.method, reply.url)}: {reply.status} in {seconds:.3f}s"
+        if not call.for_token:
+            line += " " + excerpt(reply.text, 4000)
+        self._context.debug(line.strip())
+
     def _url(self, request: Request) -> httpx.URL:
+        """The whole URL of a request."""
         path = request.path
         if not re.match(r"https?://", path, re.IGNORECASE):
             home = self._connection.url.partition("?")[0]
-            path = home + path if path[:1] in ("", "?") else f"{home.rstrip('/')}/{path.lstrip('/')}"
+            if path and not path.startswith("?"):
+                home = home.rstrip("/") + "/"
+            path = home + path.lstrip("/")
         return _with_params(_parsed(path, self._home), request.params)
 
     def _is_home(self, url: httpx.URL) -> bool:
+        """Whether the URL is on the connection's own server."""
         home = self._home
         return url.host == home.host and url.port == home.port and url.scheme in (home.scheme, "https")
 
 
 def _parsed(link: str, base: httpx.URL) -> httpx.URL:
+    """A link as an absolute URL without a login."""
     try:
         url = httpx.URL(link)
-        url = url if url.is_absolute_url else base.join(url)
-        return url.copy_with(userinfo=b"") if url.userinfo else url
+        if not url.is_absolute_url:
+            url = base.join(url)
+        if url.userinfo:
+            url = url.copy_with(userinfo=b"")
     except (httpx.InvalidURL, ValueError):
-        raise SynclineError(f"'{excerpt(link.partition('?')[0].encode(), 200)}' is no valid URL.") from None
+        raise SynclineError(f"'{excerpt(link.partition('?')[0], 200)}' is no valid URL.") from None
+    return url
 
 
 def _with_params(url: httpx.URL, params: Mapping[str, str]) -> httpx.URL:
-    """Adds those that it lacks. Its own query stays as it is spelled, since a server's link must come back intact."""
-    if not (added := {name: value for name, value in params.items() if name not in url.params}):
+    """The URL with those of `params` that it lacks."""
+    added = {name: value for name, value in params.items() if name not in url.params}
+    if not added:
         return url
     query = urlencode(added, quote_via=quote, safe="$,").encode()
-    return url.copy_with(query=url.query + b"&" + query if url.query else query)
+    if url.query:
+        # Its own query stays as it is spelled, since a server's link must come back intact.
+        query = url.query + b"&" + query
+    return url.copy_with(query=query)

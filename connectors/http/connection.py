@@ -27,9 +27,13 @@ def _is_secret(name: str) -> bool:
 
 
 def _gap(rate: Any) -> float:
-    if found := re.fullmatch(r"([1-9][0-9]{0,8}) ?/ ?([1-9][0-9]{0,5})?([smh])", str(rate)):
-        return int(found[2] or 1) * {"s": 1, "m": 60, "h": 3600}[found[3]] / int(found[1])
-    raise ValueError("must be a number of calls in a time, such as 10/s, 600/m or 100/15m")
+    """The seconds from one call to the next, at a rate such as 600/m."""
+    found = re.fullmatch(r"([1-9][0-9]{0,8}) ?/ ?([1-9][0-9]{0,5})?([smh])", str(rate))
+    if not found:
+        raise ValueError("must be a number of calls in a time, such as 10/s, 600/m or 100/15m")
+    calls, periods, unit = found.groups()
+    seconds = int(periods or 1) * {"s": 1, "m": 60, "h": 3600}[unit]
+    return seconds / int(calls)
 
 
 class WebConnection(Connection):
@@ -48,28 +52,37 @@ class WebConnection(Connection):
         return f"{self.url.partition('?')[0].rstrip('/')}?{self._query()}".removesuffix("?")
 
     def identity(self, path: str) -> str:
-        """The same for every spelling of a place, and after a move to https."""
+        """The name under which a target's state is stored: the same for every spelling, and after a move to https."""
         url = urlsplit(self.url)
-        port = "" if url.port in (None, 80, 443) else f":{url.port}"
-        query = self._query()
-        return "/".join(filter(None, (f"web://{url.hostname}{port}", url.path.strip("/"), path.strip("/"), query)))
+        server = f"web://{url.hostname}"
+        if url.port not in (None, 80, 443):
+            server += f":{url.port}"
+        parts = [server, url.path.strip("/"), path.strip("/"), self._query()]
+        return "/".join(part for part in parts if part)
 
     def _query(self) -> str:
-        """It may name the company. A secret may stand under any name, but a short one may also be a plain value."""
-        pairs, hidden = parse_qsl(self.url.partition("?")[2]), [secret for secret in secrets() if len(secret) > 8]
-        return urlencode(sorted((name, value) for name, value in pairs if not (_is_secret(name) or value in hidden)))
+        """The URL's query, sorted and without secrets. It counts, since it may name the company."""
+        # A secret may stand under any name, but a short one may also be a plain value.
+        hidden = [secret for secret in secrets() if len(secret) > 8]
+        pairs = parse_qsl(self.url.partition("?")[2])
+        public = [(name, value) for name, value in pairs if not _is_secret(name) and value not in hidden]
+        return urlencode(sorted(public))
 
     def register_secrets(self) -> None:
-        named = [*self.headers.items(), *(parse_qsl(urlsplit(self.url).query) if is_filled_in(self.url) else ())]
+        named = list(self.headers.items())
+        if is_filled_in(self.url):
+            named += parse_qsl(urlsplit(self.url).query)
         values = [value for name, value in named if _is_secret(name)]
         # A server that quotes `Bearer abc` may well quote only `abc`.
         values += [value.rpartition(" ")[2] for value in values]
-        for secret in (*values, *(self.auth.secrets() if self.auth else ())):
+        if self.auth:
+            values += self.auth.secrets()
+        for secret in values:
             if is_filled_in(secret):
                 keep_secret(secret)
 
     def client(self, context: Context) -> "Client":
-        """Whoever asks for one closes it. It opens nothing before its first call."""
+        """A new client, which the caller closes. It opens nothing before its first call."""
         from .client import Client
 
         return Client(self, context)
@@ -79,7 +92,7 @@ class WebConnection(Connection):
             self.greet(client)
 
     def greet(self, client: "Client") -> None:
-        """The URL itself may well be no resource, so only a 401 says that something is wrong."""
+        """Makes a call that changes nothing. The URL may well be no resource, so only a 401 is a failure."""
         from .messages import Request
 
         client.send(Request("HEAD"), accept=lambda reply: reply.status != 401)

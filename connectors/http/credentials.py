@@ -13,14 +13,21 @@ from .messages import FORM_BODY, Reply, Request, shown
 
 
 class Credentials:
+    """The headers and query parameters that `auth` stands for. Fetches and renews an OAuth token."""
+
     def __init__(self, auth: Auth | None, ask: Callable[[Request], Reply]) -> None:
         """`ask` calls the token server."""
-        self._auth, self._ask, self._lock = auth or Auth.model_construct(), ask, Lock()
-        self._token, self._expires = "", 0.0
+        self._auth = auth or Auth.model_construct()
+        self._ask = ask
+        self._lock = Lock()
+        self._token = ""
+        self._expires = 0.0
 
     def params(self) -> dict[str, str]:
         key = self._auth.api_key
-        return {key.query: key.value} if key and key.query else {}
+        if key and key.query:
+            return {key.query: key.value}
+        return {}
 
     def headers(self) -> dict[str, str]:
         auth = self._auth
@@ -33,7 +40,9 @@ class Credentials:
             return {"Authorization": f"Basic {auth.basic.encoded}"}
         if auth.api_key and auth.api_key.header:
             return {auth.api_key.header: auth.api_key.value}
-        return {"Authorization": f"Bearer {auth.bearer}"} if auth.bearer else {}
+        if auth.bearer:
+            return {"Authorization": f"Bearer {auth.bearer}"}
+        return {}
 
     def renew(self, refused: dict[str, str]) -> bool:
         """Whether there may be better headers than these. Threads that were refused together share one new token."""
@@ -43,6 +52,7 @@ class Credentials:
         return self._auth.oauth2 is not None
 
     def _fetch(self, grant: OAuth2) -> None:
+        """Gets a new token, and notes when to replace it."""
         asked = time.monotonic()
         reply = self._ask(_token_request(grant))
         if reply.status != 200:
@@ -53,14 +63,18 @@ class Credentials:
         token = content.get("access_token")
         if not (isinstance(token, str) and token.strip() and token.isprintable()):
             raise SynclineError(f"{shown('POST', reply.url)} answered without an access_token. Check 'token_url'.")
-        self._token, self._expires = token.strip(), float("inf")
+        self._token = token.strip()
+        self._expires = float("inf")
         keep_secret(self._token)
         with suppress(KeyError, ValueError, TypeError):
             self._expires = asked + 0.9 * float(content["expires_in"])
 
 
 def _token_request(grant: OAuth2) -> Request:
-    form = {"grant_type": "client_credentials", **({"scope": grant.scope} if grant.scope else {}), **grant.params}
+    form = {"grant_type": "client_credentials"}
+    if grant.scope:
+        form["scope"] = grant.scope
+    form |= grant.params
     headers = dict(FORM_BODY)
     if grant.send_in == "body":
         form |= {"client_id": grant.client_id, "client_secret": grant.client_secret}

@@ -5,18 +5,21 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
+from email.message import Message
+from functools import cached_property
 from typing import Any
 
 import httpx
 
 from ...definitions.secrets import redact
 
+JSON_BODY = {"Content-Type": "application/json"}
 FORM_BODY = {"Content-Type": "application/x-www-form-urlencoded"}
 
 
 @dataclass(frozen=True)
 class Request:
-    """It holds no credentials: the client adds those."""
+    """What to send. It holds no credentials: the client adds those."""
 
     method: str
     path: str = ""  # already escaped; below the connection's URL, unless it is a whole URL
@@ -27,6 +30,8 @@ class Request:
 
 @dataclass(frozen=True)
 class Reply:
+    """What a server answered, with its whole body."""
+
     method: str
     url: httpx.URL  # after redirects
     status: int
@@ -37,15 +42,38 @@ class Reply:
 
     @property
     def is_html(self) -> bool:
-        """Some services call everything text/html, so the body has to bear that out."""
-        is_declared = "html" in self.headers.get("Content-Type", "").lower()
-        start = rb"(?!\?xml|[\w:-]*Envelope)" if is_declared else rb"(!doctype\s+html|html|head|body)\b"
-        return bool(re.match(rb"(\xef\xbb\xbf)?\s*<" + start, self.body[:500], re.IGNORECASE))
+        """Whether it is a web page. Some services call everything text/html, so the body has to bear that out."""
+        if "html" in self.headers.get("Content-Type", "").lower():
+            first_tag = rb"(?!\?xml|[\w:-]*Envelope)"
+        else:
+            first_tag = rb"(!doctype\s+html|html|head|body)\b"
+        return bool(re.match(rb"(\xef\xbb\xbf)?\s*<" + first_tag, self.body[:500], re.IGNORECASE))
+
+    def encoding(self, stated: str | None = None) -> str:
+        """The body's encoding: that of its byte order mark, else the header's charset, else the one `stated` in it."""
+        evident = json.detect_encoding(self.body)
+        if evident != "utf-8":
+            return evident
+        header = Message()
+        header["Content-Type"] = self.headers.get("Content-Type", "")
+        return header.get_content_charset() or stated or "utf-8"
+
+    @cached_property
+    def text(self) -> str:
+        """The body as text, with U+FFFD for each byte that its encoding lacks."""
+        return self._decoded("replace")
+
+    def _decoded(self, errors: str) -> str:
+        encoding = self.encoding()
+        try:
+            return self.body.decode(encoding, errors)
+        except LookupError:  # a charset such as utf8mb4 must not leave a delivered record in doubt
+            return self.body.decode("utf-8", errors)
 
     def json(self) -> Any:
-        """With fractions as Decimal. Raises ValueError where the body is no JSON."""
+        """The body as JSON, with fractions as Decimal. Raises ValueError where it is none."""
         try:
-            return json.loads(self.body, parse_float=Decimal)
+            return json.loads(self._decoded("strict"), parse_float=Decimal)
         except RecursionError:
             raise ValueError("it is nested too deeply") from None
 
@@ -57,7 +85,9 @@ class Reply:
     def said(self) -> str:
         """The status and the start of the body, on one line."""
         status = f"{self.status} {httpx.codes.get_reason_phrase(self.status)}".strip()
-        text = "an HTML page" if self.is_html else excerpt((self.explanation or "").encode() or self.body, 500)
+        if self.is_html:
+            return f"{status}: an HTML page"
+        text = excerpt(self.explanation or self.text, 500)
         return f"{status}: {text}" if text else status
 
     def __str__(self) -> str:
@@ -65,12 +95,18 @@ class Reply:
 
 
 def shown(method: str, url: httpx.URL) -> str:
-    """Without the query, which may hold a key or a signature."""
+    """A call as a message names it: without the query, which may hold a key or a signature."""
     return redact(f"{method} {url.copy_with(query=None, fragment=None, userinfo=b'')}")
 
 
-def excerpt(body: bytes, length: int) -> str:
+def excerpt(text: str, length: int) -> str:
+    """The start of a text, on one line and without secrets."""
     # Secrets go first: half of one would no longer be recognised.
-    text = " ".join(redact(body[: length + 65536].decode(errors="replace")).split())
+    text = redact(text[: length + 65536])
+    text = " ".join(text.split())
     text = re.sub(r"[\x00-\x1f\x7f-\x9f]", "", text)
-    return text if len(text) <= length else f"{text[:length]}…"
+    # JSON can spell half a surrogate pair, which no log or terminal takes.
+    text = re.sub(r"[\ud800-\udfff]", "?", text)
+    if len(text) > length:
+        return f"{text[:length]}…"
+    return text

@@ -5,39 +5,52 @@ from collections.abc import Callable, Iterator, Mapping
 from datetime import date
 from decimal import Decimal
 from typing import Any
+from urllib.parse import quote, urlencode
+
+from ...definitions.document import Place
 
 _TOKEN = re.compile(r"\\:|(?<!\w):([^\W\d]\w*)")
 
 
 def names_in(data: Any) -> Iterator[str]:
-    """Of a text, or of all the texts in mappings and lists."""
+    """Each `:name` in a text, or in all the texts in mappings and lists."""
     if isinstance(data, str):
         yield from filter(None, _TOKEN.findall(data))
+    elif isinstance(data, Mapping):
+        yield from names_in(list(data.values()))
     elif data:
-        for inner in data.values() if isinstance(data, Mapping) else data:
+        for inner in data:
             yield from names_in(inner)
 
 
 def as_sql(**options: Any) -> Iterator[tuple[str, str]]:
     """For `Options.sql_texts`: only the names, since what stands around them is no SQL."""
-    return ((key, f":{name}") for key, data in options.items() for name in names_in(data))
+    for key, data in options.items():
+        for name in names_in(data):
+            yield key, f":{name}"
 
 
 def spelled(value: Any) -> str:
+    """A parameter's value as a request spells it."""
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, date):
         return value.isoformat()
-    return format(value, "f") if isinstance(value, Decimal) else str(value)
+    if isinstance(value, Decimal):
+        return format(value, "f")
+    return str(value)
 
 
 def fill(text: str, spell: Callable[[str], str]) -> str:
-    """`spell` is given each name."""
+    """The text with `spell(name)` for each `:name`, and a plain colon for each escaped one."""
     return _TOKEN.sub(lambda found: spell(found[1]) if found[1] else ":", text)
 
 
 def filled(data: Any, values: Mapping[str, Any], spell: Callable[[Any], str] = spelled) -> Any:
-    """A text that needs a parameter without a value is left out, and so is the whole entry of a list that holds it."""
+    """The data with values in place of its `:name`s.
+
+    A text that needs a parameter without a value is left out, and so is the whole entry of a list that holds it.
+    """
 
     def is_known(part: Any) -> bool:
         return all(values[name] is not None for name in names_in(part))
@@ -47,4 +60,27 @@ def filled(data: Any, values: Mapping[str, Any], spell: Callable[[Any], str] = s
         return {key: filled(inner, values, spell) for key, inner in kept.items()}
     if isinstance(data, list):
         return [filled(inner, values, spell) for inner in data if is_known(inner)]
-    return fill(data, lambda name: spell(values[name])) if data else ""
+    if not data:
+        return ""
+    return fill(data, lambda name: spell(values[name]))
+
+
+def filled_path(path: str, values: Mapping[str, Any], place: Place) -> str:
+    """The path with an escaped value in place of each `:name`."""
+
+    def segment(name: str) -> str:
+        value = values[name]
+        # Each of these would lead to another resource.
+        if value is None or spelled(value) in ("", ".", ".."):
+            raise place.error(f"':{name}' is part of the path, and needs a value other than '.' and '..'.")
+        return quote(spelled(value), safe="")
+
+    return fill(path, segment)
+
+
+def with_query(path: str, params: Mapping[str, Any]) -> str:
+    """The path with these parameters. A list repeats its parameter."""
+    if not params:
+        return path
+    query = urlencode(params, doseq=True, quote_via=quote, safe="$,")
+    return f"{path}?{query}"

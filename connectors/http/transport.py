@@ -30,17 +30,21 @@ class Interrupted(Stopped, Unanswered):
     """Stopped after a request had gone out."""
 
 
-class Broken(SynclineError):
+class TransportError(SynclineError):
     """An exchange without a reply."""
 
     def __init__(self, message: str, *, was_sent: bool, may_pass: bool = True) -> None:
         super().__init__(message)
-        self.was_sent, self.may_pass = was_sent, may_pass
+        self.was_sent = was_sent
+        self.may_pass = may_pass
 
 
-class Wire:
+class Transport:
+    """The open connections to a server, and the thread whose event loop serves them."""
+
     def __init__(self, connection: WebConnection, context: Context) -> None:
-        self._stop, self._seconds = context.stop, connection.timeout.total_seconds()
+        self._stop = context.stop
+        self._seconds = connection.timeout.total_seconds()
         self._megabytes = connection.max_reply_mb
         self._client = httpx.AsyncClient(
             verify=_trust(connection, context),
@@ -52,6 +56,7 @@ class Wire:
         self._thread.start()
 
     def exchange(self, request: httpx.Request) -> Reply:
+        """Sends a request once, and returns the reply whatever its status."""
         self._stop.check()
         future = asyncio.run_coroutine_threadsafe(self._exchange(request), self._loop)
         try:
@@ -91,13 +96,16 @@ class Wire:
         return Reply(request.method, request.url, response.status_code, response.headers, body)
 
     async def _body(self, response: httpx.Response) -> bytes:
+        """The unpacked body, up to the connection's `max_reply_mb`."""
         if "," in response.headers.get("Content-Encoding", ""):  # each layer multiplies what one piece unpacks to
             raise httpx.DecodingError("packed twice")
-        pieces, size = [], 0
+        pieces = []
+        size = 0
         async for piece in response.aiter_bytes():
             pieces.append(piece)
-            if (size := size + len(piece)) > self._megabytes << 20:
-                raise Broken(
+            size += len(piece)
+            if size > self._megabytes << 20:
+                raise TransportError(
                     f"{shown(response.request.method, response.url)} answered with more than {self._megabytes} MB. "
                     "Ask for less at a time, or raise the connection's 'max_reply_mb'.",
                     was_sent=True,
@@ -105,13 +113,15 @@ class Wire:
                 )
         return b"".join(pieces)
 
-    def _broken(self, call: str, error: Exception) -> Broken:
-        """Never in httpx's own words, which may quote a URL or a header."""
+    def _broken(self, call: str, error: Exception) -> TransportError:
+        """The error to raise. It is never in httpx's own words, which may quote a URL or a header."""
         if "CERTIFICATE_VERIFY_FAILED" in str(error):
             why = "the server's certificate is not trusted for this host. For a private authority, set 'ca_file'."
-            return Broken(f"{call}: {why}", was_sent=False, may_pass=False)
+            return TransportError(f"{call}: {why}", was_sent=False, may_pass=False)
         if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
-            return Broken(f"{call}: the server cannot be reached. Check the URL and the network.", was_sent=False)
+            return TransportError(
+                f"{call}: the server cannot be reached. Check the URL and the network.", was_sent=False
+            )
         if isinstance(error, TimeoutError):
             why = (
                 f"no whole reply came within {self._seconds:g}s. If it needs longer, raise the connection's 'timeout'."
@@ -120,10 +130,11 @@ class Wire:
             why = "the reply cannot be unpacked."
         else:
             why = "the connection broke before the reply was complete."
-        return Broken(f"{call}: {why}", was_sent=True)
+        return TransportError(f"{call}: {why}", was_sent=True)
 
 
 def _trust(connection: WebConnection, context: Context) -> ssl.SSLContext | bool:
+    """The authorities to trust: those in `ca_file`, or True for the usual ones."""
     if not connection.ca_file:
         return True
     try:

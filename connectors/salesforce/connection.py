@@ -20,6 +20,8 @@ RECORDS_A_CALL = 200
 
 
 class SalesforceOptions(CallOptions):
+    """The object that a target writes to."""
+
     object: str
 
     @property
@@ -48,6 +50,8 @@ class SalesforceOptions(CallOptions):
 
 
 class SalesforceConnection(WebConnection):
+    """A Salesforce organisation, and the version of its REST API."""
+
     version: str = "62.0"
 
     target_options: ClassVar[Any] = SalesforceOptions
@@ -68,11 +72,15 @@ class SalesforceConnection(WebConnection):
     @model_validator(mode="before")
     @classmethod
     def _own_token_server(cls, data: Any) -> Any:
-        auth = data.get("auth") if isinstance(data, dict) else None
-        if not (isinstance(auth, dict) and isinstance(grant := auth.get("oauth2"), dict) and "url" in data):
+        """Gives `oauth2` the organisation's own token server as its default."""
+        if not isinstance(data, dict) or "url" not in data:
             return data
-        usual = {"token_url": f"{str(data['url']).rstrip('/')}/services/oauth2/token", "send_in": "body"}
-        return data | {"auth": auth | {"oauth2": usual | grant}}
+        auth = data.get("auth")
+        if not isinstance(auth, dict) or not isinstance(auth.get("oauth2"), dict):
+            return data
+        defaults = {"token_url": f"{str(data['url']).rstrip('/')}/services/oauth2/token", "send_in": "body"}
+        grant = defaults | auth["oauth2"]
+        return data | {"auth": auth | {"oauth2": grant}}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

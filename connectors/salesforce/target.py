@@ -20,9 +20,9 @@ from ...delta.shape import Column, Shape
 from ...delta.text import as_text
 from ..connection import Context
 from ..files.json_writing import json_texts
-from ..http.client import Again, Client
-from ..http.messages import Reply, Request
-from ..http.target.calls import JSON_BODY, WebTarget, call_traits, checked_outline, pack, unpack
+from ..http.client import Client, RetryableError
+from ..http.messages import JSON_BODY, Reply, Request
+from ..http.target.calls import WebTarget, call_traits, checked_outline, pack, unpack
 from ..http.target.options import Results
 from ..http.target.results import answer_of, content_of, value_in
 from ..protocols import Answer, Outcome, Outcomes, Refused, Unanswered
@@ -41,7 +41,8 @@ _TYPES = {
 
 
 def open_salesforce_target(connection: SalesforceConnection, options: SalesforceOptions, context: Context) -> WebTarget:
-    api, client = f"/services/data/v{connection.version}", connection.client(context)
+    api = f"/services/data/v{connection.version}"
+    client = connection.client(context)
     with closing(client):  # it keeps its token, and connects again for the caller
         described = _Object(client, api, options.object, context.place)
     return WebTarget(
@@ -70,6 +71,7 @@ class _Object:
         self._parents = {(field.get("relationshipName") or "").lower() for field in self.fields.values()}
 
     def fit(self, column: Column) -> Column:
+        """The column with the type of the object's field. A parent's external id, as Account.Id__c, stays as it is."""
         parent, dot, _ = column.name.partition(".")
         if dot and parent.lower() in self._parents:
             return column
@@ -95,12 +97,17 @@ def _is_writable(field: Mapping[str, Any]) -> bool:
 
 
 class _Upserter:
+    """Turns rows into calls of sObject Collections, sends them, and reads what became of each row."""
+
     value = staticmethod(value_in)
 
     def __init__(self, client: Client, api: str, described: _Object, shape: Shape) -> None:
         (self._key,) = shape.key
         described.check_external_id(self._key)
-        self._client, self._api, self._object, self._shape = client, api, described.name, shape
+        self._client = client
+        self._api = api
+        self._object = described.name
+        self._shape = shape
         self._outline = checked_outline(shape, "json", described.place)
         self._id_field = described.fields[self._key.lower()]["name"]
 
@@ -123,27 +130,57 @@ class _Upserter:
         self._client.close()
 
     def _write(self, call: Request, size: int) -> Answer:
-        """An upsert by external id can always be repeated."""
-        answer = answer_of(self._client.send(call, accept=_unless_locked), _RESULTS, size)
+        """Sends an upsert or a delete, either of which can be repeated. A record that was deleted already is done."""
+        reply = self._client.send(call, accept=_unless_locked)
+        answer = answer_of(reply, _RESULTS, size)
         outcomes = {}
         for row, (outcome, reason) in answer.outcomes.items():
-            errors = (json.loads(answer.reply(row) or "{}") or {}).get("errors") or ()
-            if not (call.method == "DELETE" and any(one.get("statusCode") == "ENTITY_IS_DELETED" for one in errors)):
-                outcomes[row] = (outcome, "; ".join(map(_in_words, errors)) or reason)
+            result = json.loads(answer.reply(row) or "{}") or {}
+            errors = result.get("errors") or ()
+            if call.method == "DELETE" and any(error.get("statusCode") == "ENTITY_IS_DELETED" for error in errors):
+                continue
+            outcomes[row] = (outcome, "; ".join(map(_in_words, errors)) or reason)
         return replace(answer, outcomes=outcomes)
 
     def _search(self, rows: pa.Table) -> bytes:
-        """A DELETE by external id answers 404 also for some that exist, and costs a call for each record."""
+        """The query for the Ids of the records to delete.
+
+        A DELETE by external id answers 404 also for some that exist, and costs a call for each record.
+        """
         keys = as_text(rows[self._key]).to_pylist()
-        is_number = self._shape.slots[self._key].column.type.is_number
-        listed = ",".join(key if is_number else f"'{key.translate(_IN_QUOTES)}'" for key in keys)
+        if self._shape.slots[self._key].column.type.is_number:
+            listed = ",".join(keys)
+        else:
+            listed = ",".join(f"'{key.translate(_IN_QUOTES)}'" for key in keys)
         query = f"SELECT Id, {self._id_field} FROM {self._object} WHERE {self._id_field} IN ({listed})"
         if len(quote(query)) > _LONGEST_QUERY:
             raise Refused("the external ids are too long for one query")
         return pack(Request("GET", f"{self._api}/query", {"q": query}), keys=keys)
 
     def _delete(self, search: Request, keys: list[str]) -> Outcomes:
-        content = content_of(reply := self._client.send(search))
+        """Deletes the record that the query finds under each key, unless it finds several."""
+        ids_by_key = self._find_ids(search)
+        outcomes: Outcomes = {}
+        rows = []
+        ids = []
+        for row, key in enumerate(keys):
+            found = ids_by_key.get(self._comparable(key), [])
+            if len(found) > 1:
+                outcomes[row] = (Outcome.REJECTED, f"{len(found)} records have this external id, so none is deleted")
+            elif found:
+                rows.append(row)
+                ids.append(found[0])
+        if ids:
+            params = {"ids": ",".join(ids), "allOrNone": "false"}
+            answer = self._write(Request("DELETE", f"{self._api}/composite/sobjects", params), len(ids))
+            for position, outcome in answer.outcomes.items():
+                outcomes[rows[position]] = outcome
+        return outcomes
+
+    def _find_ids(self, search: Request) -> dict[Any, list[str]]:
+        """The Ids that the query finds, by external id."""
+        reply = self._client.send(search)
+        content = content_of(reply)
         if not isinstance(content, dict) or not isinstance(content.get("records"), list):
             raise Unanswered(f"{reply}, which is no result of a query.")
         if not content.get("done"):
@@ -151,19 +188,10 @@ class _Upserter:
         ids = defaultdict(list)
         for record in content["records"]:
             ids[self._comparable(record[self._id_field])].append(record["Id"])
-        found = {row: ids[self._comparable(key)] for row, key in enumerate(keys)}
-        outcomes: Outcomes = {
-            row: (Outcome.REJECTED, f"{len(own)} records have this external id, so none is deleted")
-            for row, own in found.items()
-            if len(own) > 1
-        }
-        if rows := [row for row, own in found.items() if len(own) == 1]:
-            params = {"ids": ",".join(found[row][0] for row in rows), "allOrNone": "false"}
-            answer = self._write(Request("DELETE", f"{self._api}/composite/sobjects", params), len(rows))
-            outcomes |= {rows[place]: outcome for place, outcome in answer.outcomes.items()}
-        return outcomes
+        return ids
 
     def _comparable(self, key: Any) -> Any:
+        """An external id in a form that is equal where Salesforce takes two for the same."""
         column = self._shape.slots[self._key].column
         if column.type.is_number:
             return Decimal(key)
@@ -171,9 +199,11 @@ class _Upserter:
 
 
 def _unless_locked(reply: Reply) -> bool:
-    """Two threads that touch one parent lock each other out, which is no fault of the records."""
+    """Asks for another attempt if a record was locked, as when two threads touch one parent."""
     if reply.status == 200 and b'"UNABLE_TO_LOCK_ROW"' in reply.body:
-        raise Again("Salesforce cannot lock a record; with 'chunking: {threads: 1}' that is rarer", took_effect=True)
+        raise RetryableError(
+            "Salesforce cannot lock a record; with 'chunking: {threads: 1}' that is rarer", took_effect=True
+        )
     return False
 
 

@@ -24,22 +24,27 @@ _NAME = r"(/\w+/|[A-Za-z_])\w*"
 
 
 def _name(name: str) -> str:
-    """SAP knows only capitals, and passes over a parameter that it does not know. XML has no / in a name."""
+    """A name as the request spells it: in capitals, since SAP passes over any other, and with _- for /."""
     if not re.fullmatch(_NAME, name, re.ASCII):
         raise ValueError(f"has '{name}', which is no name in SAP. Write one such as MATNRLIST or /ACME/ITEMS")
     return name.upper().replace("/", "_-")
 
 
 def _named(data: Any) -> Any:
+    """Nested parameters with each key spelled by `_name`."""
     if isinstance(data, Mapping):
         return {_name(name): _named(value) for name, value in data.items()}
-    return [_named(value) for value in data] if isinstance(data, list) else data
+    if isinstance(data, list):
+        return [_named(value) for value in data]
+    return data
 
 
 Name = Annotated[str, AfterValidator(_name)]
 
 
 class SapSourceOptions(PagedOptions):
+    """The function that a source calls, and which of its results are the records."""
+
     bapi: Name
     params: Annotated[dict[str, Any], AfterValidator(_named)] = Option(default_factory=dict)
     records: Name | None = None
@@ -59,21 +64,30 @@ class SapSourceOptions(PagedOptions):
 
 
 class SapConnection(WebConnection):
+    """An SAP system, with the client and the language to log on with."""
+
     sap_client: str | None = Option(default=None, alias="client")
     language: str | None = None
 
     source_options: ClassVar[Any] = SapSourceOptions
 
     def address(self) -> str:
-        """Another client holds other data."""
+        """The URL and SAP's client number, since another client holds other data."""
         return f"{super().address()} {self.sap_client or ''}".strip()
 
     def client(self, context: Context) -> "Client":
+        """A client for the RFC endpoint, whose URL names SAP's client and language."""
         parts = urlsplit(self.url)
-        logon = {"sap-client": self.sap_client, "sap-language": self.language}
-        query = "&".join(filter(None, [parts.query, urlencode({name: one for name, one in logon.items() if one})]))
-        url = parts._replace(path=parts.path if parts.path.strip("/") else ENDPOINT, query=query).geturl()
-        return WebConnection.model_construct(None, **vars(self) | {"url": url}).client(context)
+        logon = {}
+        if self.sap_client:
+            logon["sap-client"] = self.sap_client
+        if self.language:
+            logon["sap-language"] = self.language
+        query = "&".join(filter(None, [parts.query, urlencode(logon)]))
+        path = parts.path if parts.path.strip("/") else ENDPOINT
+        url = parts._replace(path=path, query=query).geturl()
+        settings = vars(self) | {"url": url}
+        return WebConnection.model_construct(None, **settings).client(context)
 
     def open_source(self, options: SapSourceOptions, source: SourceDefinition, context: Context) -> "Source":
         from .source import SapSource

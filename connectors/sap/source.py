@@ -25,6 +25,8 @@ _SHOWN_MESSAGES = 10
 
 
 class SapSource(CallSource):
+    """A source that calls one function, once for each page."""
+
     def __init__(
         self, connection: SapConnection, options: SapSourceOptions, source: SourceDefinition, context: Context
     ) -> None:
@@ -40,45 +42,64 @@ class SapSource(CallSource):
         return _ENVELOPE.request("", _ENVELOPE.namespace, body.encode())
 
     def page(self, reply: Reply) -> Page:
-        answer, options = self.answer(reply), self._options
+        options = self._options
+        answer = self.answer(reply)
         if answer.tag != f"{options.bapi}.Response":
-            said = excerpt(" ".join(answer.itertext()).encode(), 500)
+            said = excerpt(" ".join(answer.itertext()), 500)
             raise SynclineError(f"{options.bapi} answered with {answer.tag} in place of its results: {said}")
         self._heed_messages(answer)
         for table in options.tables:
             self._result(answer, table, "tables")
-        names = (answer.tag,)
-        if options.records:
-            result = self._result(answer, options.records, "records")
-            is_structure = len(result) and result.find("item") is None
-            if not len(result) and (result.text or "").strip():
-                raise (self._context.place / "records").error(f"{result.tag} is a single value. Remove 'records'.")
-            names += (result.tag,) if is_structure else (result.tag, "item")
-        page = XmlPage(reply, answer, RecordPath(names, from_root=True), [_NO_DATE])
+        page = XmlPage(reply, answer, RecordPath(self._record_path(answer), from_root=True), [_NO_DATE])
         for table, match in options.nest.items():
             self._nest(page.records, self._result(answer, table, "nest"), match)
         return page
 
+    def _record_path(self, answer: Any) -> tuple[str, ...]:
+        """The path to the records: a table's items, a structure, or without `records` the answer itself."""
+        if not self._options.records:
+            return (answer.tag,)
+        result = self._result(answer, self._options.records, "records")
+        if not len(result) and (result.text or "").strip():
+            raise (self._context.place / "records").error(f"{result.tag} is a single value. Remove 'records'.")
+        is_structure = len(result) and result.find("item") is None
+        if is_structure:
+            return (answer.tag, result.tag)
+        return (answer.tag, result.tag, "item")
+
     def _result(self, answer: Any, name: str, key: str) -> Any:
-        if (result := answer.find(name)) is None:
+        """The result called `name`, which the option `key` asks for."""
+        result = answer.find(name)
+        if result is None:
             hint = suggestion(name, [one.tag for one in answer.iterchildren(etree.Element)], "results")
             raise (self._context.place / key).error(f"{self._options.bapi} returns no '{name}'. {hint}")
         return result
 
     def _heed_messages(self, answer: Any) -> None:
-        """RETURN is a table in some functions, and a structure in others."""
-        options = self._options
-        found = self._result(answer, options.messages, "messages") if options.has("messages") else answer.find("RETURN")
+        """Raises the function's error messages, and notes its warnings."""
+        bapi = self._options.bapi
         by_type: dict[str, list[str]] = defaultdict(list)
-        for message in () if found is None else found.findall("item") or [found]:
-            kind, code = message.findtext("TYPE"), [message.findtext(name) for name in ("ID", "NUMBER", "CODE")]
-            text = f"{message.findtext('MESSAGE') or 'no text'} ({' '.join(filter(None, [kind, *code]))})"
-            by_type[kind].append(excerpt(text.encode(), 300))
-        if errors := [*by_type["X"], *by_type["A"], *by_type["E"]]:
-            raise SynclineError(f"{options.bapi} failed: {'; '.join(errors[:_SHOWN_MESSAGES])}.")
-        for note in (Note("info", f"{options.bapi} warns: {text}.") for text in by_type["W"][:_SHOWN_MESSAGES]):
+        for message in self._messages(answer):
+            codes = [message.findtext(name) for name in ("TYPE", "ID", "NUMBER", "CODE")]
+            text = f"{message.findtext('MESSAGE') or 'no text'} ({' '.join(filter(None, codes))})"
+            by_type[message.findtext("TYPE")].append(excerpt(text, 300))
+        errors = [*by_type["X"], *by_type["A"], *by_type["E"]]
+        if errors:
+            raise SynclineError(f"{bapi} failed: {'; '.join(errors[:_SHOWN_MESSAGES])}.")
+        for text in by_type["W"][:_SHOWN_MESSAGES]:
+            note = Note("info", f"{bapi} warns: {text}.")
             if note not in self.reading.notes:
                 self.reading.notes.append(note)
+
+    def _messages(self, answer: Any) -> list[Any]:
+        """The elements of the messages. RETURN is a table in some functions, and a structure in others."""
+        if self._options.has("messages"):
+            found = self._result(answer, self._options.messages, "messages")
+        else:
+            found = answer.find("RETURN")
+        if found is None:
+            return []
+        return found.findall("item") or [found]
 
     def _nest(self, parents: list[Any], table: Any, match: Mapping[str, str]) -> None:
         """Gives each parent the rows of `table` that are its own."""
@@ -87,23 +108,31 @@ class SapSource(CallSource):
             groups[self._tie(item, list(match))].append(item)
         for parent in parents:
             own = etree.SubElement(parent, table.tag)
-            own.extend(map(deepcopy, groups.get(self._tie(parent, list(match.values())), ())))
+            for item in groups.get(self._tie(parent, list(match.values())), ()):
+                own.append(deepcopy(item))
 
     def _tie(self, row: Any, names: list[str]) -> tuple[str, ...]:
+        """A row's values of the fields that tie children to their parent."""
         values = tuple(map(row.findtext, names))
         if None in values:
-            name, table = names[values.index(None)], row.getparent().tag if row.tag == "item" else row.tag
+            name = names[values.index(None)]
+            table = row.getparent().tag if row.tag == "item" else row.tag
             hint = suggestion(name, [one.tag for one in row.iterchildren(etree.Element)], "fields")
             raise (self._context.place / "nest").error(f"{table} has no field '{name}'. {hint}")
         return values
 
 
 def _spelled(value: Any) -> str:
-    """A flag is X, or nothing."""
-    return "X" * value if isinstance(value, bool) else spelled(value)
+    """A parameter's value as SAP spells it. A flag is X, or nothing."""
+    if isinstance(value, bool):
+        return "X" if value else ""
+    return spelled(value)
 
 
 def _with_items(data: Any) -> Any:
+    """The parameters with each list as a table, whose rows are elements called `item`."""
     if isinstance(data, list):
-        return {"item": list(map(_with_items, data))}
-    return {name: _with_items(value) for name, value in data.items()} if isinstance(data, Mapping) else data
+        return {"item": [_with_items(row) for row in data]}
+    if isinstance(data, Mapping):
+        return {name: _with_items(value) for name, value in data.items()}
+    return data

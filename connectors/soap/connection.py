@@ -39,6 +39,7 @@ def _action(action: str) -> str:
 
 
 def _elements(data: dict[str, Any]) -> dict[str, Any]:
+    """Checks that nested keys can be written as XML."""
     for name, value in entries(data):
         if name != "." and not re.fullmatch(f"@?{_PREFIXED}", name):
             raise ValueError(f"has '{name}', which is no name for an XML element or @attribute")
@@ -50,15 +51,19 @@ def _elements(data: dict[str, Any]) -> dict[str, Any]:
 def entries(data: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     """Each name at any depth, with each of its values."""
     for name, value in data.items():
-        for one in value if isinstance(value, list) and name[:1] not in "@." else [value]:
+        repeats = isinstance(value, list) and name[:1] not in "@."
+        values = value if repeats else [value]
+        for one in values:
             yield name, one
-            yield from entries(one) if isinstance(one, Mapping) else ()
+            if isinstance(one, Mapping):
+                yield from entries(one)
 
 
 def undeclared(names: Collection[str], prefixes: Collection[str]) -> str | None:
     """What to say of the first name whose prefix stands for nothing."""
     for name in names:
-        if ":" in name and (prefix := name.lstrip("@").partition(":")[0]) not in (*prefixes, "xml"):
+        prefix, colon, _ = name.lstrip("@").partition(":")
+        if colon and prefix not in (*prefixes, "xml"):
             return f"the prefix of '{name}' is not declared. Add it to the connection: prefixes: {{{prefix}: URI}}."
     return None
 
@@ -69,6 +74,8 @@ Elements = Annotated[dict[str, Any], AfterValidator(_elements)]
 
 
 class SoapSourceOptions(PagedOptions):
+    """The operation that a source calls, and where its answer has the records."""
+
     operation: Name
     action: Action = ""
     path: Path = ""
@@ -83,9 +90,13 @@ class SoapSourceOptions(PagedOptions):
 
 
 def check_paging(options: PagedOptions, name: str, example: str) -> None:
-    if options.paging and (options.paging.link_header or options.paging.next):
+    """Checks that the paging sets only parameters of the call. `name` is the pattern of an element's name."""
+    paging = options.paging
+    if not paging:
+        return
+    if paging.link_header or paging.next:
         raise invalid("paging", "a call has no next link. Use 'cursor', 'last', 'offset' or 'page'.")
-    for path in options.paging.params if options.paging else ():
+    for path in paging.params:
         if not re.fullmatch(f"({name}/)*{name}", path):
             raise invalid("paging", f"'{path}' is no parameter. Name one such as {example}.")
 
@@ -111,6 +122,8 @@ class Call(Model):
 
 
 class SoapTargetOptions(Call, CallOptions):
+    """The operation that takes a target's records, and the one that removes them."""
+
     path: Path = ""
     remove: Call | None = None
     omit_nulls: bool = True
@@ -137,6 +150,8 @@ class SoapTargetOptions(Call, CallOptions):
 
 
 class SoapConnection(WebConnection):
+    """A SOAP service, and what all its envelopes share."""
+
     namespace: str = Option(min_length=1)
     version: Literal["1.1", "1.2"] = "1.1"
     qualified: bool = True
@@ -149,9 +164,13 @@ class SoapConnection(WebConnection):
 
     def register_secrets(self) -> None:
         super().register_secrets()
-        named = [value for name, value in entries(self.soap_header) if SECRET_NAME.search(name)]
-        texts = [value.get(".") if isinstance(value, Mapping) else value for value in named]
-        for secret in (*texts, self.username_token and self.username_token.password):
+        secrets = []
+        for name, value in entries(self.soap_header):
+            if SECRET_NAME.search(name):
+                secrets.append(value.get(".") if isinstance(value, Mapping) else value)
+        if self.username_token:
+            secrets.append(self.username_token.password)
+        for secret in secrets:
             if isinstance(secret, str) and is_filled_in(secret):
                 keep_secret(secret)
                 keep_secret(escape(secret, quote=False))
@@ -168,8 +187,10 @@ class SoapConnection(WebConnection):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if problem := undeclared([name for name, _ in entries(self.soap_header)], self.prefixes):
+        problem = undeclared([name for name, _ in entries(self.soap_header)], self.prefixes)
+        if problem:
             raise invalid("soap_header", problem)
-        for name in (name for name in self.soap_header if name[0] in "@."):
-            raise invalid("soap_header", f"'{name}' needs an element around it.")
+        for name in self.soap_header:
+            if name[0] in "@.":
+                raise invalid("soap_header", f"'{name}' needs an element around it.")
         return self

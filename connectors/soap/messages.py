@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...definitions.errors import SynclineError
@@ -18,7 +18,8 @@ _XSI = "http://www.w3.org/2001/XMLSchema-instance"
 _WSS = "http://docs.oasis-open.org/wss/2004/01/oasis-200401-wss-"
 _LOGIN_FAULTS = ("FailedAuthentication", "InvalidSecurity", "InvalidSecurityToken", "Authentication", "Authorization")
 _BEFORE_ACTING = ("client", "sender", "versionmismatch", "mustunderstand", "dataencodingunknown")
-_TEXT, _ATTRIBUTE = str.maketrans(IN_TEXT), str.maketrans(IN_ATTRIBUTE)
+_TEXT = str.maketrans(IN_TEXT)
+_ATTRIBUTE = str.maketrans(IN_ATTRIBUTE)
 
 
 @dataclass(frozen=True)
@@ -33,14 +34,16 @@ class Envelope:
 
     @classmethod
     def of(cls, connection: SoapConnection) -> "Envelope":
+        """The envelope of a connection, with its `soap_header` and its WS-Security login."""
         bare = cls(connection.namespace, connection.version, connection.qualified, connection.prefixes)
         blocks = [bare.outermost(name, value) for name, value in connection.soap_header.items()]
-        if login := connection.username_token:
+        login = connection.username_token
+        if login:
             password = {"@Type": f"{_WSS}username-token-profile-1.0#PasswordText", ".": login.password}
             token = {"UsernameToken": {"Username": login.user, "Password": password}}
             own = {"@xmlns": f"{_WSS}wssecurity-secext-1.0.xsd", "@soap:mustUnderstand": "1"}
             blocks.append(elements("Security", own | token))
-        return cls(bare.namespace, bare.version, bare.qualified, bare.prefixes, "".join(blocks))
+        return replace(bare, header="".join(blocks))
 
     def outermost(self, name: str, data: Any) -> str:
         """An operation, or a block of the header, with the namespaces that it needs."""
@@ -48,19 +51,30 @@ class Envelope:
             return "".join(self.outermost(name, one) for one in data)
         declared = {f"@xmlns:{prefix}": uri for prefix, uri in self.prefixes.items()}
         if ":" not in name:
-            declared["@xmlns" if self.qualified else "@xmlns:op"] = self.namespace
-            name = name if self.qualified else f"op:{name}"
-        return elements(name, declared | (dict(data) if isinstance(data, Mapping) else {".": data}))
+            if self.qualified:
+                declared["@xmlns"] = self.namespace
+            else:
+                declared["@xmlns:op"] = self.namespace
+                name = f"op:{name}"
+        if not isinstance(data, Mapping):
+            data = {".": data}
+        return elements(name, {**declared, **data})
 
     def request(self, path: str, action: str, body: bytes) -> Request:
-        if self.version == "1.1":
-            headers = {"Content-Type": "text/xml; charset=utf-8", "SOAPAction": f'"{action}"', "Accept": "text/xml"}
-        else:
-            kind = "application/soap+xml; charset=utf-8" + f'; action="{action}"' * bool(action)
-            headers = {"Content-Type": kind, "Accept": "application/soap+xml, text/xml"}
+        """The request that carries `body` in this envelope."""
         start = f'<?xml version="1.0" encoding="utf-8"?><soap:Envelope xmlns:soap="{ENVELOPES[self.version]}">'
-        start += f"<soap:Header>{self.header}</soap:Header>" * bool(self.header) + "<soap:Body>"
-        return Request("POST", path, headers=headers, body=start.encode() + body + b"</soap:Body></soap:Envelope>")
+        if self.header:
+            start += f"<soap:Header>{self.header}</soap:Header>"
+        message = start.encode() + b"<soap:Body>" + body + b"</soap:Body></soap:Envelope>"
+        return Request("POST", path, headers=self._http_headers(action), body=message)
+
+    def _http_headers(self, action: str) -> dict[str, str]:
+        if self.version == "1.1":
+            return {"Content-Type": "text/xml; charset=utf-8", "SOAPAction": f'"{action}"', "Accept": "text/xml"}
+        content_type = "application/soap+xml; charset=utf-8"
+        if action:
+            content_type += f'; action="{action}"'
+        return {"Content-Type": content_type, "Accept": "application/soap+xml, text/xml"}
 
 
 class Markup(str):
@@ -70,24 +84,32 @@ class Markup(str):
 
 
 def elements(name: str, data: Any) -> str:
-    """A mapping nests, with `@name` for an attribute and `.` for the element's own text. A list repeats."""
+    """Data as XML. A list repeats, and a mapping nests, with `@name` for an attribute and `.` for its own text."""
     if isinstance(data, list):
         return "".join(elements(name, one) for one in data)
-    attributes, content = "", ""
-    for key, value in data.items() if isinstance(data, Mapping) else [(".", data)]:
-        if key[0] == "@":
+    if not isinstance(data, Mapping):
+        data = {".": data}
+    attributes = ""
+    content = ""
+    for key, value in data.items():
+        if key.startswith("@"):
             attributes += f' {key[1:]}="{_escaped(key, value, _ATTRIBUTE)}"'
+        elif key == ".":
+            content += _escaped(name, value, _TEXT)
         else:
-            content += _escaped(name, value, _TEXT) if key == "." else elements(key, value)
+            content += elements(key, value)
     return f"<{name}{attributes}>{content}</{name}>"
 
 
 def with_values(data: Any, values: Mapping[str, str]) -> dict[str, Any]:
-    """A schema fixes the order of elements, so one that `data` has already keeps its place."""
+    """A copy of `data` with each value set at its path. An element keeps its place, since a schema fixes that."""
     data = dict(data) if isinstance(data, Mapping) else {}
     for path, value in values.items():
         name, _, rest = path.partition("/")
-        data[name] = with_values(data.get(name), {rest: value}) if rest else value
+        if rest:
+            data[name] = with_values(data.get(name), {rest: value})
+        else:
+            data[name] = value
     return data
 
 
@@ -101,55 +123,72 @@ def _escaped(name: str, text: str | None, escapes: dict[int, str]) -> str:
 
 @dataclass(frozen=True)
 class Fault:
+    """A SOAP fault, of either version."""
+
     codes: tuple[str, ...]  # from the general to the particular, without prefixes
     reason: str
     detail: str
 
     @property
     def is_servers(self) -> bool:
-        """It may pass, and the call may have taken effect."""
+        """Whether the server blames itself. The fault may then pass, and the call may have taken effect."""
         return self.codes[0].lower() in ("server", "receiver")
 
     @property
     def had_no_effect(self) -> bool:
-        """A code outside the specification tells nothing."""
+        """Whether the call was turned away before it did anything. An unknown code tells nothing."""
         return self.codes[0].lower() in _BEFORE_ACTING or not set(self.codes).isdisjoint(_LOGIN_FAULTS)
 
     @property
     def is_for_its_data(self) -> bool:
-        """A wrong login is the sender's fault too, but no record's."""
+        """Whether the records are to blame. A wrong login is the sender's fault too, but no record's."""
         return self.codes[0].lower() in ("client", "sender") and set(self.codes).isdisjoint(_LOGIN_FAULTS)
 
     def __str__(self) -> str:
         detail = f" ({self.detail})" if self.detail and self.detail not in self.reason else ""
-        return excerpt(f"{'.'.join(self.codes)} fault: {self.reason}{detail}".encode(), 500)
+        return excerpt(f"{'.'.join(self.codes)} fault: {self.reason}{detail}", 500)
 
 
 def explain(reply: Reply) -> str | None:
-    return str(fault) if (fault := _fault_in(reply)) else None
+    """The reply's fault in words, if it has one."""
+    fault = _fault_in(reply)
+    return str(fault) if fault else None
 
 
 def is_final(reply: Reply) -> bool:
-    """Of all faults, only the server's own are worth another try."""
-    return reply.status in (400, 500) and bool(fault := _fault_in(reply)) and not fault.is_servers
+    """Whether the reply is a fault that would only come again. Only the server's own are worth another try."""
+    if reply.status not in (400, 500):
+        return False
+    fault = _fault_in(reply)
+    return fault is not None and not fault.is_servers
 
 
 def answer_in(reply: Reply) -> Any:
-    """The element in the body, or a Fault. Services choose their prefixes freely, so its names lose them."""
+    """The element in the body, or a Fault. A body with no element or several is itself the answer."""
     body = _body(reply)
-    if fault := _fault(body):
+    fault = _fault(body)
+    if fault:
         return fault
-    first, *others = list(body.iterchildren(etree.Element)) or [body]
-    if others and first.xpath("boolean(.//@href[starts-with(., '#')])"):
+    children = list(body.iterchildren(etree.Element))
+    if len(children) == 1:
+        return _without_namespaces(children[0])
+    if children and children[0].xpath("boolean(.//@href[starts-with(., '#')])"):
         raise unusable(reply, "uses SOAP encoding's references, which are not read", "Ask for document/literal.")
-    answer = deepcopy(body if others else first)  # a document of its own, without the header
-    etree.strip_attributes(answer, f"{{{_XSI}}}*")
-    for element in answer.xpath("//*[namespace-uri()]"):
+    return _without_namespaces(body)
+
+
+def _without_namespaces(original: Any) -> Any:
+    """A copy, as a document of its own, whose names are bare. Services choose their prefixes freely."""
+    copy = deepcopy(original)
+    etree.strip_attributes(copy, f"{{{_XSI}}}*")
+    for element in copy.xpath("//*[namespace-uri()]"):
         element.tag = element.tag.rpartition("}")[2]
-    for value in answer.xpath("//@*[namespace-uri()]"):
-        value.getparent().set(value.attrname.rpartition("}")[2], value.getparent().attrib.pop(value.attrname))
-    etree.cleanup_namespaces(answer)
-    return answer
+    for attribute in copy.xpath("//@*[namespace-uri()]"):
+        element = attribute.getparent()
+        value = element.attrib.pop(attribute.attrname)
+        element.set(attribute.attrname.rpartition("}")[2], value)
+    etree.cleanup_namespaces(copy)
+    return copy
 
 
 def failure(reply: Reply, fault: Fault) -> str:
@@ -166,17 +205,23 @@ def _fault_in(reply: Reply) -> Fault | None:
 def _body(reply: Reply) -> Any:
     root = xml_in(reply)
     for namespace in ENVELOPES.values():
-        if root.tag == f"{{{namespace}}}Envelope" and (body := root.find(f"{{{namespace}}}Body")) is not None:
+        body = root.find(f"{{{namespace}}}Body")
+        if root.tag == f"{{{namespace}}}Envelope" and body is not None:
             return body
     raise unusable(reply, "is no SOAP envelope")
 
 
 def _fault(body: Any) -> Fault | None:
-    if (fault := body.find(body.tag.removesuffix("Body") + "Fault")) is None:
+    """The fault in a body. Each part is looked for under its name in SOAP 1.1, and under that in 1.2."""
+    fault = body.find(body.tag.removesuffix("Body") + "Fault")
+    if fault is None:
         return None
-    codes = [*fault.iterfind("{*}faultcode"), *fault.iterfind("{*}Code//{*}Value")]
-    names = [part for code in codes for part in (code.text or "").strip().rpartition(":")[2].split(".") if part]
+    codes = []
+    for element in (*fault.iterfind("{*}faultcode"), *fault.iterfind("{*}Code//{*}Value")):
+        code = (element.text or "").strip().rpartition(":")[2]
+        codes += [part for part in code.split(".") if part]
     reason = fault.findtext("{*}faultstring") or fault.findtext("{*}Reason/{*}Text") or ""
-    details = [*fault.iterfind("{*}detail"), *fault.iterfind("{*}Detail")]
-    detail = " ".join(word for one in details for text in one.itertext() for word in text.split())
-    return Fault(tuple(names or ["nameless"]), reason.strip(), detail)
+    words = []
+    for element in (*fault.iterfind("{*}detail"), *fault.iterfind("{*}Detail")):
+        words += " ".join(element.itertext()).split()
+    return Fault(tuple(codes or ["nameless"]), reason.strip(), " ".join(words))

@@ -7,16 +7,16 @@ from ...definitions.errors import SynclineError
 from ...definitions.step import Source as SourceDefinition
 from ..connection import Context
 from ..http.messages import Reply, Request
-from ..http.params import filled
+from ..http.params import filled, filled_path
 from ..http.source.pages import Page
-from ..http.source.reader import WebSource, filled_path
+from ..http.source.reader import WebSource
 from ..http.source.xml_pages import xml_page
 from .connection import SoapConnection, SoapSourceOptions, entries, undeclared
 from .messages import Envelope, Fault, answer_in, explain, failure, is_final, with_values
 
 
 class CallSource(WebSource):
-    """What SOAP and SAP share."""
+    """A source whose replies are SOAP envelopes. SAP's is one too."""
 
     has_base64 = True
 
@@ -27,21 +27,29 @@ class CallSource(WebSource):
         return is_final(reply)
 
     def answer(self, reply: Reply) -> Any:
-        if isinstance(answer := answer_in(reply), Fault):
+        """The element in the reply's body. A fault raises."""
+        answer = answer_in(reply)
+        if isinstance(answer, Fault):
             raise SynclineError(failure(reply, answer))
         return answer
 
 
 class SoapSource(CallSource):
+    """A source that calls one operation, once for each page."""
+
     def __init__(
         self, connection: SoapConnection, options: SoapSourceOptions, source: SourceDefinition, context: Context
     ) -> None:
         super().__init__(connection, options, source, context)
         names = [name for name, _ in entries(options.params)]
-        names += [name for path in (options.paging.params if options.paging else ()) for name in path.split("/")]
-        if problem := undeclared(names, connection.prefixes):
+        if options.paging:
+            for path in options.paging.params:
+                names += path.split("/")
+        problem = undeclared(names, connection.prefixes)
+        if problem:
             raise (context.place / "params").error(problem)
-        self._options, self._envelope = options, Envelope.of(connection)
+        self._options = options
+        self._envelope = Envelope.of(connection)
         self._path = filled_path(options.path, context.values.bound, context.place / "path")
         self._params = filled(options.params, context.values.bound)
 

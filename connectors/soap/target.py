@@ -7,22 +7,30 @@ from functools import partial
 from typing import Any
 from uuid import uuid4
 
+import httpx
 import pyarrow as pa
 
 from ...definitions.errors import SynclineError, suggestion
 from ...delta.plan import Operation
 from ...delta.shape import Column, Shape
-from ...delta.text import as_text
 from ..connection import Context
 from ..files.outline import Outline
 from ..files.xml_parsing import etree
 from ..files.xml_writing import fit, xml_texts
 from ..http.binary import as_base64
-from ..http.messages import Reply, Request
-from ..http.params import filled
-from ..http.source.reader import filled_path
-from ..http.target.calls import WebTarget, call_traits, checked_outline, pack, unpack
-from ..http.target.json_caller import BATCH_LIMIT, BATCH_ROWS
+from ..http.messages import JSON_BODY, Reply, Request
+from ..http.params import filled, filled_path
+from ..http.target.calls import (
+    BATCH_LIMIT,
+    BATCH_ROWS,
+    WebTarget,
+    call_traits,
+    checked_outline,
+    key_shape,
+    match_keys,
+    pack,
+    unpack,
+)
 from ..http.target.options import Results
 from ..http.target.refusals import check_for_refusal
 from ..http.target.results import answer_of, storable, value_in
@@ -39,8 +47,10 @@ def open_soap_target(connection: SoapConnection, options: SoapTargetOptions, con
         fit=_fit,
     )
     for call in filter(None, (options, options.remove)):
-        names = [*(name for name, _ in entries(call.params)), *(call.records or "").split("/")]
-        if problem := undeclared(names, connection.prefixes):
+        names = [name for name, _ in entries(call.params)]
+        names += (call.records or "").split("/")
+        problem = undeclared(names, connection.prefixes)
+        if problem:
             raise context.place.error(problem)
     path = filled_path(options.path, context.values.bound, context.place / "path")
     caller = partial(_SoapCaller, connection, options, path, context)
@@ -52,44 +62,46 @@ def _fit(column: Column) -> Column:
 
 
 class _SoapCaller:
+    """Turns rows into calls of an operation, sends them, and reads what became of each row."""
+
     def __init__(
         self, connection: SoapConnection, options: SoapTargetOptions, path: str, context: Context, shape: Shape
     ) -> None:
-        key = Shape({name: shape.slots[name] for name in shape.key}, ())
+        self._options = options
+        self._path = path
         self._place = context.place
+        self._values = context.values.bound
         self._unsent: set[str] = set()  # idempotency keys; any other is an earlier run's
-        self._options, self._path, self._values = options, path, context.values.bound
-        self._record, self._key = (
-            checked_outline(one, "xml", context.place, connection.prefixes) for one in (shape, key)
-        )
-        self._envelope, self._client = Envelope.of(connection), connection.client(context)
+        self._record = checked_outline(shape, "xml", context.place, connection.prefixes)
+        self._key = checked_outline(key_shape(shape), "xml", context.place, connection.prefixes)
+        self._envelope = Envelope.of(connection)
+        self._client = connection.client(context)
 
     def prepare(self, operation: Operation | None, rows: pa.Table) -> bytes:
-        """Without the envelope, whose header may hold a password."""
+        """The request as it is stored: without the envelope, whose header may hold a password."""
         options = self._options
         remove = options.remove if operation == Operation.DELETE else None
         call = remove or options
         if not call.records and len(rows) > 1:
             raise Refused("each record has a call of its own")
-        headers = {options.idempotency_header: str(uuid4())} if options.idempotency_header else {}
-        self._unsent.update(headers.values())
+        headers = {}
+        if options.idempotency_header:
+            key = str(uuid4())
+            headers[options.idempotency_header] = key
+            self._unsent.add(key)
         matched = call.results.match.values() if call.results else ()
-        for name in (name for name in matched if name not in rows.schema.names):
-            hint = suggestion(name, rows.schema.names, "fields")
-            raise (self._place / "results").error(f"'{name}' is no field of this call. {hint}")
-        return pack(
-            Request(
-                "POST", self._path, headers=headers, body=self._body(call, rows, self._key if remove else self._record)
-            ),
-            action=call.action,
-            size=len(rows),
-            keys=list(zip(*(as_text(rows[name]).to_pylist() for name in matched), strict=True)),
-            removes=bool(remove),
-        )
+        for name in matched:
+            if name not in rows.schema.names:
+                hint = suggestion(name, rows.schema.names, "fields")
+                raise (self._place / "results").error(f"'{name}' is no field of this call. {hint}")
+        outline = self._key if remove else self._record
+        request = Request("POST", self._path, headers=headers, body=self._body(call, rows, outline))
+        return pack(request, action=call.action, size=len(rows), keys=match_keys(rows, matched), removes=bool(remove))
 
     def send(self, request: bytes, may_repeat: bool) -> Answer:
         stored, facts = unpack(request)
-        whole, replays = self._envelope.request(stored.path, facts["action"], stored.body or b""), bool(stored.headers)
+        replays = bool(stored.headers)  # the only one that is stored holds the idempotency key
+        whole = self._envelope.request(stored.path, facts["action"], stored.body or b"")
         whole = replace(whole, headers={**whole.headers, **stored.headers})
         sent_before = not self._unsent.issuperset(stored.headers.values())
         self._unsent.difference_update(stored.headers.values())
@@ -100,9 +112,10 @@ class _SoapCaller:
             return Answer()
         content = json.dumps(_as_data(_answer(reply, replays)), ensure_ascii=False)
         if not results:
-            check_for_refusal(reply, content.encode(), stored.body)
+            check_for_refusal(reply, stored.body, content)
             return Answer(reply=lambda row: storable(content))
-        return answer_of(replace(reply, body=content.encode()), _dotted(results), facts["size"], facts["keys"])
+        as_json = replace(reply, headers=httpx.Headers(JSON_BODY), body=content.encode())
+        return answer_of(as_json, _dotted(results), facts["size"], facts["keys"])
 
     def value(self, reply: str, path: str) -> str | None:
         return value_in(reply, path.replace("/", "."))
@@ -111,6 +124,7 @@ class _SoapCaller:
         self._client.close()
 
     def _body(self, call: Call, rows: pa.Table, outline: Outline) -> bytes:
+        """The operation's element, with the rows in it."""
         *wrapping, name = (call.records or "_").split("/")
         records = "".join(xml_texts(rows, outline, name, self._options.omit_nulls).to_pylist())
         if call.records:
@@ -123,6 +137,7 @@ class _SoapCaller:
 
 
 def _answer(reply: Reply, replays: bool) -> Any:
+    """The element in the reply's body. A fault raises the error that says what is known of the records."""
     try:
         answer = answer_in(reply)
     except SynclineError as error:
@@ -132,24 +147,33 @@ def _answer(reply: Reply, replays: bool) -> Any:
     # Under an idempotency key, a refusal is also the answer to every earlier attempt.
     if answer.is_for_its_data and (replays or not reply.repeated):
         raise Refused(str(answer))
-    raise (SynclineError if answer.had_no_effect and not reply.repeated else Unanswered)(failure(reply, answer))
+    if answer.had_no_effect and not reply.repeated:
+        raise SynclineError(failure(reply, answer))
+    raise Unanswered(failure(reply, answer))
 
 
 def _as_data(element: Any) -> Any:
-    """As JSON would have it, so that `results` and `write_back` read both alike."""
-    found: dict[str, list[Any]] = defaultdict(list, {f"@{name}": [value] for name, value in element.attrib.items()})
+    """An element as JSON would have it, so that `results` and `write_back` read both alike."""
+    found: dict[str, list[Any]] = defaultdict(list)
+    for name, value in element.attrib.items():
+        found[f"@{name}"].append(value)
     for child in element.iterchildren(etree.Element):
-        if child.find("*") is not None or not (text := "".join(child.itertext()).strip()):
+        is_leaf = child.find("*") is None
+        text = "".join(child.itertext()).strip() if is_leaf else ""
+        if not text:
             found[child.tag].append(_as_data(child))
             continue
         found[child.tag].append(text)
         for name, value in child.attrib.items():
             found[f"{child.tag}.@{name}"].append(value)
-    data = {name: values if values[1:] else values[0] for name, values in found.items()}
-    return data or (element.text or "").strip() or None
+    if not found:
+        return (element.text or "").strip() or None
+    return {name: values[0] if len(values) == 1 else values for name, values in found.items()}
 
 
 def _dotted(results: Results) -> Results:
+    """The same `results`, with dots in place of the slashes in its paths."""
+
     def dotted(path: str) -> str:
         return path.replace("/", ".")
 

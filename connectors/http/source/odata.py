@@ -21,10 +21,10 @@ from ...connection import Context
 from ...files.json_columns import columns_of
 from ..connection import WebConnection
 from ..messages import Reply, Request
-from ..params import filled, spelled
+from ..params import filled, filled_path, spelled, with_query
 from .options import HttpSourceOptions
 from .pages import JsonPage, json_in, unusable
-from .reader import WebSource, filled_path, with_query
+from .reader import WebSource
 
 _DATE = re.compile(r"/Date\((-?[0-9]{1,15})(?:([+-][0-9]{1,4}))?\)/")
 _DATAVERSE = re.compile(r"/api/data/v[0-9]")
@@ -33,40 +33,59 @@ _COUNTS = ("@odata.count", "@count", "odata.count", "__count")
 
 
 class ODataSource(WebSource):
+    """A source that sends its conditions as $filter, and follows the service's own next links."""
+
     has_base64 = True
 
     def __init__(
         self, connection: WebConnection, options: HttpSourceOptions, source: SourceDefinition, context: Context
     ) -> None:
         super().__init__(connection, options, source, context)
-        self._options, self._values = options, context.values.bound
+        self._options = options
+        self._values = context.values.bound
         self._service = filled_path(options.path, self._values, context.place / "path").rstrip("/")
         self._headers = {} if options.version == "2" else {"OData-MaxVersion": "4.0"}
         self._children: list[str] = []  # that are expanded without being listed
 
     def request(self, params: Mapping[str, str]) -> Request:
-        options, conditions = self._options, self._source.conditions(self._context.values.supplied)
-        expand = ",".join(filter(None, [self._bound(options.expand or ""), *self._children]))
-        select = [name.strip() for name in options.select.split(",")] if options.select else []
-        if select and expand and self._is_v2:  # which leaves out what is expanded but not selected
-            heads = {name.partition("/")[0] for name in select}
-            select += [head for name in expand.split(",") if (head := name.strip().partition("/")[0]) not in heads]
+        expand = ",".join(filter(None, [self._bound(self._options.expand or ""), *self._children]))
         own = {
-            "$select": ",".join(dict.fromkeys(select)),
-            "$filter": " and ".join(
-                f"({self._bound(one)})" if conditions[1:] else self._bound(one) for one in conditions
-            ),
+            "$select": self._select(expand),
+            "$filter": self._filter(),
             "$expand": re.sub(r"('[^']*')|, ", lambda found: found[1] or ",", expand),
         }
-        query = {name: text for name, text in own.items() if text} | filled(options.params, self._values) | dict(params)
+        query = {name: text for name, text in own.items() if text}
+        query |= filled(self._options.params, self._values)
+        query |= params
         return Request("GET", with_query(self._path, query), headers=self._headers)
+
+    def _select(self, expand: str) -> str:
+        """The value of $select. Version 2 leaves out what is expanded but not selected, so that is added."""
+        if not self._options.select:
+            return ""
+        names = [name.strip() for name in self._options.select.split(",")]
+        if expand and self._is_v2:
+            selected = {name.partition("/")[0] for name in names}
+            for path in expand.split(","):
+                head = path.strip().partition("/")[0]
+                if head not in selected:
+                    names.append(head)
+        return ",".join(dict.fromkeys(names))
+
+    def _filter(self) -> str:
+        """The value of $filter."""
+        conditions = [self._bound(text) for text in self._source.conditions(self._context.values.supplied)]
+        if len(conditions) == 1:
+            return conditions[0]
+        return " and ".join(f"({condition})" for condition in conditions)
 
     def page(self, reply: Reply) -> JsonPage:
         document = json_in(reply)
         holder = document.get("d", document) if isinstance(document, dict) else None
         page = JsonPage(reply, document, _entities(holder, reply))
         if isinstance(holder, dict):
-            page.link, total = _link(holder, document, reply), _first(holder, _COUNTS)
+            page.link = _link(holder, document, reply)
+            total = _first(holder, _COUNTS)
             page.total = total.decode() if isinstance(total, bytes) else total
             if _is_capped(page.total, holder, reply):
                 page.total = None
@@ -75,14 +94,23 @@ class ODataSource(WebSource):
 
     def explain(self, reply: Reply) -> str | None:
         with suppress(ValueError, LookupError, TypeError, AttributeError):
-            error = (body := reply.json()).get("error") or body["odata.error"]
-            parts = [error["message"], *(detail["message"] for detail in error.get("details") or ())]
-            said = "; ".join(dict.fromkeys(part["value"] if isinstance(part, dict) else part for part in parts))
+            body = reply.json()
+            error = body.get("error") or body["odata.error"]
+            texts = []
+            for part in (error, *(error.get("details") or ())):
+                message = part["message"]
+                if isinstance(message, dict):  # version 2 gives its language too
+                    message = message["value"]
+                texts.append(message)
+            said = "; ".join(dict.fromkeys(texts))
             return f"{said} ({error['code']})" if error.get("code") else said
         return None
 
     def _inside(self, path: str) -> dict[str, ColumnType | None]:
-        """Children that the reply lacks are asked for. To take them for none would remove those in the target."""
+        """The columns of the children at `path`, which are expanded if the reply lacks them.
+
+        To take missing children for none would remove those in the target.
+        """
         if self._lacks(path) and "." not in path:
             self._children.append(path)
             self._start()
@@ -91,8 +119,12 @@ class ODataSource(WebSource):
         return super()._inside(path)
 
     def _lacks(self, path: str) -> bool:
-        marks = columns_of(self._first[0].records, [path], ()).get(absent(path)) if self._first else None
-        return marks is not None and not marks.false_count
+        """Whether no entity of the first page has this property."""
+        if not self._first:
+            return False
+        page, _ = self._first
+        is_absent = columns_of(page.records, [path], ()).get(absent(path))
+        return is_absent is not None and not is_absent.false_count
 
     @cached_property
     def _path(self) -> str:
@@ -101,13 +133,12 @@ class ODataSource(WebSource):
 
     @cached_property
     def _is_v2(self) -> bool:
-        """Asked only where the two versions spell the request differently. Version 3 spells it as 2 does."""
+        """Whether the service speaks version 2 or 3. It may cost a call, so ask only where the versions differ."""
         if self._options.version:
             return self._options.version == "2"
-        entities = re.match(r"/?[^(/]*", self._options.odata or "")
-        request = Request(
-            "GET", f"{self._service}/{entities[0].lstrip('/') if entities else ''}?$top=1", {}, self._headers
-        )
+        path = (self._options.odata or "").removeprefix("/")
+        entity_set = re.split("[(/]", path)[0]
+        request = Request("GET", f"{self._service}/{entity_set}?$top=1", headers=self._headers)
         try:
             document = json_in(self._client.send(request, explain=self.explain))
         except SynclineError as error:
@@ -116,10 +147,12 @@ class ODataSource(WebSource):
         return isinstance(document, dict) and not document.keys().isdisjoint(("d", "odata.metadata"))
 
     def _bound(self, text: str) -> str:
+        """An expression on one line, with a literal in place of each `:name`."""
         on_one_line = re.sub(r"('[^']*')|\s+", lambda found: found[1] or " ", text).strip()
         return substitute(on_one_line, self._literal)
 
     def _literal(self, name: str) -> str:
+        """A parameter's value as this service's version of OData spells it."""
         value = self._values[name]
         if isinstance(value, Numeral):
             value = Decimal(value) if "." in value else int(value)
@@ -127,40 +160,56 @@ class ODataSource(WebSource):
             return "null"
         if isinstance(value, str):
             return "'" + value.replace("'", "''") + "'"
-        text, is_naive = spelled(value), isinstance(value, datetime) and value.tzinfo is None
-        if isinstance(value, datetime) and not is_naive:  # not every service takes another offset
-            text = value.astimezone(UTC).isoformat().replace("+00:00", "Z")
-        if (isinstance(value, int) and abs(value) < 1 << 31) or not self._is_v2:
-            if is_naive:
-                raise self._context.place.error(f"OData 4 needs a zone with the time in ':{name}', as in {text}Z.")
-            return text
         if isinstance(value, datetime):
-            return f"datetime'{text}'" if is_naive else f"datetimeoffset'{text}'"
-        return f"datetime'{text}T00:00:00'" if isinstance(value, date) else text + "ML"[isinstance(value, int)]
+            return self._datetime_literal(name, value)
+        text = spelled(value)
+        is_alike_in_both = isinstance(value, int) and abs(value) < 1 << 31  # booleans too
+        if is_alike_in_both or not self._is_v2:
+            return text
+        if isinstance(value, date):
+            return f"datetime'{text}T00:00:00'"
+        if isinstance(value, int):
+            return f"{text}L"
+        return f"{text}M"
+
+    def _datetime_literal(self, name: str, value: datetime) -> str:
+        if value.tzinfo is None:
+            text = value.isoformat()
+            if not self._is_v2:
+                raise self._context.place.error(f"OData 4 needs a zone with the time in ':{name}', as in {text}Z.")
+            return f"datetime'{text}'"
+        # Not every service takes another offset.
+        text = value.astimezone(UTC).isoformat().replace("+00:00", "Z")
+        return f"datetimeoffset'{text}'" if self._is_v2 else text
 
     def _plain(self, value: Any, document: Any, reply: Reply) -> Any:
-        """Without annotations, with each collection whole, and with version 2's dates as version 4 writes them."""
+        """A value without annotations, with each collection whole, and with version 2's dates as in version 4."""
         if isinstance(value, list):
             return [self._plain(inner, document, reply) for inner in value]
+        if isinstance(value, str) and "d" in document:
+            return _iso_datetime(value)
         if not isinstance(value, dict):
-            return _moment(value) if isinstance(value, str) and "d" in document else value
-        if (
-            "d" in document
-            and isinstance(value.get("results"), list)
-            and value.keys() <= {"results", *_LINKS, *_COUNTS}
-        ):
-            return self._plain(value["results"], document, reply) + self._rest(_link(value, document, reply))
-        plain, rests = {}, {}
-        for key, inner in value.items():
+            return value
+        if "d" in document and _is_v2_collection(value):
+            entities = self._plain(value["results"], document, reply)
+            return entities + self._rest(_link(value, document, reply))
+        return self._plain_entity(value, document, reply)
+
+    def _plain_entity(self, entity: dict[str, Any], document: Any, reply: Reply) -> dict[str, Any]:
+        plain = {}
+        next_links = {}
+        for key, inner in entity.items():
             kind = type(inner)
             if "@" in key:
                 if key.endswith("nextLink"):
-                    rests[key.partition("@")[0]] = _link({"@nextLink": inner}, document, reply)
+                    next_links[key.partition("@")[0]] = _link({"@nextLink": inner}, document, reply)
             elif kind is bytes or (kind is str and not inner.startswith("/Date(")):
-                plain[key] = inner
+                plain[key] = inner  # as most values are, so they are spared a call
             elif key != "__metadata" and not (kind is dict and "__deferred" in inner):
                 plain[key] = self._plain(inner, document, reply)
-        return plain | {key: self._completed(plain.get(key) or [], link) for key, link in rests.items()}
+        for key, link in next_links.items():
+            plain[key] = self._completed(plain.get(key) or [], link)
+        return plain
 
     def _completed(self, entities: list[Any], link: str | None) -> list[Any]:
         """An expanded collection. Its next link leads to the rest or, in Dataverse, to all of it again."""
@@ -174,16 +223,23 @@ class ODataSource(WebSource):
         return entities + rest
 
     def _rest(self, link: str | None) -> list[Any]:
-        """Of an expanded collection, which a service may page too."""
-        entities, seen = [], set()
+        """The entities behind the next link of an expanded collection, which a service may page too."""
+        entities = []
+        seen = set()
         while link:
             reply = self._client.send(Request("GET", link, headers=self._headers), explain=self.explain)
             if link in seen:
                 raise unusable(reply, "leads back to an earlier page of an expanded collection")
             seen.add(link)
             page = self.page(reply)
-            entities, link = entities + page.records, page.link
+            entities += page.records
+            link = page.link
         return entities
+
+
+def _is_v2_collection(value: dict[str, Any]) -> bool:
+    """Whether this is the object in which version 2 wraps a list."""
+    return isinstance(value.get("results"), list) and value.keys() <= {"results", *_LINKS, *_COUNTS}
 
 
 def _entities(holder: Any, reply: Reply) -> list[Any]:
@@ -194,7 +250,7 @@ def _entities(holder: Any, reply: Reply) -> list[Any]:
 
 
 def _is_capped(count: str | None, holder: Mapping[str, Any], reply: Reply) -> bool:
-    """Dataverse stops counting at 5,000, or at 500 in an elastic table, and says so only if it is asked to."""
+    """Whether the count is only where Dataverse stops counting: at 5,000, or at 500 in an elastic table."""
     if holder.get("@Microsoft.Dynamics.CRM.totalrecordcountlimitexceeded") is True:
         return True
     address = f"{reply.url} {holder.get('@odata.context')}"
@@ -202,23 +258,31 @@ def _is_capped(count: str | None, holder: Mapping[str, Any], reply: Reply) -> bo
 
 
 def _first(holder: Mapping[str, Any], keys: tuple[str, ...]) -> Any:
+    """The value of the first of these keys that is there."""
     return next((holder[key] for key in keys if key in holder), None)
 
 
 def _link(holder: Mapping[str, Any], document: Mapping[str, Any], reply: Reply) -> str | None:
-    """A relative one starts at the context URL, if there is one."""
-    if not (link := _first(holder, _LINKS)):
+    """The next link as a whole URL. A relative one starts at the context URL, if there is one."""
+    link = _first(holder, _LINKS)
+    if not link:
         return None
     try:
-        return str(reply.url.join(_first(document, ("@odata.context", "@context")) or "").join(link))
+        context_url = _first(document, ("@odata.context", "@context")) or ""
+        return str(reply.url.join(context_url).join(link))
     except (httpx.InvalidURL, TypeError):
         raise unusable(reply, "has a next link that is no URL") from None
 
 
-def _moment(text: str) -> str:
-    """The milliseconds are local time, and the offset is in minutes."""
-    if found := _DATE.fullmatch(text):
-        with suppress(OverflowError, ValueError):
-            zone = timezone(timedelta(minutes=int(found[2]))) if found[2] else None
-            return (datetime(1970, 1, 1, tzinfo=zone) + timedelta(milliseconds=int(found[1]))).isoformat()
-    return text
+def _iso_datetime(text: str) -> str:
+    """Version 2's /Date(…)/ in ISO 8601; any other text as it is. Its milliseconds are local time."""
+    found = _DATE.fullmatch(text)
+    if not found:
+        return text
+    milliseconds, offset_minutes = found.groups()
+    try:
+        zone = timezone(timedelta(minutes=int(offset_minutes))) if offset_minutes else None
+        moment = datetime(1970, 1, 1, tzinfo=zone) + timedelta(milliseconds=int(milliseconds))
+    except (OverflowError, ValueError):
+        return text
+    return moment.isoformat()

@@ -24,6 +24,8 @@ _ONLY_WITH = {
 
 
 class Paging(Model):
+    """How to get from one page to the next, and how to tell that all have come."""
+
     link_header: bool = False
     next: str | None = None  # this, `cursor`, `more` and `total` are paths in the reply
     cursor: str | None = None
@@ -46,8 +48,11 @@ class Paging(Model):
 
     @property
     def params(self) -> list[str]:
-        """Those that it sets."""
-        return [name for name in (self.param, self.offset, self.page, self.size and self.size_param) if name]
+        """The names of the request's parameters that the paging sets."""
+        names = [self.param, self.offset, self.page]
+        if self.size:
+            names.append(self.size_param)
+        return [name for name in names if name]
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -67,7 +72,7 @@ class Paging(Model):
 
 
 class PagedOptions(Options):
-    """What every dialect's source has."""
+    """The options that every kind of web source has."""
 
     params: dict[str, Any] = Option(default_factory=dict)
     records: str | None = None
@@ -96,6 +101,8 @@ Path = Annotated[str, AfterValidator(_below_the_url)]
 
 
 class HttpSourceOptions(PagedOptions):
+    """The options of a source on an `http` connection, plain or OData."""
+
     path: Path = ""
     odata: Annotated[str, Option(min_length=1), AfterValidator(_below_the_url)] | None = None
     select: str | None = None
@@ -109,7 +116,8 @@ class HttpSourceOptions(PagedOptions):
     def sql_texts(self) -> Iterator[tuple[str, str]]:
         yield from super().sql_texts()
         for key in ("odata", "expand"):
-            yield from ((key, f":{name}") for name in placeholders(getattr(self, key)))
+            for name in placeholders(getattr(self, key)):
+                yield key, f":{name}"
 
     def problem_with(self, source: SourceDefinition) -> tuple[str, str] | None:
         if not self.odata:
@@ -129,7 +137,8 @@ class HttpSourceOptions(PagedOptions):
         if self.odata and self.paging and not self.paging.offset:
             raise invalid("paging", "OData's next links are followed without 'paging'. Remove it, or use 'offset'.")
         for name, value in self.params.items():
-            if not all(isinstance(one, str | None) for one in (value if isinstance(value, list) else [value])):
+            values = value if isinstance(value, list) else [value]
+            if not all(isinstance(one, str | None) for one in values):
                 raise invalid("params", f"'{name}' must be a single value, or a list of them.")
             if self.paging and name in self.paging.params:
                 raise invalid("params", f"'{name}' is set by 'paging'. Remove it here.")

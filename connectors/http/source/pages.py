@@ -1,8 +1,6 @@
 """One reply as a page of records, read as those of a JSON or an XML file are."""
 
-import json
 from collections.abc import Sequence
-from email.message import Message
 from typing import Any, Protocol
 
 import pyarrow as pa
@@ -18,17 +16,19 @@ from ..messages import Reply, shown
 
 
 class Page(Protocol):
+    """The records of one reply, and the values around them."""
+
     reply: Reply
     records: list[Any]
     link: str | None  # to the next page; this and the total are for a dialect that has its own paging
     total: str | None
 
     def value(self, path: str) -> str | None:
-        """What the reply holds beside its records."""
+        """The text at a path in the reply, beside its records."""
         ...
 
     def last(self, path: str) -> str | None:
-        """What its last record holds."""
+        """The text at a path in the last record."""
         ...
 
     def outside(self) -> list[str]:
@@ -36,28 +36,32 @@ class Page(Protocol):
         ...
 
     def mark(self, record: Any) -> int:
-        """Equal for records that are alike."""
+        """A hash that is equal for records that are alike."""
         ...
 
     def paths(self, inside: str | None = None) -> list[str]:
-        """Those of its records, or of their children."""
+        """The paths of the values in a sample of its records, or in their children at `inside`."""
         ...
 
     def all_paths(self, selection: Selection) -> list[str]:
-        """Those of every one of its records, and below them those of the children that are selected."""
+        """The paths in every one of its records, and below them those of the children that are selected."""
         ...
 
     def rows(self, selection: Selection, numbers: Sequence[int]) -> pa.Table:
-        """`numbers` count its records among all that are read, and stand in for lines."""
+        """The records as rows. `numbers` count them among all that are read, and stand in for lines."""
         ...
 
 
 class JsonPage:
+    """A Page of a JSON reply."""
+
     link: str | None = None
     total: str | None = None
 
     def __init__(self, reply: Reply, document: Any, records: list[Any]) -> None:
-        self.reply, self.document, self.records = reply, document, records
+        self.reply = reply
+        self.document = document
+        self.records = records
 
     def value(self, path: str) -> str | None:
         return _text_at(self.document, path)
@@ -67,7 +71,9 @@ class JsonPage:
 
     def outside(self) -> list[str]:
         is_record = bool(self.records) and self.records[0] is self.document
-        return leaf_paths([self.document]) if isinstance(self.document, dict) and not is_record else []
+        if is_record or not isinstance(self.document, dict):
+            return []
+        return leaf_paths([self.document])
 
     def mark(self, record: Any) -> int:
         return hash(repr(record))
@@ -90,6 +96,7 @@ class JsonPage:
 
 
 def json_page(reply: Reply, records: str | None) -> JsonPage:
+    """The page whose records are at the path `records`. Without one, the reply must be an array."""
     document = json_in(reply)
     if isinstance(document, list) and not records:
         return JsonPage(reply, document, document)
@@ -106,25 +113,24 @@ def json_page(reply: Reply, records: str | None) -> JsonPage:
 
 
 def json_in(reply: Reply) -> Any:
-    """With numbers as their own text, in bytes."""
+    """The reply's JSON, with each number as its own text, in bytes."""
     cursor = _cursor(reply)
     try:
         cursor.peek()
         document = cursor.value()[0]
         cursor.finish()
     except JsonError as error:
-        raise unusable(reply, "is cut short" if error.is_cut else f"{error.problem} (line {error.line})") from None
+        if error.is_cut:
+            raise unusable(reply, "is cut short") from None
+        raise unusable(reply, f"{error.problem} (line {error.line})") from None
     return document
 
 
 def text_of(reply: Reply, stated: str | None = None) -> str:
-    """A byte order mark wins, then the header's charset, then what the document has `stated`."""
+    """The body as text, with no byte in doubt. `stated` is the encoding that an XML declaration names."""
     if reply.is_html:
         raise unusable(reply, "is a web page", "Check the connection's 'url' and 'auth', and the step's 'path'.")
-    header = Message()
-    header["Content-Type"] = reply.headers.get("Content-Type", "")
-    evident = json.detect_encoding(reply.body)
-    encoding = evident if evident != "utf-8" else header.get_content_charset() or stated or evident
+    encoding = reply.encoding(stated)
     try:
         return reply.body.decode(encoding).strip()
     except (LookupError, UnicodeError):
@@ -132,9 +138,10 @@ def text_of(reply: Reply, stated: str | None = None) -> str:
 
 
 def unusable(reply: Reply, problem: str, advice: str = "") -> SynclineError:
-    """Without advice, the start of the reply is the best help."""
-    rest = advice or ("It is empty." if not reply.body.strip() else f"It says {reply.said}")
-    return SynclineError(f"The reply to {shown(reply.method, reply.url)} {problem}. {rest}")
+    """The error for a reply that cannot be read. Without advice, it quotes the start of the reply."""
+    if not advice:
+        advice = f"It says {reply.said}" if reply.body.strip() else "It is empty."
+    return SynclineError(f"The reply to {shown(reply.method, reply.url)} {problem}. {advice}")
 
 
 def _cursor(reply: Reply) -> Cursor:
@@ -142,10 +149,14 @@ def _cursor(reply: Reply) -> Cursor:
 
 
 def _are_records(found: list[Any], document: Any, path: str) -> bool:
-    """An empty array or a null is a page without any. A missing key may be an error that came as a 200."""
+    """Whether what was found at `path` is a page of records, if only an empty one."""
     if not found:
+        # An empty array or a null is a page without any. A missing key may be an error that came as a 200.
         return absent(path) not in columns_of([document], [path], ())
-    return len(found) > 1 or isinstance(found[0], dict) or bool(matches(document, f"{path}[0]".removeprefix(".")))
+    if len(found) > 1 or isinstance(found[0], dict):
+        return True
+    first_of_array = f"{path}[0]".removeprefix(".")
+    return bool(matches(document, first_of_array))
 
 
 def _text_at(value: Any, path: str) -> str | None:

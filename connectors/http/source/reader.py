@@ -3,13 +3,11 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
-from urllib.parse import quote, urlencode
 
 from ....definitions.column_types import ColumnType
-from ....definitions.document import Place
 from ....definitions.names import loosely
 from ....definitions.step import Source as SourceDefinition
 from ....definitions.stopping import Stop
@@ -20,39 +18,44 @@ from ...protocols import Chunk, Reading, Selection, Source
 from ..binary import with_base64_decoded
 from ..connection import WebConnection
 from ..messages import Reply, Request
-from ..params import fill, filled, spelled
+from ..params import filled, filled_path, with_query
 from .options import HttpSourceOptions, PagedOptions
 from .pages import JsonPage, Page, json_page, unusable
-from .paging import Pager, Turn
+from .paging import Pager, PageRequest
 
 _PAST_THE_END = (400, 404, 416)
 _LIMITS = re.compile(r"\$?top|limit|take|rowcount|perpage|pagesize|max(rows|records|results|count)")
 
 
 class WebSource:
-    """A dialect says how to ask for a page, and how to read one."""
+    """A source that reads page after page. A subclass says how to ask for a page, and how to read one."""
 
     has_base64 = False  # its standard says that binary values are spelled so
 
     def __init__(
         self, connection: WebConnection, options: PagedOptions, source: SourceDefinition, context: Context
     ) -> None:
-        self._paging, self._source, self._context = options.paging, source, context
+        self._paging = options.paging
+        self._source = source
+        self._context = context
         self._limit = _limit_in(filled(options.params, context.values.bound))
         # A stop of its own, to end the call for the next page when the step gives up on this one.
-        self._stop, self._stack = Stop(context.stop), ExitStack()
+        self._stop = Stop(context.stop)
+        self._stack = ExitStack()
         self._stack.enter_context(context.stop.interrupting(lambda: self._stop.set(context.stop.reason or "")))
-        self._client = self._stack.enter_context(closing(connection.client(replace(context, stop=self._stop))))
+        self._client = connection.client(replace(context, stop=self._stop))
+        self._stack.callback(self._client.close)
         self._coming: Future[tuple[Page, int] | None] | None = None
         self.reading = Reading({})
         self._pages: Iterator[tuple[Page, int]] = iter(())
         self._first: tuple[Page, int] | None = None
 
     def request(self, params: Mapping[str, str]) -> Request:
-        """`params` are those of the paging."""
+        """The request for one page. `params` are those of the paging."""
         raise NotImplementedError
 
     def page(self, reply: Reply) -> Page:
+        """The records in a reply."""
         raise NotImplementedError
 
     def explain(self, reply: Reply) -> str | None:
@@ -64,23 +67,30 @@ class WebSource:
         return False
 
     def open(self, wanted: Sequence[str]) -> Reading:
+        """Reads the first page, whose records give the columns."""
         self._start()
         if self._first:
-            page, reading = self._first[0], self.reading
+            page, _ = self._first
             found = page.paths()
             # An object is no leaf, unless the step asks for it whole.
             found += [name for name in wanted if any(path.startswith(f"{name}.") for path in found)]
-            reading.columns, reading.has_paths, reading.inside = dict.fromkeys(found), True, self._inside
-            reading.empty_is_null = not isinstance(page, JsonPage)
+            self.reading.columns = dict.fromkeys(found)
+            self.reading.has_paths = True
+            self.reading.inside = self._inside
+            self.reading.empty_is_null = not isinstance(page, JsonPage)
         return self.reading
 
     def chunks(self, selection: Selection) -> Iterator[Chunk]:
-        return self._by_page(selection) if selection.nested else joined(self._by_page(selection))
+        if selection.nested:
+            return self._by_page(selection)
+        return joined(self._by_page(selection))
 
     def _by_page(self, selection: Selection) -> Iterator[Chunk]:
-        current, done = self._first, 0
+        """A chunk for each page. The next page is fetched while the step works on this one."""
+        current = self._first
+        done = 0
         while current:
-            coming = self._coming = in_background(lambda: next(self._pages, None))
+            self._coming = in_background(lambda: next(self._pages, None))
             page, known = current
             first = done + 1 - known
             for path in page.all_paths(selection):
@@ -89,7 +99,8 @@ class WebSource:
             if self.has_base64:
                 rows = with_base64_decoded(rows, selection)
             yield Chunk(rows.slice(known))
-            current, done = coming.result(), done + len(page.records) - known
+            done += len(page.records) - known
+            current = self._coming.result()
 
     def close(self) -> None:
         self._stop.set("The source was closed.")
@@ -103,30 +114,40 @@ class WebSource:
         self._first = next(self._pages, None)
 
     def _inside(self, path: str) -> dict[str, ColumnType | None]:
-        return dict.fromkeys(self._first[0].paths(path) if self._first else ())
+        """The columns of the children at `path`, as the first page has them."""
+        if not self._first:
+            return {}
+        page, _ = self._first
+        return dict.fromkeys(page.paths(path))
 
-    def _fetch(self, turn: Turn) -> Page | None:
+    def _fetch(self, asked: PageRequest) -> Page | None:
+        """The page, or None if the service says that it lies past the end."""
+
         def is_past_end(reply: Reply) -> bool:
-            return turn.may_be_past_end and reply.status in _PAST_THE_END
+            return asked.may_be_past_end and reply.status in _PAST_THE_END
 
-        request = self.request(turn.params)
-        reply = self._client.send(
-            replace(request, path=turn.link) if turn.link else request,
-            accept=lambda reply: is_past_end(reply) or self.is_final(reply),
-            explain=self.explain,
-        )
-        return None if is_past_end(reply) else self.page(reply)
+        def accept(reply: Reply) -> bool:
+            return is_past_end(reply) or self.is_final(reply)
+
+        request = self.request(asked.params)
+        if asked.link:
+            request = replace(request, path=asked.link)
+        reply = self._client.send(request, accept=accept, explain=self.explain)
+        if is_past_end(reply):
+            return None
+        return self.page(reply)
 
 
 class PlainSource(WebSource):
-    """JSON or XML, whichever comes."""
+    """A source that makes GET requests, and reads JSON or XML, whichever comes."""
 
     def __init__(
         self, connection: WebConnection, options: HttpSourceOptions, source: SourceDefinition, context: Context
     ) -> None:
         super().__init__(connection, options, source, context)
         self._path = filled_path(options.path, context.values.bound, context.place / "path")
-        self._params, self._records = filled(options.params, context.values.bound), options.records
+        self._params = filled(options.params, context.values.bound)
+        self._records = options.records
         self._wanted: Sequence[str] = ()
         self._kind: str | None = None  # of the first reply: JSON, or the name of its root
 
@@ -152,7 +173,7 @@ class PlainSource(WebSource):
         return xml_page(reply, root, self._records)
 
     def _expect(self, kind: str, reply: Reply) -> None:
-        """In XML, an error that comes as a 200 would else pass for an empty last page."""
+        """Refuses a reply of another kind than the first: an XML error could pass for an empty last page."""
         self._kind = self._kind or kind
         if kind != self._kind:
             raise unusable(reply, "is unlike the first")
@@ -178,18 +199,3 @@ def open_http_source(
     from .odata import ODataSource
 
     return ODataSource(connection, options, source, context)
-
-
-def filled_path(path: str, values: Mapping[str, Any], place: Place) -> str:
-    def segment(name: str) -> str:
-        # Each of these would lead to another resource.
-        if values[name] is None or (text := spelled(values[name])) in ("", ".", ".."):
-            raise place.error(f"':{name}' is part of the path, and needs a value other than '.' and '..'.")
-        return quote(text, safe="")
-
-    return fill(path, segment)
-
-
-def with_query(path: str, params: Mapping[str, Any]) -> str:
-    """A list repeats its parameter."""
-    return f"{path}?{urlencode(params, doseq=True, quote_via=quote, safe='$,')}" if params else path

@@ -29,16 +29,19 @@ _TOO_DEEP = f"boolean({'/*' * (paths.MAX_DEPTH + 1)})"
 
 
 class XmlPage:
+    """A Page of an XML reply."""
+
     link: str | None = None
     total: str | None = None
 
     def __init__(self, reply: Reply, root: Any, records: RecordPath, nulls: Sequence[str] = ()) -> None:
         """In the tree below `root`, a name means what it spells."""
-        self.reply, self.root, self._nulls = reply, root, nulls
+        self.reply = reply
+        self.root = root
+        self._nulls = nulls
         self._record_path = records
         self._names = Names(reply.body)
-        path, upward = "/".join(records.names), "/parent::".join(reversed(records.names))
-        self._xpath = f"/{path}" if records.from_root else f"//{path}[not(ancestor::{upward})]"
+        self._xpath = _xpath_of(records)
         self.records: list[Any] = []
         if records.names:
             self.records = _found(root, _checked(self._names.widened(self._xpath, prefers_own=False)))
@@ -51,13 +54,20 @@ class XmlPage:
 
     def outside(self) -> list[str]:
         records = set(self.records)
+        if self.root in records:
+            return []
 
         def leaves(element: Any, above: str) -> Iterator[str]:
-            for child in (one for one in element.iterchildren(etree.Element) if one not in records):
+            for child in element.iterchildren(etree.Element):
+                if child in records:
+                    continue
                 name = above + etree.QName(child).localname
-                yield from leaves(child, f"{name}/") if len(child) else [name]
+                if len(child):
+                    yield from leaves(child, f"{name}/")
+                else:
+                    yield name
 
-        return [] if self.root in records else list(dict.fromkeys(leaves(self.root, "")))
+        return list(dict.fromkeys(leaves(self.root, "")))
 
     def mark(self, record: Any) -> int:
         return hash(etree.tostring(record, with_tail=False))
@@ -66,8 +76,12 @@ class XmlPage:
         sample = self.records[: paths.SAMPLE_RECORDS]
         if inside is None:
             return leaf_paths(sample, self._names)
-        found = [match for record in sample for match in _found(record, children_path(self._names.widened(inside)))]
-        return leaf_paths((match for match in found if isinstance(getattr(match, "tag", 0), str)), self._names)
+        found = []
+        for record in sample:
+            found.extend(_found(record, children_path(self._names.widened(inside))))
+        # A path may also match texts and comments.
+        elements = [match for match in found if isinstance(getattr(match, "tag", None), str)]
+        return leaf_paths(elements, self._names)
 
     def all_paths(self, selection: Selection) -> list[str]:
         tags = Tags(etree.tostring(self.root.getroottree().getroot(), encoding="utf-8"))
@@ -87,31 +101,48 @@ class XmlPage:
 
 
 def xml_page(reply: Reply, root: Any, records: str | None) -> XmlPage:
+    """The page whose records are the elements that `records` names. It is empty only if nothing tells of a mistake."""
     path = stated_records(records, _named(reply)) if records else RecordPath(())
     page = XmlPage(reply, root, path)
-    if records and not page.records and (mistake := likely_typo(root, path, records, _named(reply))):
-        raise mistake
-    for element in () if page.records else root.iter(etree.Element):
+    if page.records:
+        return page
+    if records:
+        mistake = likely_typo(root, path, records, _named(reply))
+        if mistake:
+            raise mistake
+    for element in root.iter(etree.Element):
         said = " ".join("".join(element.itertext()).split())
         if _ERROR.fullmatch(element.tag.rpartition("}")[2]) and said.lower() not in ("", "0", "false"):
-            raise unusable(reply, "has an error in place of records", f"It says: {excerpt(said.encode(), 300)}")
+            raise unusable(reply, "has an error in place of records", f"It says: {excerpt(said, 300)}")
     return page
+
+
+def _xpath_of(records: RecordPath) -> str:
+    """The XPath of the records. An element of the same name inside a record is none."""
+    path = "/".join(records.names)
+    if records.from_root:
+        return f"/{path}"
+    upward = "/parent::".join(reversed(records.names))
+    return f"//{path}[not(ancestor::{upward})]"
 
 
 def records_in(root: Any, wanted: Sequence[str], reply: Reply) -> str:
     """What `records` would be. Nothing for an empty document."""
     found = obvious_records([root], wanted, _named(reply), Names(reply.body))
-    return "/" * found.from_root + "/".join(found.names)
+    path = "/".join(found.names)
+    return f"/{path}" if found.from_root else path
 
 
 def xml_in(reply: Reply, as_spelled: bool = False) -> Any:
-    """The root. Only `as_spelled`, a prefix stands for itself and not for its namespace."""
+    """The reply's root element. With `as_spelled`, a prefix stands for itself and not for its namespace."""
     name = _named(reply)
     data = text_of(reply, stated_encoding(reply.body[:256], name)).encode()
     if not data.startswith(b"<"):
         raise unusable(reply, "is not XML")
     try:
-        root = parse(with_plain_namespaces(Tags(data)) if as_spelled else data, name, 0)
+        if as_spelled:
+            data = with_plain_namespaces(Tags(data))
+        root = parse(data, name, 0)
     except SynclineError as error:
         raise SynclineError(str(error).removesuffix(" Correct the file.")) from None
     if root.xpath(_TOO_DEEP):
@@ -120,7 +151,7 @@ def xml_in(reply: Reply, as_spelled: bool = False) -> Any:
 
 
 def text_at(element: Any, path: str) -> str | None:
-    """Of the first match."""
+    """The text of the first match of a path."""
     return _found(element, _checked(f"string({_checked(path).text})")) or None
 
 

@@ -1,21 +1,28 @@
 """What every target that is called shares."""
 
 import json
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import pyarrow as pa
+
 from ....definitions.document import Place
 from ....delta.shape import Column, Shape
+from ....delta.text import as_text
 from ...files.outline import BadName, Outline, outline_of
 from ...protocols import Caller, Traits
 from ..messages import Request
 
-JSON_BODY = {"Content-Type": "application/json"}
+# Records in a call that takes several: by default, and at most.
+BATCH_ROWS = 100
+BATCH_LIMIT = 100_000
 
 
 @dataclass
 class WebTarget:
+    """A target that cannot be read back. `caller` makes the object that prepares and sends its requests."""
+
     name: str
     identity: str
     traits: Traits
@@ -27,10 +34,12 @@ class WebTarget:
 
 
 def call_traits(**own: Any) -> Traits:
+    """The traits that every web target has, and its own."""
     return Traits(readable=False, transactional=False, idempotent=False, calls=True, **own)
 
 
 def checked_outline(shape: Shape, format: str, place: Place, prefixes: Collection[str] = ()) -> Outline:
+    """How a record's fields nest in JSON or XML. A name that the format cannot hold is an error at `place`."""
     try:
         return outline_of(shape, format, prefixes=prefixes)
     except BadName as error:
@@ -44,6 +53,18 @@ def pack(request: Request, **facts: Any) -> bytes:
 
 
 def unpack(stored: bytes) -> tuple[Request, dict[str, Any]]:
+    """The request and the facts that `pack` was given."""
     head, _, body = stored.partition(b"\n")
     method, path, params, headers, facts = json.loads(head)
     return Request(method, path, params, headers, body or None), facts
+
+
+def key_shape(shape: Shape) -> Shape:
+    """The shape of a record that holds only its key, as a delete does."""
+    return Shape({name: shape.slots[name] for name in shape.key}, ())
+
+
+def match_keys(rows: pa.Table, names: Iterable[str]) -> list[tuple[str | None, ...]]:
+    """Each row's values of these fields as text, by which its answer is found in the reply."""
+    columns = [as_text(rows[name]).to_pylist() for name in names]
+    return list(zip(*columns, strict=True))

@@ -16,13 +16,12 @@ from ...files.json_writing import fit, json_texts
 from ...files.outline import Outline
 from ...protocols import Answer, NotThere, Outcome, Refused, Unanswered
 from ..connection import WebConnection
-from ..messages import Reply, Request
-from .calls import JSON_BODY, WebTarget, call_traits, checked_outline, pack, unpack
+from ..messages import JSON_BODY, Reply, Request
+from .calls import BATCH_LIMIT, BATCH_ROWS, WebTarget, call_traits, checked_outline, key_shape, match_keys, pack, unpack
 from .options import PLACEHOLDER, HttpTargetOptions
 from .refusals import check_for_refusal
 from .results import answer_of, storable, value_in, verdict_on
 
-BATCH_ROWS, BATCH_LIMIT = 100, 100_000
 _GONE = (404, 410)
 _NOT_THERE = "Check the 'path'. Under 'mode: update', a record that the service lacks is skipped."
 
@@ -41,14 +40,19 @@ def open_json_target(connection: WebConnection, options: HttpTargetOptions, cont
 
 
 class _JsonCaller:
+    """Turns rows into requests, sends them, and reads from each reply what became of its rows."""
+
     value = staticmethod(value_in)
 
     def __init__(self, connection: WebConnection, options: HttpTargetOptions, context: Context, shape: Shape) -> None:
-        self._options, self._place = options, context.place
+        self._options = options
+        self._place = context.place
         self._unsent: set[str] = set()  # idempotency keys; any other is an earlier run's
         self._record = checked_outline(shape, "json", context.place)
-        self._key = checked_outline(Shape({name: shape.slots[name] for name in shape.key}, ()), "json", context.place)
-        self._takes_html = any(n.lower() == "accept" and "html" in v for n, v in connection.headers.items())
+        self._key = checked_outline(key_shape(shape), "json", context.place)
+        self._takes_html = any(
+            name.lower() == "accept" and "html" in value for name, value in connection.headers.items()
+        )
         self._client = connection.client(context)
 
     def prepare(self, operation: Operation | None, rows: pa.Table) -> bytes:
@@ -58,23 +62,33 @@ class _JsonCaller:
                 hint = suggestion(name, rows.schema.names, "fields")
                 raise (self._place / keys[0]).error(f"'{name}' is no field of this step. {hint}")
         remove = options.remove if operation == Operation.DELETE else None
-        method, path = (remove.method, options.remove_path) if remove else (options.method, options.path)
+        if remove:
+            method = remove.method
+            path = options.remove_path
+            outline = self._key
+        else:
+            method = options.method
+            path = options.path
+            outline = self._record
         names_record = bool(PLACEHOLDER.search(path))
         if names_record and len(rows) > 1:
             raise Refused("each record has a path of its own")  # so a batch of deletes goes out one by one
         is_batch = bool(options.records) and not names_record
-        headers, body = {}, None
+        headers = {}
+        body = None
         if not (names_record and method == "DELETE"):
-            headers, body = dict(JSON_BODY), self._body(rows, self._key if remove else self._record, is_batch)
+            headers = dict(JSON_BODY)
+            body = self._body(rows, outline, is_batch)
         key = None
         if options.idempotency_header:
-            headers[options.idempotency_header] = key = str(uuid4())
+            key = str(uuid4())
+            headers[options.idempotency_header] = key
             self._unsent.add(key)
         matched = options.results.match.values() if options.results else ()
         return pack(
             Request(method, _filled(path, rows), headers=headers, body=body),
             size=len(rows),
-            keys=list(zip(*(as_text(rows[name]).to_pylist() for name in matched), strict=True)),
+            keys=match_keys(rows, matched),
             removes=bool(remove),
             is_batch=is_batch,
             names_record=names_record,
@@ -83,7 +97,8 @@ class _JsonCaller:
 
     def send(self, request: bytes, may_repeat: bool) -> Answer:
         call, facts = unpack(request)
-        results, removes_one = self._options.results, facts["removes"] and not facts["is_batch"]
+        results = self._options.results
+        removes_one = facts["removes"] and not facts["is_batch"]
         key = facts["idempotency_key"]
         sent_before = bool(key) and key not in self._unsent
         self._unsent.discard(key)
@@ -92,12 +107,9 @@ class _JsonCaller:
             return reply.status in _GONE and (removes_one or facts["names_record"])
 
         reply = self._client.send(call, may_repeat, is_gone, replays=bool(key), sent_before=sent_before)
-        if reply.status in _GONE and not removes_one:
-            raise (Unanswered if reply.repeated else NotThere)(f"{str(reply).rstrip('.')}. {_NOT_THERE}")
-        if reply.status in _GONE and self._options.remove_path != self._options.path:
-            # Only the path that records are sent to is known to be right.
-            return Answer({0: (Outcome.MISSING, str(reply).rstrip("."))})
-        if reply.status in _GONE or (facts["removes"] and not reply.body):
+        if reply.status in _GONE:
+            return self._not_found(reply, removes_one)
+        if facts["removes"] and not reply.body:
             return Answer()
         if results and not removes_one:
             return answer_of(reply, results, facts["size"], facts["keys"])
@@ -106,31 +118,52 @@ class _JsonCaller:
         if reply.status == 207:
             raise Unanswered(f"{reply}. Say under 'results' how to tell which records were taken.")
         if not results:
-            check_for_refusal(reply, reply.body, call.body)
+            check_for_refusal(reply, call.body)
         if removes_one:
             return self._removal(reply)
-        return Answer(reply=lambda row: storable(reply.body.decode("utf-8-sig", "replace")))
+        return Answer(reply=lambda row: storable(reply.text))
 
     def close(self) -> None:
         self._client.close()
 
     def _body(self, rows: pa.Table, outline: Outline, is_batch: bool) -> bytes:
+        """One record, or an array of them inside the objects that `records` names."""
         text = ",".join(json_texts(rows, outline).to_pylist())
         if is_batch:
-            names = [name for name in (self._options.records or "").split(".") if name]
-            text = "".join(f"{{{json.dumps(name)}:" for name in names) + f"[{text}]" + "}" * len(names)
+            text = f"[{text}]"
+            for name in reversed((self._options.records or "").split(".")):
+                if name:
+                    text = "{" + json.dumps(name) + ":" + text + "}"
         return text.encode()
 
+    def _not_found(self, reply: Reply, removes_one: bool) -> Answer:
+        """The answer to a 404 or 410 for a path that names a record. Only a delete can have succeeded."""
+        said = str(reply).rstrip(".")
+        if not removes_one:
+            if reply.repeated:
+                raise Unanswered(f"{said}. {_NOT_THERE}")
+            raise NotThere(f"{said}. {_NOT_THERE}")
+        if self._options.remove_path != self._options.path:
+            # Only the path that records are sent to is known to be right.
+            return Answer({0: (Outcome.MISSING, said)})
+        return Answer()
+
     def _removal(self, reply: Reply) -> Answer:
-        """Such a reply need not look like the others, so only a plain "no" counts."""
+        """The answer to a single delete. Its reply need not look like the others, so only a plain "no" counts."""
+        if not self._options.results:
+            return Answer()
         try:
-            verdict = self._options.results and verdict_on(reply.json(), self._options.results)
+            verdict = verdict_on(reply.json(), self._options.results)
         except ValueError:
-            verdict = None
-        return Answer({0: verdict} if verdict and verdict[0] == Outcome.REJECTED else {})
+            return Answer()
+        if verdict and verdict[0] == Outcome.REJECTED:
+            return Answer({0: verdict})
+        return Answer()
 
 
 def _filled(path: str, rows: pa.Table) -> str:
+    """The path with the first row's value in place of each {field}."""
+
     def value_of(name: str) -> str:
         text = as_text(rows[name])[0].as_py() or ""
         # Such a path would lead to the whole collection, or to the one above it.

@@ -36,6 +36,8 @@ Method = Annotated[
 
 
 class Results(Model):
+    """Where a reply has its answer for each record, and how to tell a good one."""
+
     records: str = "."
     match: dict[str, str] = Option(default_factory=dict)  # a path in the answer: a field
     ok: dict[str, Names | None] = Option(default_factory=dict)  # a path: its good values, or true
@@ -44,17 +46,23 @@ class Results(Model):
     @field_validator("match", mode="before")
     @classmethod
     def _same_names(cls, value: Any) -> Any:
-        return {str(name): name for name in listed(value)} if isinstance(value, str | list) else value
+        if isinstance(value, str | list):
+            return {str(name): name for name in listed(value)}
+        return value
 
     @field_validator("ok", mode="before")
     @classmethod
     def _flag(cls, value: Any) -> Any:
         if isinstance(value, dict) and len(value) != 1:
             raise ValueError("must be one path, such as success, or one with its good values: {status: [new, changed]}")
-        return {value: None} if isinstance(value, str) else value
+        if isinstance(value, str):
+            return {value: None}
+        return value
 
 
 class Remove(Model):
+    """The call that removes a record."""
+
     method: Method = "DELETE"
     path: Path | None = None
 
@@ -76,6 +84,7 @@ class CallOptions(TargetOptions):
         return next(self.problems(step), None)
 
     def problems(self, step: Step) -> Iterator[Problem]:
+        """Each key of the step that does not go with this target, and why."""
         if step.delete and step.delete.scope and not self.replaces:
             yield ("delete", "scope"), "'scope' has no effect: only records that this step sent are known. Remove it."
         if step.has("transaction"):
@@ -88,6 +97,7 @@ class CallOptions(TargetOptions):
 
 
 def removal_problems(step: Step, remove: Model | None, example: str) -> Iterator[Problem]:
+    """The problem of a step's `delete` without the target's `remove`, or the other way round."""
     removes = step.delete is not None and not step.delete.set
     if removes and not remove:
         yield ("delete",), f"the target does not say how to remove a record. Add remove: {example} to it."
@@ -96,6 +106,8 @@ def removal_problems(step: Step, remove: Model | None, example: str) -> Iterator
 
 
 class HttpTargetOptions(CallOptions):
+    """The options of a target on an `http` connection."""
+
     path: Path = ""
     method: Method = "POST"
     records: str | None = Option(default=None, min_length=1)
@@ -110,7 +122,9 @@ class HttpTargetOptions(CallOptions):
 
     @property
     def remove_path(self) -> str:
-        return self.path if self.remove is None or self.remove.path is None else self.remove.path
+        if self.remove is None or self.remove.path is None:
+            return self.path
+        return self.remove.path
 
     @property
     def nests(self) -> bool:
@@ -122,25 +136,31 @@ class HttpTargetOptions(CallOptions):
 
     def named_fields(self) -> Iterator[tuple[Keys, str]]:
         """Each field that an option names, after that option's keys."""
-        yield from ((("path",), name) for name in PLACEHOLDER.findall(self.path))
-        yield from ((("remove", "path"), name) for name in PLACEHOLDER.findall(self.remove_path))
-        yield from ((("results", "match"), name) for name in (self.results.match.values() if self.results else ()))
+        for name in PLACEHOLDER.findall(self.path):
+            yield ("path",), name
+        for name in PLACEHOLDER.findall(self.remove_path):
+            yield ("remove", "path"), name
+        if self.results:
+            for name in self.results.match.values():
+                yield ("results", "match"), name
 
     def problems(self, step: Step) -> Iterator[Problem]:
         yield from super().problems(step)
         if step.mode == "update" and not PLACEHOLDER.search(self.path):
             yield ("mode",), """'mode: update' has no effect unless 'path' names the record, as "/items/{sku}" does."""
         yield from removal_problems(step, self.remove, '{path: "/items/{sku}"}')
-        known = [*(step.fields or ()), *(step.key or ())]
-        for keys, name in self.named_fields() if step.fields else ():
-            if name not in known:
-                yield ("target", *keys), f"'{name}' is no field of this step. {suggestion(name, known, 'fields')}"
-        if self.remove and self.remove.method == "DELETE" and (named := PLACEHOLDER.findall(self.remove_path)):
-            for name in (name for name in step.key or () if not find_name(name, set(named))):
-                yield (
-                    ("target", "remove"),
-                    f"this path lacks {{{name}}} of the key, so it would remove other records too.",
-                )
+        key = step.key or ()
+        if step.fields:
+            known = [*step.fields, *key]
+            for keys, name in self.named_fields():
+                if name not in known:
+                    yield ("target", *keys), f"'{name}' is no field of this step. {suggestion(name, known, 'fields')}"
+        in_path = set(PLACEHOLDER.findall(self.remove_path))
+        if self.remove and self.remove.method == "DELETE" and in_path:
+            for name in key:
+                if not find_name(name, in_path):
+                    problem = f"this path lacks {{{name}}} of the key, so it would remove other records too."
+                    yield ("target", "remove"), problem
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

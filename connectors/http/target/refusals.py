@@ -17,18 +17,26 @@ _NOTHING = ("", "false", "0", "none", "null", "no", "n", "ok", "success")
 _DEPTH = 4  # enough for a list of answers in an envelope
 
 
-def check_for_refusal(reply: Reply, content: bytes, sent: bytes | None) -> None:
-    """`content` is the reply as JSON. A name that was `sent` is the record's own, and may only have been echoed."""
+def check_for_refusal(reply: Reply, sent: bytes | None, content: str | None = None) -> None:
+    """Raises Unanswered if the reply tells of a failure. `content` is the JSON that stands for an XML reply."""
     try:
-        document = json.loads(content)
+        document = json.loads(content or reply.text)
     except (ValueError, RecursionError):
         return
     for name in _signs(document, _DEPTH):
-        if not re.search(rb'"%s":|[<:]%s[\s/>]' % ((re.escape(name.encode()),) * 2), sent or b""):
+        if not _was_sent(name, sent or b""):
             raise Unanswered(
                 f"{reply}. Its '{name}' tells of a failure, so it acknowledges nothing. "
                 "Say under 'results' how to tell which records were taken."
             )
+
+
+def _was_sent(name: str, body: bytes) -> bool:
+    """Whether the request has a key or an element of this name, which the reply may only have echoed."""
+    escaped = re.escape(name.encode())
+    as_key = b'"' + escaped + b'":'
+    as_element = b"[<:]" + escaped + rb"[\s/>]"
+    return bool(re.search(as_key + b"|" + as_element, body))
 
 
 def _signs(value: Any, depth: int) -> Iterator[str]:
@@ -52,6 +60,9 @@ def _is_failure(name: str, value: Any) -> bool:
 
 
 def _has_content(value: Any) -> bool:
-    if isinstance(value, dict | list):
-        return any(map(_has_content, value.values() if isinstance(value, dict) else value))
+    """Whether a value holds, at any depth, more than a way to say "none"."""
+    if isinstance(value, dict):
+        return any(map(_has_content, value.values()))
+    if isinstance(value, list):
+        return any(map(_has_content, value))
     return str(value).strip().lower() not in _NOTHING

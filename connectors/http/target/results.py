@@ -1,7 +1,7 @@
 """Reads what a JSON reply says about each record."""
 
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +20,7 @@ Verdict = tuple[Outcome, str] | None  # None: acknowledged
 
 
 def content_of(reply: Reply) -> Any:
+    """The reply's JSON. Any other reply leaves the call in doubt."""
     try:
         return reply.json()
     except ValueError:
@@ -27,7 +28,7 @@ def content_of(reply: Reply) -> Any:
 
 
 def answer_of(reply: Reply, results: Results, size: int, keys: Sequence[Sequence[str | None]] = ()) -> Answer:
-    """`keys` are each row's values for `results.match`."""
+    """What a reply says of each of the `size` rows of its call. `keys` are their values for `results.match`."""
     found = [one for one in matches(content_of(reply), results.records) if not isinstance(one, Exception)]
     if not found:
         raise Unanswered(f"{reply}, with no answers under '{results.records}'. Check 'results'.")
@@ -41,30 +42,41 @@ def answer_of(reply: Reply, results: Results, size: int, keys: Sequence[Sequence
         )
     outcomes: Outcomes = {}
     for row in range(size):
-        missing = (Outcome.UNKNOWN, "the reply has no answer for this record")
-        if outcome := verdict_on(answers[row], results) if answers.get(row) is not None else missing:
-            outcomes[row] = outcome
+        if answers.get(row) is None:
+            outcomes[row] = (Outcome.UNKNOWN, "the reply has no answer for this record")
+            continue
+        verdict = verdict_on(answers[row], results)
+        if verdict:
+            outcomes[row] = verdict
     return Answer(outcomes, lambda row: storable(json.dumps(answers.get(row), default=python_text)))
 
 
 def verdict_on(answer: Any, results: Results) -> Verdict:
+    """The outcome of one record and its reason, or None if its answer acknowledges it."""
     reason = _reason(answer, results.error) if results.error else None
     rejected = (Outcome.REJECTED, reason or _shown(answer))
     if not results.ok:
-        return rejected if reason or answer is False else None
-    ((path, good),) = results.ok.items()
-    said = text_at(answer, path)
-    if good is not None and said is not None:
-        return None if said in good else rejected
-    if (said or "").casefold() in _YES:
+        if reason or answer is False:
+            return rejected
         return None
-    if (said or "").casefold() in _NO or (reason and said is None):
+    path, good_values = next(iter(results.ok.items()))
+    said = text_at(answer, path)
+    if said is None:
+        if reason:
+            return rejected
+        return Outcome.UNKNOWN, f"the answer lacks '{path}': {_shown(answer)}"
+    if good_values is not None:
+        return None if said in good_values else rejected
+    if said.casefold() in _YES:
+        return None
+    if said.casefold() in _NO:
         return rejected
-    advice = f"lacks '{path}'" if said is None else f"has no true or false in '{path}'; list the good values under 'ok'"
-    return Outcome.UNKNOWN, f"the answer {advice}: {_shown(answer)}"
+    problem = f"has no true or false in '{path}'; list the good values under 'ok'"
+    return Outcome.UNKNOWN, f"the answer {problem}: {_shown(answer)}"
 
 
 def text_at(value: Any, path: str) -> str | None:
+    """What a JSON value holds at a path, as text. Several matches give an array."""
     found = matches(value, path)
     if not found or isinstance(found[0], Exception):
         return None
@@ -72,6 +84,7 @@ def text_at(value: Any, path: str) -> str | None:
 
 
 def value_in(reply: str, path: str) -> str | None:
+    """The text at a path in a stored reply, for `write_back`."""
     try:
         return text_at(json.loads(reply, parse_float=str), path)
     except (ValueError, RecursionError):
@@ -79,20 +92,28 @@ def value_in(reply: str, path: str) -> str | None:
 
 
 def storable(text: str) -> str:
-    """Without the credentials that a server may echo. A short one could be part of a value that is written back."""
+    """A reply without the credentials that a server may echo. Short ones stay: they could be part of a value."""
     return redact(text, short_ones=False)
 
 
 def _by_key(found: list[Any], paths: list[str], keys: list[tuple[str | None, ...]]) -> dict[int, Any]:
-    """Rows that share their values get their answers in order, if there are just as many."""
-    answers, rows = defaultdict(list), Counter(keys)
-    for one in found:
-        answers[tuple(text_at(one, path) for path in paths)].append(one)
-    turns = {key: iter(answers[key]) for key, count in rows.items() if len(answers[key]) == count}
-    return {row: next(turns[key]) for row, key in enumerate(keys) if key in turns}
+    """Each row's answer. Rows that share their key get their answers in order, if there are just as many."""
+    answers = defaultdict(list)
+    for answer in found:
+        key = tuple(text_at(answer, path) for path in paths)
+        answers[key].append(answer)
+    rows = defaultdict(list)
+    for row, key in enumerate(keys):
+        rows[key].append(row)
+    by_row = {}
+    for key, own_rows in rows.items():
+        if len(answers[key]) == len(own_rows):
+            by_row.update(zip(own_rows, answers[key], strict=True))
+    return by_row
 
 
 def _reason(answer: Any, path: str) -> str | None:
+    """The errors that an answer has at `path`, on one line."""
     found = [one for one in matches(answer, path) if one]
     if any(isinstance(one, Exception) for one in found):  # the path leads through a list that is not empty
         return _shown(answer)
@@ -100,4 +121,4 @@ def _reason(answer: Any, path: str) -> str | None:
 
 
 def _shown(value: Any) -> str:
-    return excerpt((python_text(value) or "").encode(errors="replace"), 500)
+    return excerpt(python_text(value) or "", 500)
