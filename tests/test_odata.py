@@ -50,7 +50,7 @@ def test_pages_dates_and_children_that_are_paged_too(workspace, sqlite, service,
     service.orders[4]["Lines"].pop(0)
     del service.orders[0]
     result = workspace.run()
-    assert (result.status, counts(result)) == ("success", {"changed": 1, "unchanged": 3, "deleted": 1})
+    assert (result.status, counts(result)) == ("success", {"changed": 1, "unchanged": 3, "deleted": 3})
     assert sqlite.query("SELECT sku FROM line WHERE order_id = 5 ORDER BY 1") == [("S1",), ("S2",), ("S3",), ("S4",)]
 
 

@@ -52,7 +52,7 @@ def test_a_table_with_values_a_structure_and_a_second_table_as_children(workspac
     assert sqlite.rows("line") == [("0001", 10), ("0002", 10), ("0002", 20)]
     assert [one.query for one in sap.server.asked] == [{"sap-client": "100", "sap-language": "DE"}]
     del sap.results["ITEMS"][:2]
-    assert counts(workspace.run()) == {"changed": 2} and sqlite.rows("line") == [("0002", 20)]
+    assert counts(workspace.run()) == {"changed": 2, "deleted": 2} and sqlite.rows("line") == [("0002", 20)]
 
 
 @pytest.mark.parametrize(
