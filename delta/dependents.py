@@ -13,8 +13,9 @@ import numpy as np
 import pyarrow as pa
 
 from ..definitions.errors import plural
-from .arrays import Positions
+from .arrays import Positions, put
 from .nesting import sizes
+from .rows import REACH
 
 _GOING = "syncline:dependents:"
 _TO_RESTORE = "syncline:restore:"
@@ -65,8 +66,15 @@ def to_restore_in(rows: pa.Table) -> list[Dependents]:
 
 
 def restorable_in(rows: pa.Table) -> list[Dependents]:
-    """The kinds whose columns hold whole rows. Children are in their parent's before-image instead."""
-    return [kind for kind in dependents_in(rows) if kind.effect in (Effect.CASCADE, Effect.SET_NULL)]
+    """The kinds that `undo` needs. Children are in their parent's before-image instead."""
+    return [kind for kind in dependents_in(rows) if kind.effect != Effect.CHILD]
+
+
+def only_children(rows: pa.Table) -> pa.Table:
+    """The rows, such that the writer refuses each that the database would cascade from."""
+    rows = rows.drop_columns([kind.column for kind in restorable_in(rows)])
+    children = [sizes(rows[kind.column]) for kind in dependents_in(rows)]
+    return put(rows, REACH, sum(children, np.zeros(len(rows), np.int64)))
 
 
 def counted(counts: Positions) -> pa.Array:

@@ -6,17 +6,34 @@ row that is, a step remembers every entry that those lookups have had.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
-from .arrays import Mask, keep_where, mask, pc, take, whole
+from .arrays import Mask, Positions, Values, choose, keep_where, mask, pc, take, whole
 from .cells import FieldRule
 from .index import Index, same
 from .lookups import EarlierField, Entries, Lookup
 from .mapping import Mapper
+from .matching import loosened
 from .shape import Shape
 from .values import convert
+
+
+class _Forgiving(Entries):
+    """Where nothing matches, finds an entry that differs only by a slip of spelling."""
+
+    def find(self, values: list[Values]) -> tuple[pa.Array, Positions]:
+        returned, matches = super().find(values)
+        loose_returned, loose_matches = self._loose.find(values)
+        is_slip = (matches == 0) & (loose_matches == 1)
+        return choose(is_slip, loose_returned, returned), np.where(is_slip, 1, matches)
+
+    @cached_property
+    def _loose(self) -> Entries:
+        matched = [replace(one, fold=loosened) if one.type.kind == "text" else one for one in self.reads.matched]
+        return Entries(self.identity, replace(self.reads, matched=tuple(matched)), self.rows)
 
 
 def key_lookups(mapper: Mapper, deletes: bool) -> dict[str, Entries]:
@@ -99,4 +116,6 @@ def _recalling(rule: FieldRule, remembered: Mapping[str, Entries]) -> FieldRule:
     if not isinstance(lookup, Lookup):
         return rule
     inputs = [_recalling(one, remembered) for one in lookup.inputs]
-    return replace(rule, origin=replace(lookup, inputs=inputs, entries=remembered[lookup.entries.identity]))
+    entries = remembered[lookup.entries.identity]
+    forgiving = _Forgiving(entries.identity, entries.reads, entries.rows)
+    return replace(rule, origin=replace(lookup, inputs=inputs, entries=forgiving))

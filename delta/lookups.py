@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from .arrays import Mask, Values, blank, choose, keep_where, mask, present, stack, take
+from .arrays import Mask, Positions, Values, blank, choose, keep_where, mask, present, stack, take
 from .cells import Cells, FieldRule, either, reason_where
 from .index import Index, Keys
 from .nesting import Groups
@@ -29,6 +29,11 @@ class Entries:
     def groups(self) -> Groups:
         """Its only column is the value to return."""
         return groups_of([self.rows], self.reads)
+
+    def find(self, values: list[Values]) -> tuple[pa.Array, Positions]:
+        """For each row of `values`, what the only matching row returns, and how many rows match."""
+        found, matches = self.groups.first(values)
+        return take(self.groups.rows[0], np.where(matches > 1, -1, found)).combine_chunks(), matches
 
     def unambiguous(self) -> pa.Table:
         """The rows that a lookup can find."""
@@ -60,10 +65,9 @@ class Lookup:
     def __call__(self, source: pa.Table, earlier: Mapping[str, Cells]) -> Cells:
         inputs = [rule.cells(source, earlier) for rule in self.inputs]
         values = [cells.values for cells in inputs]
-        groups = self.entries.groups
-        found, matches = groups.first(values)
+        returned, matches = self.entries.find([*values])
         raw = inputs[0].raw if len(inputs) == 1 else joined([cells.raw for cells in inputs])
-        cells = Cells(take(groups.rows[0], np.where(matches > 1, -1, found)).combine_chunks(), raw=raw)
+        cells = Cells(returned, raw=raw)
         for one in inputs:
             cells = replace(cells.faulted(one.faults), warnings=either(cells.warnings, one.warnings))
             for name, rows in one.flags.items():

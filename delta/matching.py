@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..definitions.column_types import TEXT
-from .arrays import Positions, gatherer, keep_where, numbers, pc, take, whole
+from .arrays import Positions, Values, gatherer, keep_where, numbers, pc, take, whole
 from .nesting import Groups
 from .rows import RECORD
 from .shape import Column, Fold
@@ -91,14 +91,14 @@ class Matcher:
         return folded
 
     def _loosened(self, values: list[pa.Array]) -> list[pa.Array]:
-        """The values without what exports commonly change: case, outer spaces, leading zeros and a final `.0`."""
-        loosened = []
-        for link, column in zip(self.links, values, strict=True):
-            if _may_be_misspelled(link):
-                column = pc.utf8_lower(pc.utf8_trim_whitespace(as_text(column)))
-                column = pc.replace_substring_regex(column, r"^0*([0-9]+)(\.0+)?$", r"\1")
-            loosened.append(column)
-        return loosened
+        pairs = zip(self.links, values, strict=True)
+        return [loosened(column) if _may_be_misspelled(link) else column for link, column in pairs]
+
+
+def loosened(text: Values) -> pa.Array:
+    """The text without what exports commonly change: case, outer spaces, leading zeros and a final `.0`."""
+    text = pc.utf8_lower(pc.utf8_trim_whitespace(as_text(text)))
+    return pc.replace_substring_regex(text, r"^0*([0-9]+)(\.0+)?$", r"\1")
 
 
 def _may_be_misspelled(link: Link) -> bool:

@@ -9,13 +9,14 @@ from typing import TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from .arrays import Mask, Positions, at, choose, conform, inverse, keep_where, mask, numbers, put, stack, take
+from .arrays import Mask, Positions, at, choose, conform, inverse, keep_where, mask, numbers, pc, put, stack, take
 from .baseline import Baseline
 from .compare import child_keys, compare_children, deactivated
+from .dependents import Dependents, Effect, counted
 from .index import Index
 from .nesting import concat_lists, filter_lists, flatten, nest, sizes
 from .refit import as_mapped
-from .rows import FIELDS_DIFFER, VERDICT, Verdict
+from .rows import BEFORE, FIELDS_DIFFER, VERDICT, Verdict
 from .shape import ChildShape, Shape
 
 Lists: TypeAlias = pa.Array | pa.ChunkedArray  # of children: one list for each parent
@@ -37,6 +38,17 @@ def pruned(wanted: Lists, before: Lists, child: ChildShape) -> Lists:
     return filter_lists(before, going)
 
 
+def with_pruned_counted(changes: pa.Table, shape: Shape) -> pa.Table:
+    """The changes, each with the number of children that it removes from each table."""
+    going: dict[str, Positions] = {}
+    for name, child in shape.children.items():
+        lost = pruned(changes[name], pc.struct_field(changes[BEFORE], [name]), child)
+        going[child.name] = going.get(child.name, 0) + sizes(lost)
+    for table, counts in going.items():
+        changes = put(changes, Dependents(table, Effect.CHILD).column, counted(counts))
+    return changes
+
+
 def with_verdict(lists: Lists, child: ChildShape, verdict: Verdict) -> Lists:
     """The children as mapping would give them, all with this verdict."""
     rows, parents = flatten(lists)
@@ -47,8 +59,10 @@ def with_verdict(lists: Lists, child: ChildShape, verdict: Verdict) -> Lists:
 def sparing(changes: pa.Table, spared: Mapping[str, Lists], shape: Shape) -> pa.Table:
     """The changes, such that they leave these children alone."""
     for name, lists in spared.items():
-        skipped = with_verdict(lists, shape.children[name], Verdict.SKIPPED)
-        changes = put(changes, name, concat_lists([changes[name], skipped]))
+        child = shape.children[name]
+        if sizes(lists).any():
+            others = filter_lists(changes[name], ~is_among(changes[name], lists, child))
+            changes = put(changes, name, concat_lists([others, with_verdict(lists, child, Verdict.SKIPPED)]))
     return changes
 
 
@@ -96,11 +110,12 @@ def merged(tables: Sequence[pa.Table], shape: Shape) -> pa.Table:
 
 
 def common(prunings: pa.Table, others: pa.Table, shape: Shape) -> pa.Table:
-    """What both hold."""
+    """What both hold, of the entries that still remove children."""
     partners = Index(shape.keys(others)).find(shape.keys(prunings))
     going = {}
     for name, child in shape.children.items():
-        going[name] = filter_lists(prunings[name], is_among(prunings[name], take(others[name], partners), child))
+        in_both = is_among(prunings[name], take(others[name], partners), child)
+        going[name] = filter_lists(prunings[name], in_both & child.removes)
     return as_prunings(prunings, going, shape)
 
 
@@ -112,7 +127,7 @@ def still_held(prunings: pa.Table, source: pa.Table, index: Index, known: Baseli
     for name, child in shape.children.items():
         exists = is_among(prunings[name], take(known.rows[name], in_target), child)
         returned = is_among(prunings[name], take(source[name], in_source), child)
-        going[name] = filter_lists(prunings[name], exists & ~returned)
+        going[name] = filter_lists(prunings[name], exists & ~returned & child.removes)
     return as_prunings(prunings, going, shape)
 
 

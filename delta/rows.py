@@ -16,7 +16,7 @@ NEWS = "syncline:news"  # the snapshot does not hold the row like this yet
 EDITED = "syncline:edited"  # and what it holds is what the step delivered, so somebody else wrote this
 BEFORE = "syncline:before"  # of a change: the fields and status as they were
 IMAGE = "syncline:image"  # of a change or a delete: the whole row, as the target had it
-REACH = "syncline:reach"  # of a change or a delete: how many rows the plan found that it cascades to
+REACH = "syncline:reach"  # of a change or a delete: how many other rows the plan found that it takes along
 REPLY = "syncline:reply"  # what the target said of a record that it took
 FIELDS_DIFFER = "syncline:fields_differ"  # of a change: false when only its children differ
 

@@ -140,6 +140,8 @@ class ChildShape:
     complete: bool  # all of its source was read
     fixed: Mapping[str, pa.Scalar]  # constants in the key: rows with other values there are not this step's
     kept_without: str | None = None  # a record that lacks this path keeps the children that it has
+    can_move: bool = False  # its key is unique in the whole table, so a child stays itself under another parent
+    moving: pa.Table | None = None  # the keys of the children that this plan takes from one parent to another
 
     @property
     def label(self) -> str:

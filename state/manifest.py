@@ -59,6 +59,7 @@ class Manifest:
     parts: tuple[Part, ...] = ()  # the snapshot's rows; their positions count on from part to part
     voids: tuple[Part, ...] = ()  # positions of rows that a later one replaces
     held: tuple[Part, ...] = ()
+    announced: dict[str, int] | None = None  # by table, the rows that approving `held` was said to remove
     kept: tuple[Part, ...] = ()  # source records that are to be tried again
     lookups: tuple[Part, ...] = ()  # what the lookups in keys have returned, by the feed's own values
     removal: str | None = None  # a digest of the call that the target has been seen to delete by

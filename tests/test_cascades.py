@@ -139,7 +139,12 @@ def test_what_a_removed_child_cascades_to_is_guarded_and_put_back(workspace, sho
     workspace.feed("sku,units", "a,box can")
     result = workspace.run()
     assert counts(result) == {"unchanged": 1, "held": 1} and "in barcode, 20 of 21 rows" in notes(result)
-    assert counts(workspace.approve(result)) == {"changed": 1, "deleted": 21}
+    assert "Approving also removes 20 rows of barcode." in notes(result)
+    for code in range(100, 130):
+        shop.run(f"INSERT INTO barcode SELECT {code}, id FROM unit WHERE name = 'pack'")
+    again = workspace.approve(result)
+    assert counts(again) == {"unchanged": 1, "held": 1} and len(shop.rows("barcode")) == 51
+    assert counts(workspace.approve(again)) == {"changed": 1, "deleted": 51}
 
 
 def test_a_dependent_that_came_after_the_plan_keeps_its_row(workspace, shop, monkeypatch):
@@ -185,6 +190,57 @@ def test_a_table_in_another_schema_that_the_role_may_not_read_holds_the_delete(w
     postgres.run("INSERT INTO crm.review VALUES (1, 'a', 5)")
     feed(workspace, SKUS[1:])
     result = workspace.run()
-    assert counts(result) == {"unchanged": 9, "held": 1} and "crm.review, which this role may not read" in notes(result)
+    assert counts(result) == {"unchanged": 9, "held": 1} and "crm.review, whose rows Syncline cannot see" in notes(
+        result
+    )
     postgres.run(f"GRANT USAGE ON SCHEMA crm TO {role}", f"GRANT SELECT ON crm.review TO {role}")
     assert "1 row of crm.review" in notes(workspace.approve(result))
+
+
+def test_an_approval_removes_no_more_than_was_announced(workspace, sqlite):
+    load(workspace, sqlite, REVIEW)
+    add_reviews(sqlite, "a", [0])
+    feed(workspace, SKUS[5:])
+    held = workspace.run()
+    add_reviews(sqlite, "a", range(1, 50))
+    again = workspace.approve(held)
+    assert counts(again) == {"skipped": 5, "held": 5} and "also removes 50 rows of review" in notes(again)
+    assert counts(workspace.approve(again)) == {"skipped": 5, "deleted": 55}
+
+
+def test_a_held_deactivation_is_not_approved_as_a_removal(workspace, sqlite):
+    load(workspace, sqlite, options="delete: {set: {title: gone}, restore: {title: x}}")
+    feed(workspace, SKUS[5:])
+    held = workspace.run()
+    workspace.step("delete: remove")
+    again = workspace.approve(held)
+    assert counts(again) == {"skipped": 5, "held": 5} and len(sqlite.rows("item")) == 10
+    assert counts(workspace.approve(again)) == {"skipped": 5, "deleted": 5}
+
+
+def test_an_undo_that_put_dependents_back_can_be_undone(workspace, sqlite):
+    load(workspace, sqlite, REVIEW)
+    add_reviews(sqlite, "a", [1])
+    feed(workspace, SKUS[1:])
+    undone = workspace.run(undoes=workspace.run().run)
+    assert counts(workspace.run(undoes=undone.run))["deleted"] == 2 and not sqlite.rows("review")
+
+
+def test_a_key_that_several_rows_have_is_not_deleted(workspace, shop):
+    shop.run("CREATE TABLE item (id ID, sku VARCHAR(9), title VARCHAR(9))")
+    workspace.step("key: sku\ndelete: remove")
+    feed(workspace, SKUS)
+    workspace.run()
+    shop.run("INSERT INTO item (sku, title) VALUES ('a', 'theirs')")
+    feed(workspace, SKUS[2:])
+    assert counts(workspace.run()) == {"unchanged": 8, "deleted": 1, "warnings": 1} and len(shop.rows("item")) == 10
+
+
+def test_undo_puts_back_a_child_without_a_key(workspace, sqlite):
+    tag = "CREATE TABLE tag (id ID, sku TEXT REFERENCES item, name TEXT)"
+    entry = "{table: tag, key: name, rows: {from: title}, fields: {name: title}}"
+    load(workspace, sqlite, tag, options=f"delete: remove\nchildren: [{entry}]")
+    sqlite.run("INSERT INTO tag (sku) VALUES ('a')")
+    before = sqlite.rows("tag")
+    feed(workspace, SKUS[1:])
+    assert workspace.run(undoes=workspace.run().run).status == "success" and sqlite.rows("tag") == before

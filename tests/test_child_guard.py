@@ -5,6 +5,7 @@ import pytest
 from support.baselines import both_compares, shops_and_compares
 from support.http_server import in_turn
 from support.workspace import counts, notes
+from syncline.connectors.sql.table_writer import TableWriter
 from syncline.tasks import spool
 
 ITEM = "CREATE TABLE item (sku VARCHAR(9) PRIMARY KEY, title VARCHAR(9))"
@@ -246,3 +247,93 @@ def test_a_record_that_is_sent_once_waits_for_its_children(workspace, sqlite):
     feed_items(workspace)
     result = workspace.run()
     assert result.status == "failed" and "children may be missing" in result.error and not sqlite.rows("item")
+
+
+def test_a_partial_source_is_weighed_by_the_parents_that_it_has(workspace, sqlite):
+    skus = [str(number) for number in range(200)]
+    sqlite.run(ITEM, PRICE)
+    define(workspace, source="partial: true")
+    feed_items(workspace, skus)
+    feed_prices(workspace, [(sku, name, 5) for sku in skus for name in "abc"])
+    workspace.run()
+    feed_items(workspace, skus[:20])
+    feed_prices(workspace, [(sku, name, 5) for sku in skus[:20] for name in "ab"])
+    assert counts(workspace.run()) == {"changed": 20, "deleted": 20}
+    feed_prices(workspace, [("0", "a", 5)])
+    assert counts(workspace.run()) == {"unchanged": 20, "held": 39}
+
+
+def test_each_entry_on_a_table_is_weighed_by_itself(workspace, sqlite):
+    sqlite.run(ITEM, PRICE)
+    entry = "{{table: price, rows: {{from: {0}}}, fields: {{list: {{value: {0}}}, amount: {0}}}}}"
+    workspace.step(f"children: [{', '.join(entry.format(name) for name in 'abcdef')}]")
+    workspace.feed("sku,a,b,c,d,e,f", *(f"{sku},1,1,1,1,1,1" for sku in SKUS))
+    workspace.run()
+    workspace.feed("sku,a,b,c,d,e,f", *(f"{sku},,1,1,1,1,1" for sku in SKUS))
+    result = workspace.run()
+    assert counts(result) == {"unchanged": 20, "held": 20} and "20 rows of price[a]" in notes(result)
+
+
+def test_a_renamed_element_removes_no_child(workspace, sqlite):
+    sqlite.run(ITEM, PRICE)
+    workspace.step(
+        "fields: {sku: '@sku'}\nchildren: [{table: price, rows: {from: Prices/Price}, fields: {list: '@list'}}]",
+        source="connection: inbox, files: feed.xml, records: Item",
+    )
+    for tag in ("Price", "Prize"):
+        workspace.write("inbox/feed.xml", f"<All><Item sku='1'><Prices><{tag} list='a'/></Prices></Item></All>")
+        result = workspace.run()
+    assert counts(result) == {"unchanged": 1, "held": 1} and len(sqlite.rows("price")) == 1
+
+
+def test_held_children_stay_once_their_entry_no_longer_removes(workspace, sqlite):
+    load(workspace, sqlite)
+    feed_prices(workspace, PRICES[:1])
+    held = workspace.run()
+    define(workspace, child="delete: ignore")
+    assert counts(workspace.approve(held)) == {} and sqlite.rows("price") == sorted(PRICES)
+
+
+@shops_and_compares
+def test_a_child_with_an_id_of_its_own_moves_in_place(workspace, shop, compare):
+    shop.run(
+        "CREATE TABLE item (sku VARCHAR(9) PRIMARY KEY, qty INTEGER)",
+        "CREATE TABLE line (id INTEGER PRIMARY KEY, sku VARCHAR(9), note VARCHAR(9),"
+        " FOREIGN KEY (sku) REFERENCES item (sku))",
+    )
+    entry = "{table: line, key: id, rows: {from: lines, split: ' '}, fields: {id: lines}}"
+    workspace.step(f"children: [{entry}]\ncompare: {compare}\ndelete: {{max_percent: 50}}")
+    workspace.feed("sku,qty,lines", "a,1,1 2", "b,1,3", "c,1,4")
+    workspace.run()
+    shop.run("UPDATE line SET note = 'theirs'")
+    workspace.feed("sku,qty,lines", "a,1,1", "b,bad,2 3", "c,1,4")
+    workspace.run()
+    assert shop.rows("line", "id, sku") == [(1, "a"), (2, "a"), (3, "b"), (4, "c")]
+    workspace.feed("sku,qty,lines", "a,1,1", "b,1,2 3", "d,1,4")
+    assert workspace.run().status == "success"
+    assert shop.rows("line") == [(1, "a", "theirs"), (2, "b", "theirs"), (3, "b", "theirs"), (4, "d", "theirs")]
+    assert counts(workspace.run()) == {"unchanged": 3}
+
+
+def test_children_that_come_after_the_plan_are_left_to_the_next_run(workspace, shop, monkeypatch):
+    load(workspace, shop, "delete: remove")
+    feed_items(workspace, SKUS[1:])
+    feed_prices(workspace, PRICES[4:])
+    write = TableWriter.write
+
+    def after_the_application(writer, operation, rows):
+        if operation == "changed":
+            shop.run("INSERT INTO price VALUES ('1', 'late', 1), ('2', 'late', 1)")
+        return write(writer, operation, rows)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(TableWriter, "write", after_the_application)
+        assert counts(workspace.run()) == {"changed": 1, "unchanged": 18, "deleted": 1, "warnings": 1}
+    assert len(shop.rows("price WHERE list = 'late'")) == 2
+    assert counts(workspace.run()) == {"changed": 1, "unchanged": 18, "deleted": 6}
+
+
+def test_a_repair_counts_the_children_that_it_removes(workspace, sqlite):
+    load(workspace, sqlite)
+    sqlite.run("INSERT INTO price VALUES ('1', 'x', 1), ('1', 'y', 1)")
+    assert counts(workspace.run(repairs=True)) == {"changed": 1, "unchanged": 19, "deleted": 2}

@@ -149,3 +149,9 @@ def test_a_file_keeps_the_row_like_any_rejected_one(workspace, sqlite):
     feed(workspace, NUMBERS[5:8])
     assert counts(workspace.run()) == {"added": 1, "unchanged": 1, "rejected": 1}
     assert (workspace.folder / "out/towns.csv").read_text().split() == ["customer,city", "5,Ulm", "6,Ulm", "7,Ulm"]
+
+
+def test_a_slip_of_spelling_costs_no_row(workspace, sqlite):
+    load(workspace, sqlite, "skip")
+    feed(workspace, [*NUMBERS[:7], "c7 ", *NUMBERS[8:]])
+    assert counts(workspace.run()) == {"unchanged": 9, "skipped": 1} and 7 in owners(sqlite)

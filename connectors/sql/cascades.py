@@ -26,7 +26,7 @@ from .child_tables import ChildTable
 from .database import Database, Update
 from .session import Refusal
 from .table import Table
-from .table_rows import distinct, fetched, gathered, is_among, keys_of
+from .table_rows import complete, distinct, fetched, gathered, is_among, keys_of
 
 
 @dataclass(frozen=True)
@@ -92,11 +92,10 @@ class _Walk:
         return found.where(Index(going.keys).find(found.keys) < 0)
 
     def reach(self) -> Positions:
-        """For each of the step's rows, how many rows the database would touch for it."""
+        """For each of the step's rows, how many others are touched with it."""
         reach = np.zeros(self.size, np.int64)
-        for kind, found in self.found.items():
-            if kind.effect != Effect.CHILD:
-                reach += np.bincount(found.owners, minlength=self.size)
+        for found in self.found.values():
+            reach += np.bincount(found.owners, minlength=self.size)
         return reach + sum(self.unreadable.values(), np.zeros(self.size, np.int64))
 
 
@@ -110,8 +109,7 @@ class Cascades:
 
     def with_dependents(self, operation: Operation, rows: pa.Table) -> pa.Table:
         """The rows, with what would go if they were written now."""
-        counts_children = operation == Operation.DELETE and self._children
-        if not self._removes(operation, rows) or not (counts_children or self._spreads):
+        if not self._reaches_others(operation, rows):
             return rows
         walk = self._walk(operation, rows)
         for kind in self._in_order(walk):
@@ -129,7 +127,7 @@ class Cascades:
 
     def check(self, operation: Operation, rows: pa.Table) -> None:
         """Before a write: refuses it if it would reach further than was planned."""
-        if not self._removes(operation, rows) or not self._spreads:
+        if not self._reaches_others(operation, rows):
             return
         self._locks = True
         walk = self._walk(operation, rows)
@@ -143,7 +141,7 @@ class Cascades:
         planned = numbers(rows[REACH].fill_null(0)) if REACH in rows.schema.names else 0
         if (walk.reach() > planned).any():
             kinds = [*walk.found, *walk.unreadable]
-            tables = ", ".join(dict.fromkeys(kind.table for kind in kinds if kind.effect != Effect.CHILD))
+            tables = ", ".join(dict.fromkeys(kind.table for kind in kinds))
             raise Refusal(f"rows of {tables} that were not counted refer to it, and would go with it", blocked=True)
 
     def count_rows(self, name: str) -> int:
@@ -154,6 +152,9 @@ class Cascades:
         for kind in to_restore_in(rows):
             dependents, _ = flatten(rows[kind.column_to_restore])
             if not len(dependents):
+                continue
+            if kind.effect == Effect.UNREADABLE:
+                note(Note("warning", f"Rows of {kind.table} that went with these could not be seen, and are not back."))
                 continue
             table = self._tables.get(kind.table)
             if table is None:
@@ -183,10 +184,12 @@ class Cascades:
         only_blanks = fields if was_emptied else ()
         self._database.update(table, Update(rows.select([*key, *fields]), key, fields, only_blanks))
 
-    def _removes(self, operation: Operation, rows: pa.Table) -> bool:
+    def _reaches_others(self, operation: Operation, rows: pa.Table) -> bool:
+        if not len(rows):
+            return False
         if operation == Operation.DELETE:
-            return bool(len(rows)) and not self._shape.deactivation
-        return bool(len(rows) and self._children) and BEFORE in rows.schema.names
+            return not self._shape.deactivation and bool(self._children or self._spreads)
+        return bool(self._children) and BEFORE in rows.schema.names and self._spreads
 
     @cached_property
     def _edges(self) -> dict[str, list[_Edge]]:
@@ -249,7 +252,10 @@ class Cascades:
             waiting = [walk.add_going(own)]
             for child in self._children.values():
                 children = walk.add_going(self._children_of(own, child))
-                walk.add(Dependents(child.table.name, Effect.CHILD), children)
+                # A before-image holds only the children that have a key, so the others are kept as a cascade's are.
+                has_key = complete(children.rows, child.child.shape.key)
+                walk.add(Dependents(child.table.name, Effect.CHILD), children.where(has_key))
+                walk.add(Dependents(child.table.name, Effect.CASCADE), children.where(~has_key))
                 waiting.append(children)
         else:
             leading_on = [name for name, child in self._children.items() if self._edges[child.table.identity]]
@@ -291,7 +297,9 @@ class Cascades:
     def _children_of(self, parents: _Found, child: ChildTable) -> _Found:
         link = child.child.parent
         referenced = [column.name for column in link.values()]
-        columns = self._columns(child.table, [*link, *child.child.shape.key])
+        key = child.child.shape.key
+        may_lack_key = any(child.table.columns[name].nullable for name in key)
+        columns = self._columns(child.table, list(child.table.columns) if may_lack_key else [*link, *key])
         return self._referring(parents, referenced, child.table, list(link), columns)
 
     def _pruned(self, changes: pa.Table, name: str) -> _Found:

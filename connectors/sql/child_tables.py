@@ -5,18 +5,19 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from ...delta.arrays import Positions, keep_where, put, stack, take
-from ...delta.compare import compare_children
-from ...delta.index import same
-from ...delta.nesting import Groups, nest
-from ...delta.rows import STATUS
+from ...delta.arrays import Positions, keep_where, numbers, put, stack, take
+from ...delta.compare import child_keys, compare_children
+from ...delta.index import Index, same
+from ...delta.nesting import Groups, flatten, nest
+from ...delta.pruning import Lists
+from ...delta.rows import STATUS, VERDICT, Verdict
 from ...delta.shape import ChildShape, Column
 from ...delta.values import convert
-from .database import Database
+from .database import Database, Update
 from .statements import insert, update
 from .swaps import Parking
 from .table import Table
-from .table_rows import complete, distinct, require_exact_matches, require_keys, schema_of, with_status
+from .table_rows import complete, distinct, is_among, require_exact_matches, require_keys, schema_of, with_status
 
 Finder = Callable[[pa.Table], tuple[pa.Table, Positions]]  # these parents' children, and each one's parent
 
@@ -44,10 +45,14 @@ class ChildTable:
         groups = Groups(rows.select(shape.stored.names), [rows[name] for name in self.child.parent], link)
         return lambda parents: groups.all(self._links(parents).columns)
 
-    def mend(self, parents: pa.Table, wanted: pa.ChunkedArray, checks_keys: bool) -> None:
-        """Compares with the table as it is now, so that only the children that differ are written."""
+    def mend(self, parents: pa.Table, wanted: Lists, planned_with: Lists | None, checks_keys: bool) -> None:
+        """Compares with the table as it is now, so that only the children that differ are written.
+
+        `planned_with` are the children that the plan saw. Any that came since are left to the next run.
+        """
         shape = self.child.shape
-        removals, changes, adds = self._differences(parents, wanted)
+        self._move(parents, wanted)
+        removals, changes, adds = self._differences(parents, wanted, planned_with)
         self._remove(removals)
         update(self.database, self.table, changes, self._key, shape)
         insert(self.database, self.table, adds, [*self.child.parent, *shape.slots])
@@ -55,9 +60,9 @@ class ChildTable:
             for written in (changes, adds):
                 require_keys(self.database, self.table, written.select(self._key))
 
-    def make_room(self, parents: pa.Table, wanted: pa.ChunkedArray) -> Parking:
+    def make_room(self, parents: pa.Table, wanted: Lists, planned_with: Lists | None) -> Parking:
         """Frees the unique values that these parents' children give up. `mend` must follow."""
-        removals, changes, _ = self._differences(parents, wanted)
+        removals, changes, _ = self._differences(parents, wanted, planned_with)
         self._remove(removals)
         parking = Parking(self.database, self.table, self._key)
         parking.park(changes, self.child.shape)
@@ -72,7 +77,23 @@ class ChildTable:
             require_exact_matches(self.database, self.table, rows.select(self._key))
             self.database.delete(self.table, distinct(rows.select(self._key), self.table))
 
-    def _differences(self, parents: pa.Table, wanted: pa.ChunkedArray) -> tuple[pa.Table, pa.Table, pa.Table]:
+    def _move(self, parents: pa.Table, wanted: Lists) -> None:
+        """Gives a child its new parent in place, so that it keeps its other columns and what refers to it."""
+        if self.child.moving is None:
+            return
+        key = self.child.shape.key
+        rows, owners = flatten(wanted)
+        moves = is_among(rows, self.child.moving, self.table, key) & (numbers(rows[VERDICT]) == Verdict.DELIVER)
+        rows = keep_where(rows.select(key), moves)
+        links = take(self._links(parents), owners[moves])
+        for name in links.schema.names:
+            rows = put(rows, name, links[name])
+        if len(rows):
+            self.database.update(self.table, Update(rows, key, links.schema.names))
+
+    def _differences(
+        self, parents: pa.Table, wanted: Lists, planned_with: Lists | None
+    ) -> tuple[pa.Table, pa.Table, pa.Table]:
         """The children to remove, to change and to add, each with its foreign key."""
         links = self._links(parents)
         held = nest(*self.finder(parents)(parents), len(parents))
@@ -83,7 +104,12 @@ class ChildTable:
                 rows = put(rows, name, take(links[name], owners))
             return rows
 
-        return linked(*changes.removals), linked(*changes.changes), linked(*changes.adds)
+        removals, owners = changes.removals
+        if planned_with is not None and len(removals):
+            seen = Index(child_keys(*flatten(planned_with), self.child.shape))
+            was_seen = seen.find(child_keys(removals, owners, self.child.shape)) >= 0
+            removals, owners = keep_where(removals, was_seen), owners[was_seen]
+        return linked(removals, owners), linked(*changes.changes), linked(*changes.adds)
 
     def remove_under(self, parents: pa.Table) -> None:
         if len(links := distinct(self._links(parents), self.table)):

@@ -91,7 +91,7 @@ class TableWriter:
                 parkings = [Parking(self._database, self._table, self._shape.key)]
                 parkings[0].park(keep_where(rows, mask(rows[FIELDS_DIFFER])), self._shape)
                 for name, child in self._children.items():
-                    parkings.append(child.make_room(self._parents(rows), rows[name]))
+                    parkings.append(child.make_room(self._parents(rows), rows[name], _children_before(rows, name)))
                 failed = list(self._apply(Operation.CHANGE, rows))
                 if failed:
                     raise Refusal("a row would keep its spare value")
@@ -226,8 +226,10 @@ class TableWriter:
             return test.left
         # Without a lock, each statement tests the scope itself. A refusal also puts the children back.
         with suppress(_Overtaken), self._database.savepoint():
-            if self._remove(inside, scope) < len(inside):
+            count = self._remove(inside, scope)
+            if count < len(inside):
                 raise _Overtaken("")
+            self._confirm_deleted(inside, count)
             return test.left
         if ScopeTest(self._database, self._table, self._shape.key, scope, inside).inside.all():
             raise Refusal("a trigger or a rule kept the row")
@@ -252,7 +254,9 @@ class TableWriter:
         return database.delete(self._table, rows.select(key))
 
     def _confirm_deleted(self, rows: pa.Table, count: int) -> None:
-        if count >= len(rows):
+        if count > len(rows):
+            raise Refusal("several of its rows have this key; remove the extra ones, or choose a `key` that is unique")
+        if count == len(rows):
             return
         found, partners = self._now(rows)
         rule = self._shape.deactivation
@@ -266,7 +270,7 @@ class TableWriter:
             self._cascades.check(Operation.CHANGE, rows)
             parents = self._parents(rows)
             for name, child in self._children.items():
-                child.mend(parents, rows[name], checks_keys=not self._context.sends_once)
+                child.mend(parents, rows[name], _children_before(rows, name), checks_keys=not self._context.sends_once)
         self._cascades.restore(rows, self._context.note)
 
     def _parents(self, rows: pa.Table) -> pa.Table:
@@ -294,6 +298,10 @@ class TableWriter:
         )
         if compare(rows, found, partners, shape).fields_differ.any():
             raise Refusal("a trigger or a rule discarded the write")
+
+
+def _children_before(rows: pa.Table, name: str) -> pa.ChunkedArray | None:
+    return pc.struct_field(rows[BEFORE], [name]) if BEFORE in rows.schema.names else None
 
 
 def _new_values(rows: pa.Table, shape: Shape) -> pa.Table:

@@ -9,7 +9,7 @@ from xxhash import xxh3_128_hexdigest
 from ...definitions.errors import plural
 from ...definitions.results import Note
 from ...delta.arrays import keep_where, numbers, stack
-from ...delta.dependents import Dependents, by_table, count_dependents, describe, removed, to_restore_in
+from ...delta.dependents import Dependents, Effect, by_table, count_dependents, describe, removed, to_restore_in
 from ...delta.index import Index
 from ...delta.nesting import sizes
 from ...delta.plan import Operation
@@ -28,6 +28,7 @@ class Removals:
         self._answer = ""
         self._is_proven = False
         self.left_scope = 0
+        self.has_unproven = False
 
     @property
     def dependents_removed(self) -> int:
@@ -37,7 +38,7 @@ class Removals:
         if operation == Operation.DELETE:
             self._deleted += len(acknowledged)
         self._dependents += count_dependents([acknowledged])
-        for kind in to_restore_in(acknowledged):
+        for kind in (kind for kind in to_restore_in(acknowledged) if kind.effect != Effect.UNREADABLE):
             self._restored += Counter({kind: int(sizes(acknowledged[kind.column_to_restore]).sum())})
 
     def add_not_found(self, rows: pa.Table, answer: str) -> None:
@@ -58,7 +59,8 @@ class Removals:
         approved = Index(shape.keys(keep_where(held, numbers(held[VERDICT]) == Verdict.NOT_FOUND)))
         rows = pa.concat_tables(self._not_found, promote_options="default")
         is_approved = approved.find(shape.keys(rows)) >= 0
-        if not is_approved.all():
+        self.has_unproven = not is_approved.all()
+        if self.has_unproven:
             self._note(
                 "warning",
                 f"Held {plural(int((~is_approved).sum()), 'delete')}: {self._answer}, and this call has never deleted "

@@ -131,19 +131,17 @@ class Settlement:
             new = keeper.new(chain(self._planned.plan.rejects, self._rejects), self._opened.files)
             earlier = keeper.earlier_parts(self._base) if self._opened.portion.reposts else self._kept
             self._kept = (*earlier, *write_parts(self._base.folder, new))
-        tidy(
-            self._edit.commit(
-                **self._remembered,
-                seal=None if self.has_doubts or self._keeps_drift else seal,
-                filter=self._planned.filter or self._base.manifest.filter,
-                child_filters={**self._base.manifest.child_filters, **self._planned.child_filters},
-                removal=self._removals.proven_call(self._base),
-                kept=self._kept,
-                held=self._base.manifest.held
-                if self._opened.run.repairs
-                else write_parts(self._base.folder, self._planned.plan.held),
-            )
-        )
+        changes = self._remembered | {
+            "seal": None if self.has_doubts or self._keeps_drift else seal,
+            "filter": self._planned.filter or self._base.manifest.filter,
+            "child_filters": {**self._base.manifest.child_filters, **self._planned.child_filters},
+            "removal": self._removals.proven_call(self._base),
+            "kept": self._kept,
+        }
+        if not self._opened.run.repairs:
+            changes["held"] = write_parts(self._base.folder, self._planned.plan.held)
+            changes["announced"] = None if self._removals.has_unproven else self._planned.announced
+        tidy(self._edit.commit(**changes))
 
     def stop_short(self) -> None:
         """After a failure, when what was recorded is committed and nothing else is."""

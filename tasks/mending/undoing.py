@@ -9,8 +9,8 @@ from ...definitions.errors import SynclineError, UsageError
 from ...definitions.results import Counts, RunResult
 from ...delta.arrays import put, slices
 from ...delta.baseline import stored_positions
-from ...delta.dependents import restorable_in
-from ...delta.plan import Plan
+from ...delta.dependents import count_dependents, only_children, removed, restorable_in
+from ...delta.plan import Operation, Plan
 from ...delta.rows import STORED_AT
 from ...delta.shape import Shape
 from ...delta.undo import decide_undo, distinct_keys, events, misfits, with_dependents_to_restore
@@ -18,6 +18,7 @@ from ...state.changes import Subject, changes_of_run
 from ...state.ledger import Ledger
 from ..delivering.images import whole_shape
 from ..opening.open_step import OpenStep
+from ..planning.dependents import with_dependents
 from ..planning.planner import Planned
 from ..resolving import ResolvedJob
 from ..spool import new_spool, partitions, spool_limit
@@ -74,17 +75,30 @@ def plan_undo(opened: OpenStep, stack: ExitStack) -> Planned:
         run.stop.check()
         rows = pa.concat_tables(partition)
         reversal = decide_undo(rows, table.fetch(shape, distinct_keys(rows, shape)), shape, opened.shape.children)
-        for spool, some in (
-            (adds, with_dependents_to_restore(reversal.adds, cascaded, shape)),
-            (changed, with_dependents_to_restore(reversal.changes, cascaded, shape)),
-            (deletes, reversal.deletes),
-        ):
-            stored = state.snapshot.rows(opened.shape, keys_suffice=True)
-            spool.add(put(some, STORED_AT, stored_positions(stored, some, opened.shape)))
+        planned = {
+            Operation.ADD: [with_dependents_to_restore(reversal.adds, cascaded, shape)],
+            Operation.CHANGE: _reaching(opened, shape, Operation.CHANGE, reversal.changes),
+            Operation.DELETE: _reaching(opened, shape, Operation.DELETE, reversal.deletes),
+        }
+        for spool, operation in ((adds, Operation.ADD), (changed, Operation.CHANGE), (deletes, Operation.DELETE)):
+            for some in planned[operation]:
+                if operation == Operation.CHANGE:
+                    some = with_dependents_to_restore(some, cascaded, shape)
+                stored = state.snapshot.rows(opened.shape, keys_suffice=True)
+                spool.add(put(some, STORED_AT, stored_positions(stored, some, opened.shape)))
+            counts += Counts(deleted=removed(count_dependents(planned[operation])))
         rejects.extend(reversal.rejects)
         counts += reversal.counts + Counts(deleted=len(reversal.deletes))
         run.progress(opened.step.name, "comparing", counts.read, counts.read / len(logged))
     return Planned(Plan(counts, adds, changed, deletes, none, none, rejects), shape, [])
+
+
+def _reaching(opened: OpenStep, shape: Shape, operation: Operation, rows: pa.Table) -> list[pa.Table]:
+    """The rows with what they may take along. Only an undo has added the rows that a cascade would reach."""
+    tables = list(with_dependents(opened, shape, operation, [rows]))
+    if Ledger(opened.run.project).find(opened.run.undoes or "").command == "undo":
+        return tables
+    return [only_children(rows) for rows in tables]
 
 
 def _check_same(then: Subject, opened: OpenStep, shape: Shape) -> None:

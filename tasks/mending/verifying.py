@@ -2,11 +2,13 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 import pyarrow as pa
 
 from ...definitions.results import Counts
 from ...delta.arrays import keep_where
+from ...delta.dependents import count_dependents, only_children, removed
 from ...delta.differences import Difference, differences, first_rows
 from ...delta.drift import find_drift
 from ...delta.plan import Operation, Plan, Rows
@@ -16,6 +18,7 @@ from ..context import RunContext
 from ..failures import explain
 from ..opening.neighbours import claimed_by_others
 from ..opening.open_step import OpenStep, open_step
+from ..planning.dependents import with_dependents
 from ..planning.planner import Planned
 from ..resolving import ResolvedStep
 from ..spool import new_spool, partitions, spool_limit
@@ -67,8 +70,18 @@ def verify_step(step: ResolvedStep, run: RunContext, limit: int) -> Verified:
 
 
 def plan_repair(opened: OpenStep, stack: ExitStack) -> Planned:
-    """It removes nothing that a run would have to weigh: a row that the database would cascade from is refused."""
-    return _compare(opened, stack)[0]
+    """It takes children along, but nothing that the database would cascade to: a run has to weigh that."""
+    planned = _compare(opened, stack)[0]
+    plan = planned.plan
+    spools = {}
+    for operation in (Operation.CHANGE, Operation.DELETE):
+        spools[operation] = new_spool(stack, spool_limit(opened.run.project.memory))
+        spools[operation].extend(
+            map(only_children, with_dependents(opened, planned.shape, operation, plan.rows(operation)))
+        )
+    counts = plan.counts + Counts(deleted=removed(count_dependents(chain(*spools.values()))))
+    plan = replace(plan, counts=counts, changes=spools[Operation.CHANGE], deletes=spools[Operation.DELETE])
+    return replace(planned, plan=plan)
 
 
 def _reason_not_to_check(step: ResolvedStep) -> str | None:

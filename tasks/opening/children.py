@@ -132,6 +132,7 @@ class ChildBinder:
             child.delete == "remove",
             complete,
             fixed,
+            can_move=table is not None and _has_unique_key(table, bound.key),
         )
         return Children(shape, source, Mapper(shape.shape, bound.rules), self.step.definition.duplicates)
 
@@ -237,6 +238,10 @@ def _declared_key(table: ReadableTarget, parent: dict[str, Column], mapped: list
         if key and set(key) <= {*parent, *mapped}:
             return list(key)
     return None
+
+
+def _has_unique_key(table: ReadableTarget, columns: tuple[str, ...]) -> bool:
+    return any(key and set(key) == set(columns) for key in (table.primary_key, *table.unique_keys))
 
 
 def overlap(one: ChildShape, other: ChildShape) -> bool:

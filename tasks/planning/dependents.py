@@ -14,6 +14,8 @@ from ...delta.arrays import slices
 from ...delta.dependents import Dependents, Effect
 from ...delta.guard import past_max_percent
 from ...delta.plan import Operation
+from ...delta.pruning import with_pruned_counted
+from ...delta.shape import Shape
 from ..opening.open_step import OpenStep
 
 _FETCHED_TOGETHER = 100_000
@@ -46,31 +48,42 @@ class Allowance:
         return past_max_percent(going, live(), self.max_percent)
 
 
-def with_dependents(opened: OpenStep, operation: Operation, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+def with_dependents(
+    opened: OpenStep, shape: Shape, operation: Operation, tables: Iterable[pa.Table]
+) -> Iterator[pa.Table]:
     """The rows, each with what would go if it were written now."""
     table = opened.target
+    if operation == Operation.CHANGE and shape.children:
+        tables = (with_pruned_counted(rows, shape) for rows in tables)
     if not isinstance(table, CascadingTarget):
         yield from tables
         return
     for rows in tables:
         for some in slices(rows, _FETCHED_TOGETHER):
             opened.run.stop.check()
-            yield table.with_dependents(opened.shape, operation, some)
+            yield table.with_dependents(shape, operation, some)
 
 
 def reason_to_keep(opened: OpenStep, dependents: Counter[Dependents]) -> str | None:
-    """Why these may not go without approval, if they may not."""
+    """Why these may not go, if they may not. An approval covers as many as were announced with the hold."""
     table = opened.target
-    if not isinstance(table, CascadingTarget):
+    assert opened.state is not None
+    announced = opened.state.snapshot.manifest.announced if opened.run.approves else {}
+    if not isinstance(table, CascadingTarget) or announced is None:
         return None
     going: Counter[str] = Counter()
     for kind, count in dependents.items():
         if kind.effect != Effect.UNREADABLE:
             going[kind.table] += count
-        elif Allowance.of(opened, kind.table).max_percent < 100:
-            return f"the database cascades to {kind.table}, which this role may not read; grant it SELECT there"
-    for name, count in going.items():
+        elif kind.table not in announced and Allowance.of(opened, kind.table).max_percent < 100:
+            return (
+                f"the database cascades to {kind.table}, whose rows Syncline cannot see; "
+                "if the role may read all of them before you approve, they can be counted and undone"
+            )
+    for name, count in (going - Counter(announced)).items():
         reason = Allowance.of(opened, name).reason_to_hold(count, partial(table.count_rows, opened.shape, name))
+        if reason and opened.run.approves:
+            return f"more would go than was announced; in {name}, a further {reason}"
         if reason:
             return f"in {name}, {reason}"
     return None

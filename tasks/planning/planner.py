@@ -45,6 +45,7 @@ class Planned:
     keeper: Keeper | None = None
     saw_target: bool = True  # its rows as they were before come from the target, or from a proof of it
     child_filters: Mapping[str, str] = field(default_factory=dict)  # of the entries whose source was read whole
+    announced: Mapping[str, int] | None = None  # by table, what approving the held rows would remove
     lookups: LookupMemory | None = None
     hold: Callable[[pa.Table], None] = lambda rows: None  # adds to the plan's held rows
 
@@ -116,8 +117,9 @@ class _Planner:
         self._tell_of_ownership(baselines)
         return Planned(
             self._plan(),
-            self._shape,
+            guard.children.moves.shape(),
             draft.notes,
+            announced=guard.announced(),
             seal=None if self._leaves_drift else baselines.seal,
             filter=filter,
             keeper=self._keeper,
