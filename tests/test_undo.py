@@ -245,10 +245,11 @@ def test_a_value_that_did_not_fit_its_column_is_recorded_and_named(workspace, sq
     assert sqlite.rows("item") == [("a", None, "last week"), ("b", 2, None), ("c", 3, None)]
 
 
-def test_a_date_without_end_is_named_too(workspace, postgres):
+def test_a_date_without_end_comes_back(workspace, postgres):
     postgres.run("CREATE TABLE item (sku TEXT PRIMARY KEY, qty INTEGER, until DATE DEFAULT 'infinity')")
     workspace.step(DELETE)
     workspace.feed("sku,qty", "a,1", "b,2")
     workspace.run()
     workspace.feed("sku,qty", "a,1")
-    assert workspace.rejects(undo(workspace, workspace.run()), "key", "field", "value") == [("b", "until", "infinity")]
+    assert undo(workspace, workspace.run()).status == "success"
+    assert postgres.rows("item", "sku, until::text") == [("a", "infinity"), ("b", "infinity")]
