@@ -11,7 +11,7 @@ from ..definitions.errors import plural
 from ..definitions.project import load_project
 from ..definitions.secrets import redact
 from ..deployments import background
-from ..flows.server_local import Running
+from ..flows.server.local import Running
 from ..state.folders import make_home
 from .commands import Common
 from .reports import command

@@ -10,7 +10,8 @@ from prefect.client.schemas.responses import DeploymentResponse
 from prefect.client.schemas.sorting import DeploymentSort
 from prefect.events import DeploymentEventTrigger
 
-from ..flows.scheduled import all_pages, refill
+from ..flows.due_runs import schedule_next_runs
+from ..flows.runs import all_pages
 from ..flows.schedules import as_prefect
 from .entries import Entry
 
@@ -18,14 +19,19 @@ Deployments = Mapping[str, DeploymentResponse]  # by entrypoint
 
 
 def read_deployments(client: SyncPrefectClient, name: str) -> Deployments:
+    """The server's deployments of this name, by entrypoint."""
     chosen = DeploymentFilter(name=DeploymentFilterName(any_=[name]))
     found = all_pages(client.read_deployments, deployment_filter=chosen, sort=DeploymentSort.CREATED_DESC)
     return {one.entrypoint or "": one for one in found}
 
 
 def apply(client: SyncPrefectClient, entry: Entry, present: Deployments) -> UUID:
-    """`paused` and `active` are never sent, so that they stay as an operator has set them."""
-    keys, known = entry.keys, present.get(entry.keys["entrypoint"])
+    """Creates or updates the entry's deployment, unless it is up to date, and returns its id.
+
+    `paused` and `active` are never sent, so that they stay as an operator has set them.
+    """
+    keys = entry.keys
+    known = present.get(keys["entrypoint"])
     if known and known.version == entry.version:
         return known.id
     pool = keys.get("work_pool", {})
@@ -52,19 +58,19 @@ def apply(client: SyncPrefectClient, entry: Entry, present: Deployments) -> UUID
 
     if "triggers" in keys:
         # The version comes last: if this is cut short, it is done again.
-        id = send(None)
-        _delete_automations(client, id)
+        deployment_id = send(None)
+        _delete_automations(client, deployment_id)
         for trigger in map(DeploymentEventTrigger.model_validate, keys["triggers"]):
-            trigger.set_deployment_id(id)
+            trigger.set_deployment_id(deployment_id)
             client.create_automation(trigger.as_automation())
-    id = send(entry.version)
+    deployment_id = send(entry.version)
     if entry.is_imminent and not (known and known.paused):
-        refill(client, id)
-    return id
+        schedule_next_runs(client, deployment_id)
+    return deployment_id
 
 
 def remove(client: SyncPrefectClient, deployments: Iterable[DeploymentResponse]) -> None:
-    """Their past runs stay."""
+    """Deletes the deployments and their automations. Their past runs stay."""
     for deployment in deployments:
         _delete_automations(client, deployment.id)
         client.delete_deployment(deployment.id)

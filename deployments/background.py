@@ -14,7 +14,7 @@ from filelock import FileLock
 from ..definitions.document import read_document
 from ..definitions.errors import SynclineError, UsageError
 from ..definitions.project import PROJECT_FILE, Project, load_project
-from ..flows import server_local as local
+from ..flows.server import local
 
 _CONTROL_LOCK = "control.lock"
 _STOP_SECONDS = 60
@@ -37,7 +37,8 @@ def start(
         raise UsageError(f"{port} is not a port. Choose a number from 1 to 65535.")
     home = local.make_home(folder)
     with FileLock(home / _CONTROL_LOCK):
-        if running := _find(home):
+        running = _find(home)
+        if running:
             return running
         if port is not None and not local.is_free(port, host):
             raise SynclineError(f"Port {port} is in use or not allowed. Choose another with --port.")
@@ -59,7 +60,8 @@ def stop(folder: Path) -> bool:
     if not home.exists():
         return False
     with FileLock(home / _CONTROL_LOCK):
-        if not (running := _find(home)):
+        running = _find(home)
+        if not running:
             return False
         with suppress(ProcessLookupError):
             os.kill(running.pid, signal.SIGTERM)
@@ -77,19 +79,24 @@ def status(folder: Path) -> local.Running | None:
 
 def client_environment(folder: Path) -> dict[str, str]:
     """The variables that point Prefect's own commands, or any flow, at the server."""
-    if not (running := status(folder)):
+    running = status(folder)
+    if not running:
         raise SynclineError("The project's Prefect server is not running. Start it with `syncline server start`.")
     return {"PREFECT_API_URL": running.api_url, "PREFECT_API_AUTH_STRING": running.login, "DO_NOT_TRACK": "1"}
 
 
 def longest_history(project: Project) -> timedelta | None:
-    """One server records the runs of all environments."""
-    names = read_document(project.folder / PROJECT_FILE, PROJECT_FILE)[0].get("environments", ())
-    ages = [load_project(project.folder, name).retention.history for name in (None, *names)]
-    return None if None in ages else max(age for age in ages if age is not None)
+    """The longest `retention.history` of all environments, since one server records them all. None is unlimited."""
+    document, _ = read_document(project.folder / PROJECT_FILE, PROJECT_FILE)
+    environments = [None, *document.get("environments", ())]
+    ages = [load_project(project.folder, name).retention.history for name in environments]
+    if None in ages:
+        return None
+    return max(age for age in ages if age is not None)
 
 
 def _vacuum(history: timedelta | None) -> dict[str, str]:
+    """The settings that make the server delete runs older than `history`."""
     if history is None:
         return {}
     seconds = max(history, timedelta(hours=2)).total_seconds()  # Prefect takes nothing up to an hour
@@ -99,7 +106,8 @@ def _vacuum(history: timedelta | None) -> dict[str, str]:
 
 def _find(home: Path) -> local.Running | None:
     """The server, or None if there surely is none. One that is alive but unproven is never signalled."""
-    if running := local.find(home):
+    running = local.find(home)
+    if running:
         return running
     if _ends_within(home, 5):
         return None
@@ -119,5 +127,5 @@ def _ends_within(home: Path, seconds: float) -> bool:
 
 
 def _reap(process: "subprocess.Popen[bytes]") -> None:
-    """A caller that outlives the server is not left with a zombie."""
+    """Waits for the process in a thread, so that a caller that outlives the server is not left with a zombie."""
     threading.Thread(target=process.wait, daemon=True).start()

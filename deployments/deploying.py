@@ -8,15 +8,17 @@ from ..definitions.project import DEFAULT_ENVIRONMENT, Project
 from ..flows.blocks import allow_secret_blocks
 from ..flows.naming import deployment_name, local_name
 from ..flows.server import prefect_server
-from ..flows.server_client import worker_environment
+from ..flows.server.client import worker_environment
 from ..state.folders import make_home
 from ..state.shared import state_id
 from ..tasks.checks.checkup import check_project
 from ..tasks.checks.validation import load_checked
-from .prefect_file import FILE, Placement, PrefectFile
+from .prefect_file import FILE, Placement, PrefectFile, Steps
 
 if TYPE_CHECKING:
     from prefect.client.orchestration import SyncPrefectClient
+
+    from .entries import Entry
 
 __all__ = ["Deployed", "Placement", "deploy"]
 
@@ -25,6 +27,8 @@ _ALERT_QUEUE = "alerts"
 
 @dataclass(frozen=True)
 class Deployed:
+    """What `deploy` did. Its fields are the command's JSON."""
+
     deployment: str
     pool: str
     state: str
@@ -35,13 +39,14 @@ class Deployed:
 
 
 def deploy(project: Project, placement: Placement) -> Deployed:
-    """All of the jobs or, if one has a problem, none."""
-    if problems := check_project(project, connect=False).problems:
+    """Deploys all of the jobs or, if one has a problem, none."""
+    problems = check_project(project, connect=False).problems
+    if problems:
         raise DefinitionError(*problems)
     file = PrefectFile(project)
-    pull, pool = placement.pull_steps(project) or file.pull_steps(), file.work_pool()
-    default_pool = "syncline" if project.environment == DEFAULT_ENVIRONMENT else f"syncline-{project.environment}"
-    pool["name"] = placement.pool or pool.get("name") or default_pool
+    pull = placement.pull_steps(project) or file.pull_steps()
+    pool = file.work_pool()
+    pool["name"] = placement.pool or pool.get("name") or _default_pool(project)
     allow_secret_blocks(project)
     state = state_id(project)
 
@@ -53,25 +58,21 @@ def deploy(project: Project, placement: Placement) -> Deployed:
             )
         from prefect import get_client
 
-        from ..flows.scheduled import STATE_VARIABLE
         from .applying import apply, read_deployments, remove
-        from .entries import ALERTS, alert_entries, job_entry
+        from .entries import ALERTS
 
-        name, variables = deployment_name(project), pool.get("job_variables") or {}
-        stamps = {"SYNCLINE_ENV": project.environment, STATE_VARIABLE: state}
-        pool["job_variables"] = variables | {"env": worker_environment() | variables.get("env", {}) | stamps}
-        entries = [job_entry(project, load_checked(project, job), name) for job in project.job_paths]
-        entries += alert_entries(project, name, [tag for entry in entries for tag in entry.keys["tags"]])
-        for number, entry in enumerate(entries):
-            own_pool = pool | {"work_queue_name": _ALERT_QUEUE} if entry.keys["entrypoint"] == ALERTS else pool
-            entries[number] = replace(entry, keys={**entry.keys, "work_pool": own_pool, "pull": pull})
+        name = deployment_name(project)
+        pool["job_variables"] = _job_variables(project, state, pool.get("job_variables") or {})
+        entries = _entries(project, name, pool, pull)
 
         with get_client(sync_client=True) as client:
             _make_pool(client, pool["name"])
             # Before the project had a shared state, it may have been served under another name.
             present = {one: read_deployments(client, one) for one in (name, local_name(project))}
-            ids = {apply(client, entry, present[name]) for entry in entries}
-            gone = [one for some in present.values() for one in some.values() if one.id not in ids]
+            applied = {apply(client, entry, present[name]) for entry in entries}
+            gone = []
+            for deployments in present.values():
+                gone += [deployment for deployment in deployments.values() if deployment.id not in applied]
             remove(client, gone)
             # These may belong to a project of which this one is a copy.
             others = sorted(one for one in file.names() - {name} if read_deployments(client, one))
@@ -82,7 +83,35 @@ def deploy(project: Project, placement: Placement) -> Deployed:
     return Deployed(name, pool["name"], state, str(project.folder / FILE), jobs, sorted(former - set(jobs)), others)
 
 
+def _default_pool(project: Project) -> str:
+    if project.environment == DEFAULT_ENVIRONMENT:
+        return "syncline"
+    return f"syncline-{project.environment}"
+
+
+def _job_variables(project: Project, state: str, given: dict[str, Any]) -> dict[str, Any]:
+    """The user's job variables, with the environment variables that a run on a worker needs."""
+    from ..flows.due_runs import STATE_VARIABLE
+
+    identity = {"SYNCLINE_ENV": project.environment, STATE_VARIABLE: state}
+    return given | {"env": worker_environment() | given.get("env", {}) | identity}
+
+
+def _entries(project: Project, name: str, pool: dict[str, Any], pull: Steps) -> "list[Entry]":
+    """The entries of the jobs and of their alerts, each with its work pool and pull steps."""
+    from .entries import alert_entries, job_entry
+
+    def placed(entry: "Entry", work_pool: dict[str, Any]) -> "Entry":
+        return replace(entry, keys={**entry.keys, "work_pool": work_pool, "pull": pull})
+
+    jobs = [job_entry(project, load_checked(project, job), name) for job in project.job_paths]
+    alerts = alert_entries(project, name, [tag for entry in jobs for tag in entry.keys["tags"]])
+    alert_pool = pool | {"work_queue_name": _ALERT_QUEUE}
+    return [placed(entry, pool) for entry in jobs] + [placed(entry, alert_pool) for entry in alerts]
+
+
 def _make_pool(client: "SyncPrefectClient", name: str) -> None:
+    """Creates a process work pool of this name, unless the server has a pool so named."""
     from prefect.client.schemas.actions import WorkPoolCreate
     from prefect.exceptions import ObjectNotFound
     from prefect.workers.process import ProcessWorker

@@ -16,22 +16,26 @@ from ..definitions.project import Project
 from ..definitions.timetable import next_runs
 from ..flows import alerts, jobs
 from ..flows.compile import compile_flow
-from ..flows.scheduled import IMMINENT, SKIPPED
+from ..flows.due_runs import IMMINENT, SKIPPED
 from ..flows.schedules import compile_schedules
 from ..tasks.resolving import ResolvedJob
 
 ALERTS = f"{alerts.__name__}.{alerts.send_alert.fn.__name__}"
-_CRASHED_TAG, _LATE_TAG = "alert:crashed", "alert:late-"
+_CRASHED_TAG = "alert:crashed"
+_LATE_TAG = "alert:late-"
 
 
 @dataclass(frozen=True)
 class Entry:
+    """One deployment: its flow, and its keys as prefect.yaml has them."""
+
     flow: "Flow[..., Any]"
     keys: Mapping[str, Any]
     is_imminent: bool = False  # it has alerts, and a run within minutes
 
     @cached_property
     def form(self) -> dict[str, Any]:
+        """The JSON Schema of the flow's parameters, from which the dashboard builds its form."""
         form = parameter_schema(self.flow).model_dump_for_openapi()
         for field in form["properties"].values():
             if field.get("default") is None:  # else the dashboard hides the field behind a tab called None
@@ -40,7 +44,7 @@ class Entry:
 
     @cached_property
     def version(self) -> str:
-        """It changes with whatever the server is told."""
+        """A hash of all that the server is told of the deployment."""
         return xxh3_64_hexdigest(json.dumps([self.keys, self.form, self.flow.description], sort_keys=True).encode())
 
 
@@ -49,35 +53,48 @@ def entrypoint(job: str) -> str:
 
 
 def job_entry(project: Project, job: ResolvedJob, name: str) -> Entry:
-    now, alert_tags = datetime.now(UTC), list(_alert_tags(job.definition))
+    """The job's entry. `name` is that of all the project's deployments."""
+    now = datetime.now(UTC)
+    alert_tags = list(_alert_tags(job.definition))
     keys = {
         "name": name,
         "entrypoint": entrypoint(job.name),
         "tags": [f"job:{job.name}", f"env:{project.environment}", *alert_tags],
         "schedules": compile_schedules(job.definition, now),
     }
-    first = next(next_runs(job.definition.schedule, now), None) if alert_tags else None
-    return Entry(compile_flow(project, job), keys, bool(first and first < now + IMMINENT))
+    is_imminent = False
+    if alert_tags:
+        first_run = next(next_runs(job.definition.schedule, now), None)
+        is_imminent = first_run is not None and first_run < now + IMMINENT
+    return Entry(compile_flow(project, job), keys, is_imminent)
 
 
 def alert_entries(project: Project, name: str, tags: Iterable[str]) -> list[Entry]:
-    """One deployment sends all alerts, if the jobs' `tags` ask for any. The server thus needs no address or secret."""
+    """The entry of the one deployment that sends all alerts, if the jobs' `tags` ask for any.
+
+    Since a flow sends them, the server needs no address or secret.
+    """
     triggers = [_trigger(name, tag) for tag in sorted(set(tags)) if tag.startswith((_CRASHED_TAG, _LATE_TAG))]
     keys = {"name": name, "entrypoint": ALERTS, "tags": [f"env:{project.environment}"], "triggers": triggers}
     return [Entry(alerts.send_alert, keys)] if triggers else []
 
 
 def _alert_tags(job: Job) -> Iterator[str]:
+    """The tags by which the triggers know which alerts a job's runs want."""
     if any(one.wants("crashed") for one in job.notify):
         yield _CRASHED_TAG
     if any(one.wants("late") for one in job.notify):
-        waits = {alerts.patience(job, schedule) for schedule in job.schedule if schedule.enabled}
-        yield from (f"{_LATE_TAG}{wait.total_seconds():.0f}s" for wait in sorted(waits))
+        delays = {alerts.allowed_delay(job, schedule) for schedule in job.schedule if schedule.enabled}
+        for delay in sorted(delays):
+            yield f"{_LATE_TAG}{delay.total_seconds():.0f}s"
 
 
 def _trigger(name: str, tag: str) -> dict[str, Any]:
+    """The automation that starts the alert flow for runs with this tag."""
     is_late = tag.startswith(_LATE_TAG)
-    related = [{"prefect.resource.id": f"prefect.tag.{one}"} for one in [tag, *(["auto-scheduled"] if is_late else [])]]
+    related = [{"prefect.resource.id": f"prefect.tag.{tag}"}]
+    if is_late:
+        related.append({"prefect.resource.id": "prefect.tag.auto-scheduled"})
     trigger = {
         "type": "event",
         "name": f"{name} {tag}",

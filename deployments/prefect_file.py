@@ -26,7 +26,7 @@ Steps = list[dict[str, Any]]
 
 @dataclass(frozen=True)
 class Placement:
-    """What the command was told. Whatever is None stays as prefect.yaml has it."""
+    """Where the jobs are to run, as `deploy` was told. Whatever is None stays as prefect.yaml has it."""
 
     pool: str | None = None
     folder: str | None = None
@@ -34,7 +34,7 @@ class Placement:
     branch: str | None = None
 
     def pull_steps(self, project: Project) -> Steps | None:
-        """How a worker comes by the project's files."""
+        """The steps by which a worker gets the project's files. None if the command names no place."""
         if self.git and self.folder:
             raise UsageError("Workers take the project from --git or from --folder. Leave one out.")
         if self.branch and not self.git:
@@ -50,38 +50,54 @@ class Placement:
                 f"A login in --git would be stored in clear, in {FILE} and on the server. Leave it out, and give the "
                 "workers a key or a credential helper."
             )
-        clone = {"id": "clone", "repository": self.git, **({"branch": self.branch} if self.branch else {})}
+        clone = {"id": "clone", "repository": self.git}
+        if self.branch:
+            clone["branch"] = self.branch
+        steps = [{f"{_STEPS}.git_clone": clone}]
         inside = _path_in_repository(project)
-        return [{f"{_STEPS}.git_clone": clone}, *([_enter(f"{{{{ clone.directory }}}}/{inside}")] if inside else [])]
+        if inside:
+            steps.append(_enter("{{ clone.directory }}/" + inside))
+        return steps
 
 
 class PrefectFile:
+    """Reads and rewrites the entries of one environment, and keeps the file's comments."""
+
     def __init__(self, project: Project) -> None:
-        self._project, self._path, self._yaml = project, project.folder / FILE, YAML()
+        self._project = project
+        self._path = project.folder / FILE
+        self._yaml = YAML()
         self._yaml.width = 120
         try:
             self._content = self._yaml.load(self._path if self._path.exists() else _NEW) or self._yaml.load(_NEW)
             self._entries = list(self._content.get("deployments") or ())
             self._own = [to_jsonable_python(entry) for entry in self._entries if self._is_own(entry)]
         except (YAMLError, AttributeError, TypeError, ValueError) as error:
-            line = mark.line + 1 if (mark := getattr(error, "problem_mark", None)) else 1
+            mark = getattr(error, "problem_mark", None)
+            line = mark.line + 1 if mark else 1
             raise DefinitionError(f"{FILE}:{line}: Prefect could not read this. Correct or delete the file.") from None
 
     def names(self) -> set[str]:
         return {entry["name"] for entry in self._own if "name" in entry}
 
     def pull_steps(self) -> Steps:
-        for keys in (*self._own[:1], self._content):
-            if keys.get("pull") is not None:
-                return to_jsonable_python(keys["pull"])
+        """The environment's pull steps, else the file's, else a step into the project's present folder."""
+        if self._own and self._own[0].get("pull") is not None:
+            return to_jsonable_python(self._own[0]["pull"])
+        if self._content.get("pull") is not None:
+            return to_jsonable_python(self._content["pull"])
         return [_enter(str(self._project.folder))]
 
     def work_pool(self) -> dict[str, Any]:
-        jobs = (entry for entry in self._own if "triggers" not in entry)
-        return dict(next(jobs, {}).get("work_pool") or {})
+        """The work pool of the environment's first job."""
+        for entry in self._own:
+            if "triggers" not in entry:  # the alerts have a queue of their own
+                return dict(entry.get("work_pool") or {})
+        return {}
 
     def write(self, entries: list[dict[str, Any]]) -> None:
-        self._content["deployments"] = [*(entry for entry in self._entries if not self._is_own(entry)), *entries]
+        others = [entry for entry in self._entries if not self._is_own(entry)]
+        self._content["deployments"] = others + entries
         text = io.BytesIO()
         self._yaml.dump(self._content, text)
         replace_durably(self._path, text.getvalue())
@@ -92,6 +108,7 @@ class PrefectFile:
 
 
 def _enter(folder: str) -> dict[str, Any]:
+    """The pull step that changes into a folder."""
     return {f"{_STEPS}.set_working_directory": {"directory": folder}}
 
 

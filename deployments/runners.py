@@ -1,4 +1,8 @@
-"""Prefect's runner, in a thread, for deployments that are applied already. Each run is a process of its own."""
+"""Prefect's runner, in a thread, for deployments that are applied already. Each run is a process of its own.
+
+It is the one module that uses the runner's private `_get_and_submit_flow_runs` and `_limiter`. The public `start`
+does not outlast an outage of the server, and nothing public says whether any run is still in progress.
+"""
 
 import asyncio
 import signal
@@ -18,7 +22,7 @@ _POLL_SECONDS = 1
 
 
 class _Applied(RunnerDeployment):
-    """The runner would apply it again, and lift an operator's pause."""
+    """A deployment that the server has already. The runner would apply it again, and lift an operator's pause."""
 
     id: UUID
 
@@ -27,10 +31,13 @@ class _Applied(RunnerDeployment):
 
 
 class RunnerThread:
+    """Starts the due runs of its deployments, at most `limit` at a time."""
+
     def __init__(self, name: str, limit: int, report: Callable[[str], None]) -> None:
         # A run that is fetched early would be stranded by a stop.
         self._runner = Runner(name, prefetch_seconds=0, limit=limit, pause_on_shutdown=False)
-        self._report, self._stopping = report, threading.Event()
+        self._report = report
+        self._stopping = threading.Event()
         self._ended: Future[None] | None = None
 
     def add(self, id: UUID) -> None:
@@ -56,20 +63,23 @@ class RunnerThread:
         asyncio.run(self._poll())
 
     async def _poll(self) -> None:
-        """The runner's own loop gives up after three failures, and takes the runs in progress with it."""
-        is_lost = False
+        """Starts due runs until `stop` is called, and then cancels those in progress.
+
+        The runner's own loop gives up after three failures, and takes the runs in progress with it.
+        """
+        is_unreachable = False
         async with self._runner as runner:
             while not await asyncio.to_thread(self._stopping.wait, _POLL_SECONDS):
                 try:
                     await runner._get_and_submit_flow_runs()
                 except httpx.HTTPError as error:
-                    if not is_lost:
+                    if not is_unreachable:
                         self._report(f"No {runner.name} can start until the server answers ({type(error).__name__}).")
-                    is_lost = True
+                    is_unreachable = True
                 else:
-                    if is_lost:
+                    if is_unreachable:
                         self._report(f"The server answers, and {runner.name} start again.")
-                    is_lost = False
+                    is_unreachable = False
             # A run that was just fetched has no process to cancel yet.
             while runner._limiter.borrowed_tokens:  # pyright: ignore[reportOptionalMemberAccess]
                 await runner.cancel_all()

@@ -16,15 +16,13 @@ from filelock import FileLock, Timeout
 from ..definitions.errors import SynclineError, UsageError
 from ..definitions.project import PROJECT_FILE, Project, load_project
 from ..delta.threads import in_background
-from ..flows import server_client, server_configured
-from ..flows import server_local as local
-from ..flows.server import prefect_server
+from ..flows.server import client, configured, local, prefect_server
 from ..state.folders import make_home
 from ..tasks.failures import explain
 from . import background
 
 if TYPE_CHECKING:
-    from .served import Served
+    from .syncing import DeploymentSync
 
 _WATCH_SECONDS = 0.5
 _RETRY_SECONDS = 10
@@ -33,6 +31,8 @@ _Stamps = dict[Path, tuple[int, int]]
 
 @dataclass(frozen=True)
 class Ready:
+    """What `serve` announces once it is running. Its fields are the command's JSON."""
+
     url: str | None
     login: str | None = field(repr=False)
     deployment: str
@@ -48,23 +48,23 @@ def serve(
     ready: Callable[[Ready], None],
     report: Callable[[str], None],
 ) -> None:
-    """Returns after SIGTERM or Ctrl-C."""
+    """Serves the project, and returns after SIGTERM or Ctrl-C."""
     if limit < 1:
         raise UsageError("--limit must be 1 or more.")
     stop = threading.Event()
     with ExitStack() as stack:
-        stack.enter_context(_only_one(project))
+        stack.enter_context(_serve_lock(project))
         own = stack.enter_context(_own_server(project, host, port))
         if host and own and own.host != local.HOST:
             report("The dashboard is open to the network, over plain HTTP. Put a proxy with TLS in front of it.")
         server = stack.enter_context(prefect_server(project.home))
         from prefect import get_client
 
-        from .served import Served
+        from .syncing import DeploymentSync
 
         os.environ.update(SYNCLINE_PROJECT=str(project.folder), SYNCLINE_ENV=project.environment)
         logging.getLogger("prefect").addHandler(_Warnings(report))
-        served = Served(stack.enter_context(get_client(sync_client=True)), limit, report)
+        served = DeploymentSync(stack.enter_context(get_client(sync_client=True)), limit, report)
         stamps = _file_stamps(project.folder)
         served.update(project)
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -80,18 +80,22 @@ def serve(
 
 def _watch(
     project: Project,
-    served: "Served",
+    served: "DeploymentSync",
     stamps: _Stamps,
     stop: threading.Event,
     has_own_server: bool,
     report: Callable[[str], None],
 ) -> None:
-    applied, not_before, home = stamps, 0.0, local.home_of(project.home)
+    """Serves each change to the project's files, until `stop` is set or a runner ends."""
+    applied = stamps
+    not_before = 0.0
+    home = local.home_of(project.home)
     while not stop.wait(_WATCH_SECONDS) and not any(runner.has_ended for runner in served.runners):
         if has_own_server and not local.is_alive(home):
             raise SynclineError(f"The project's Prefect server has ended. See {home / local.LOG_FILE}.")
         # Files that are still changing may be half written, or gone only for a moment.
-        earlier, stamps = stamps, _file_stamps(project.folder)
+        earlier = stamps
+        stamps = _file_stamps(project.folder)
         if earlier != stamps or stamps == applied or time.monotonic() < not_before:
             continue
         try:
@@ -105,15 +109,17 @@ def _watch(
 
 
 def _file_stamps(folder: Path) -> _Stamps:
+    """The modification time and the size of each file that defines the jobs."""
     stamps = {}
     for path in (folder / PROJECT_FILE, *folder.glob("*.py"), *(folder / "jobs").rglob("[!.]*.y*ml")):
         with suppress(OSError):
-            stamps[path] = (found := path.stat()).st_mtime_ns, found.st_size
+            found = path.stat()
+            stamps[path] = (found.st_mtime_ns, found.st_size)
     return stamps
 
 
 @contextmanager
-def _only_one(project: Project) -> Iterator[None]:
+def _serve_lock(project: Project) -> Iterator[None]:
     try:
         held = FileLock(make_home(project) / f"serve-{project.environment}.lock").acquire(timeout=0)
     except Timeout:
@@ -125,11 +131,13 @@ def _only_one(project: Project) -> Iterator[None]:
 @contextmanager
 def _own_server(project: Project, host: str | None, port: int | None) -> Iterator[local.Running | None]:
     """The project's server, unless Prefect's settings name another. One that was running before stays so."""
-    with server_client.private_environment():
-        if server_configured.is_likely():
-            server_client.import_prefect()
-        is_configured = server_configured.is_likely() and server_configured.api_url()
-        running = None if is_configured else background.status(project.home)
+    with client.private_environment():
+        if configured.is_likely():
+            client.import_prefect()
+        is_configured = configured.is_likely() and configured.api_url()
+        running = None
+        if not is_configured:
+            running = background.status(project.home)
         if is_configured or running:
             if host or port is not None:
                 way = "Remove PREFECT_API_URL" if is_configured else "Run `syncline server stop`"
@@ -138,7 +146,7 @@ def _own_server(project: Project, host: str | None, port: int | None) -> Iterato
             return
         history = background.longest_history(project)
         starting = in_background(lambda: background.start(project.home, port, history, host or local.HOST, "attached"))
-        server_client.import_prefect()
+        client.import_prefect()
         running = starting.result()
         try:
             yield running
@@ -147,6 +155,8 @@ def _own_server(project: Project, host: str | None, port: int | None) -> Iterato
 
 
 class _Warnings(logging.Handler):
+    """Passes Prefect's warnings on to `report`."""
+
     def __init__(self, report: Callable[[str], None]) -> None:
         super().__init__(logging.WARNING)
         self._report = report

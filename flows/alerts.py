@@ -25,16 +25,17 @@ from ..tasks.resolving import ResolvedJob
 from .blocks import allow_secret_blocks
 from .dashboard import run_url
 from .deployed import deployed_project
+from .due_runs import SKIPPED, schedule_of
 from .notifications import alert
-from .scheduled import SKIPPED, current_run, read_runs, schedule_of
-from .server_client import tidy_run_logs
+from .runs import current_run, read_runs
+from .server.client import tidy_run_logs
 
-_USUAL_PATIENCE = timedelta(hours=2)
+_DEFAULT_DELAY = timedelta(hours=2)
 
 
-def patience(job: Job, schedule: Schedule) -> timedelta:
+def allowed_delay(job: Job, schedule: Schedule) -> timedelta:
     """How long after it fell due a run must have succeeded."""
-    return schedule.late_after or max(job.timeout or _USUAL_PATIENCE, timedelta(minutes=1))
+    return schedule.late_after or max(job.timeout or _DEFAULT_DELAY, timedelta(minutes=1))
 
 
 @flow(name="syncline alerts", persist_result=False)
@@ -48,7 +49,7 @@ def send_alert(word: Literal["late", "crashed"], run: str) -> State[Any]:
         allow_secret_blocks(project)
         job = _load(project, client.read_flow(subject.flow_id).name)
         if word == "late":
-            return _late(project, job, subject)
+            return _alert_if_late(project, job, subject)
         text = f"The run has crashed. {subject.state and subject.state.message}"
         return _send(project, job, word, text, subject, f"{job.name} crashed")
     except ObjectNotFound:
@@ -57,34 +58,45 @@ def send_alert(word: Literal["late", "crashed"], run: str) -> State[Any]:
         return Failed(message=explain(error))
 
 
-def _late(project: Project, job: ResolvedJob, run: FlowRun) -> State[Any]:
+def _alert_if_late(project: Project, job: ResolvedJob, run: FlowRun) -> State[Any]:
+    """Sends the alert, unless the run still has time, the job has succeeded since, or it was sent before."""
     client, own = current_run()
     due = run.expected_start_time or datetime.now(UTC)
     schedule = schedule_of(run, job.definition)
-    if schedule and datetime.now(UTC) < due + patience(job.definition, schedule):
+    if schedule and datetime.now(UTC) < due + allowed_delay(job.definition, schedule):
         return Cancelled(name=SKIPPED, message="The run's own schedule allows it more time.")
     text = f"The run that was due at {_shown(due)} has not succeeded: it is in the state {run.state_name}."
     lock = Lock(project, "alert", job.name)
     try:
         try:
             lock.acquire(lambda: None)
-            successes = Ledger(project).runs(job.name, 20, Filter(statuses=("success", "warning")))
+            last = _last_success(project, job.name)
         except SynclineError as error:  # which may be just why the job is late
-            successes, text = [], f"{text} {explain(error)}"
-        last = next((datetime.fromisoformat(one.ended or "") for one in successes if one.command == "run"), None)
+            last = None
+            text = f"{text} {explain(error)}"
         if last and last >= due:
             return Cancelled(name=SKIPPED, message="The job has succeeded since.")
         # The title is the same until the job succeeds again, so that one outage makes one alert.
         title = f"{job.name} is late, last success {_shown(last) if last else 'unknown'}"
         if read_runs(client, deployment_id={"any_": [own.deployment_id]}, name={"any_": [title]}):
             return Cancelled(name=SKIPPED, message="This has been said already.")
-        text += f" The job last succeeded at {_shown(last)}." if last else ""
+        if last:
+            text += f" The job last succeeded at {_shown(last)}."
         return _send(project, job, "late", text, run, title)
     finally:
         lock.release()
 
 
+def _last_success(project: Project, job: str) -> datetime | None:
+    """When the job's latest successful run ended. An `approve` or an `undo` does not count."""
+    for run in Ledger(project).runs(job, 20, Filter(statuses=("success", "warning"))):
+        if run.command == "run":
+            return datetime.fromisoformat(run.ended or "")
+    return None
+
+
 def _send(project: Project, job: ResolvedJob, word: str, text: str, run: FlowRun, title: str) -> State[Any]:
+    """Sends the alert, and names this flow run `title`, by which a later one sees that it was sent."""
     if not alert(project, job, word, text, get_run_logger(), run_url(str(run.id)), str(run.id)):
         return Failed(message="The alert could not be sent. The log says why.")
     client, own = current_run()
@@ -93,15 +105,18 @@ def _send(project: Project, job: ResolvedJob, word: str, text: str, run: FlowRun
 
 
 class _Recipients(Model):
+    """The one part of a job's file that an alert needs."""
+
     notify: Notifications
 
 
 def _load(project: Project, name: str) -> ResolvedJob:
-    """A mistake in the job's file is a common cause, and must not silence the alert."""
+    """The job or, if its file has a mistake, only its `notify`. A mistake must not silence the alert."""
     try:
         return load_checked(project, name)
     except DefinitionError:
-        data, place = read_document(path := project.job_paths[name], path.name)
+        path = project.job_paths[name]
+        data, place = read_document(path, path.name)
         notify = validate(_Recipients, {"notify": isinstance(data, dict) and data.get("notify")}, place).notify
         return ResolvedJob(name, Job.model_construct(notify=notify, steps=[]), place, ())
 

@@ -9,6 +9,8 @@ from .server import prefect_server
 
 
 def allow_secret_blocks(project: Project) -> None:
+    """From now on, `${block:name}` is read from the server that this project's runs are recorded on."""
+
     @cache
     def read(name: str) -> str | None:
         with prefect_server(make_home(project)):

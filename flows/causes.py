@@ -24,6 +24,8 @@ _FURTHEST_BACK = 10  # runs
 
 @dataclass(frozen=True)
 class Cause:
+    """The rejects or warnings of one step that have the same reason."""
+
     step: str
     kind: str
     field: str | None
@@ -34,45 +36,70 @@ class Cause:
 
     @property
     def title(self) -> str:
-        novelty = "new" if self.new == self.count else f"{self.new:,} new" if self.new else "known"
+        if self.new == self.count:
+            novelty = "new"
+        elif self.new:
+            novelty = f"{self.new:,} new"
+        else:
+            novelty = "known"
         return f"{counted(self.count, self.kind)} in {self.step} ({novelty})"
 
 
 def main_causes(ledger: Ledger, result: RunResult) -> list[Cause]:
-    """Those with new entries first, then the commonest."""
-    causes = [cause for step in result.steps if step.counts.listed for cause in _of_step(ledger, result, step.name)]
+    """The run's main causes: those with new entries first, then the commonest."""
+    causes: list[Cause] = []
+    for step in result.steps:
+        if step.counts.listed:
+            causes.extend(_causes_of_step(ledger, result, step.name))
     return sorted(causes, key=lambda cause: (not cause.new, -cause.count))[:MOST_CAUSES]
 
 
-def _of_step(ledger: Ledger, result: RunResult, step: str) -> Iterator[Cause]:
-    if not (tables := [rows for _, rows in rows_of(ledger, result.run or "", "rejects", step)]):
+def _causes_of_step(ledger: Ledger, result: RunResult, step: str) -> Iterator[Cause]:
+    tables = [rows for _, rows in rows_of(ledger, result.run or "", "rejects", step)]
+    if not tables:
         return
-    causes, records = map(np.concatenate, zip(*map(_hashes, tables), strict=True))
-    is_new = ~mask(pc.is_in(pa.array(records), pa.array(_known(ledger, result, step))))
+    hashes = [_hashes(table) for table in tables]
+    causes = np.concatenate([of_causes for of_causes, _ in hashes])
+    records = np.concatenate([of_records for _, of_records in hashes])
+    is_new = ~mask(pc.is_in(pa.array(records), pa.array(_known_records(ledger, result, step))))
     entries = pa.concat_tables(tables)
-    excerpts = (one for _, rows in rows_of(ledger, result.run or "", "excerpts", step) for one in rows.to_pylist())
-    texts = {(one["file"], one["line"]): one["text"] for one in excerpts}
-    has_text = mask(pc.is_in(entries["line"], pa.array([line for _, line in texts], pa.int64())))
+    excerpts = _excerpts(ledger, result, step)
+    has_excerpt = mask(pc.is_in(entries["line"], pa.array([line for _, line in excerpts], pa.int64())))
+
     _, groups, counts = np.unique(causes, return_inverse=True, return_counts=True)
-    news = np.bincount(groups[is_new], minlength=len(counts))
-    for group in np.lexsort((-counts, news == 0))[:MOST_CAUSES]:
+    new_counts = np.bincount(groups[is_new], minlength=len(counts))
+    # `lexsort` sorts by its last key first.
+    for group in np.lexsort((-counts, new_counts == 0))[:MOST_CAUSES]:
         rows = np.flatnonzero(groups == group)
         # New records make the best examples, and then those that have their text.
-        chosen = rows[np.argsort(2 * ~is_new[rows] + ~has_text[rows], kind="stable")[:MOST_EXAMPLES]]
-        examples = [entries.slice(row, 1).to_pylist()[0] | {"new": bool(is_new[row])} for row in chosen]
-        examples = [one | {"text": texts.get((one["file"], one["line"]))} for one in examples]
+        best_first = rows[np.lexsort((~has_excerpt[rows], ~is_new[rows]))]
+        examples = []
+        for row in best_first[:MOST_EXAMPLES]:
+            example = entries.slice(row, 1).to_pylist()[0]
+            example["new"] = bool(is_new[row])
+            example["text"] = excerpts.get((example["file"], example["line"]))
+            examples.append(example)
         first = examples[0]
-        yield Cause(step, first["kind"], first["field"], first["reason"], len(rows), int(news[group]), examples)
+        yield Cause(step, first["kind"], first["field"], first["reason"], len(rows), int(new_counts[group]), examples)
+
+
+def _excerpts(ledger: Ledger, result: RunResult, step: str) -> dict[tuple[str, int], str]:
+    """The source's text around rejected lines, by file and line."""
+    excerpts = {}
+    for _, rows in rows_of(ledger, result.run or "", "excerpts", step):
+        for row in rows.to_pylist():
+            excerpts[row["file"], row["line"]] = row["text"]
+    return excerpts
 
 
 def _hashes(entries: pa.Table) -> tuple[Hashes, Hashes]:
-    """Of each entry's cause, and of its cause and record together. A line is no identity: it shifts."""
+    """The hash of each entry's cause, and that of its cause and record together. Lines shift, so they are left out."""
     causes = causes_of(entries)
     return causes, hash_rows([pa.array(causes), pc.coalesce(entries["key"], entries["value"], "")])
 
 
-def _known(ledger: Ledger, result: RunResult, step: str) -> Hashes:
-    """Runs in which the step read nothing say nothing of its records, and are passed over."""
+def _known_records(ledger: Ledger, result: RunResult, step: str) -> Hashes:
+    """The hashes of cause and record from the last run in which the step read anything."""
     previous = ledger.previous(result)
     for _ in range(_FURTHEST_BACK):
         if previous is None or any(one.name == step and one.counts.read for one in previous.steps):

@@ -1,8 +1,10 @@
 """Compiles a job into a Prefect flow whose tasks are its steps."""
 
 import inspect
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Annotated, Any, Literal
@@ -28,39 +30,48 @@ from ..tasks.request import Request
 from ..tasks.resolving import ResolvedJob
 from .blocks import allow_secret_blocks
 from .dashboard import run_url
-from .scheduled import held_back, is_repost_run
+from .due_runs import is_repost_run, skip_state
 from .server import Server
-from .server_client import give_up_sending, using
+from .server.client import give_up_sending, using
 from .stage import PrefectStage, log_only_errors
 
 _PYTHON_TYPES = {"text": str, "boolean": bool, "decimal": Decimal, "date": date, "datetime": datetime}
 
+
+@dataclass(frozen=True)
+class _PreparedRun:
+    """A run that was set up before its flow was called."""
+
+    run: JobRun
+    chain: Chain
+    server: Server | None
+    afterwards: ExitStack
+
+
 # How a run that `launch` prepared reaches its flow. Flow arguments would be stored on the server.
-_prepared: ContextVar[tuple[JobRun, Chain, Server | None, ExitStack] | None] = ContextVar("syncline_run", default=None)
+_prepared: ContextVar[_PreparedRun | None] = ContextVar("syncline_run", default=None)
 
 
 class _JobFlow(Flow[..., Any]):
+    """A flow whose parameters are all plain values."""
+
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
-        """They are all plain values. Prefect's own way imports FastAPI, a tenth of a second."""
+        """The parameters as JSON. Prefect's own way imports FastAPI, a tenth of a second."""
         return to_jsonable_python(parameters)
 
 
 def compile_flow(project: Project, job: ResolvedJob) -> "Flow[..., Any]":
-    def body(**arguments: Any) -> State[Any]:
-        # Called from a task, as a `job` step is, the run would give its logs and artifacts to that task.
-        token = TaskRunContext.__var__.set(None)  # pyright: ignore[reportArgumentType]
-        try:
-            return run(arguments)
-        finally:
-            TaskRunContext.__var__.reset(token)
+    """The job's flow. Its keyword arguments are the job's parameters, and `full`."""
 
-    def run(arguments: dict[str, Any]) -> State[Any]:
-        if prepared := _prepared.get():
-            _prepared.set(None)  # a hook may call another job's flow
-            return _drive(*prepared)
-        full = bool(arguments.pop("full", False))
-        given = {name: value for name, value in arguments.items() if value is not None}
-        return _start_and_drive(Request(project, job, given, full, reposts_only=is_repost_run()))
+    def body(**arguments: Any) -> State[Any]:
+        with _outside_any_task():
+            prepared = _prepared.get()
+            if prepared:
+                _prepared.set(None)  # a hook may call another job's flow
+                return _execute(prepared.run, prepared.chain, prepared.server, prepared.afterwards)
+            full = bool(arguments.pop("full", False))
+            given = {name: value for name, value in arguments.items() if value is not None}
+            return _prepare_and_execute(Request(project, job, given, full, reposts_only=is_repost_run()))
 
     log_only_errors(job.name, job.definition.log == "errors")
     parameters = [
@@ -68,27 +79,43 @@ def compile_flow(project: Project, job: ResolvedJob) -> "Flow[..., Any]":
     ]
     resend = Annotated[bool, Field(description="Send every row, changed or not")]
     parameters.append(inspect.Parameter("full", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=resend))
+    # Prefect reads a flow's parameters and its entrypoint from the function.
     body.__signature__ = inspect.Signature(parameters)  # pyright: ignore[reportFunctionMemberAccess]
     body.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    body.__name__ = body.__qualname__ = job.name
+    body.__name__ = job.name
+    body.__qualname__ = job.name
     body.__module__ = f"{__package__}.jobs"
     return _JobFlow(body, name=job.name, description=job.definition.description, persist_result=False)
 
 
+@contextmanager
+def _outside_any_task() -> Iterator[None]:
+    """Hides the calling task, as that of a `job` step, which would otherwise get the run's logs and artifacts.
+
+    Prefect has no public way to leave a context, so this uses its private `__var__`.
+    """
+    token = TaskRunContext.__var__.set(None)  # pyright: ignore[reportArgumentType]
+    try:
+        yield
+    finally:
+        TaskRunContext.__var__.reset(token)
+
+
 def call_flow(run: JobRun, chain: Chain, server: Server | None) -> RunResult:
-    """Inside another flow, it is a subflow."""
+    """Runs a prepared run as its job's flow, and returns the result. Inside another flow, it is a subflow."""
     request = run.request
     declared = request.job.definition.parameters
     arguments = {name: declared[name].typed(value) for name, value in request.parameters.items() if value is not None}
-    token = _prepared.set((run, chain, server, afterwards := ExitStack()))
+    afterwards = ExitStack()
+    token = _prepared.set(_PreparedRun(run, chain, server, afterwards))
     try:
         state = compile_flow(request.project, request.job)(**arguments, full=request.full, return_state=True)
     except httpx.HTTPError as error:
         give_up_sending()
-        away = f"Prefect's server has stopped answering ({type(error).__name__})"
+        problem = f"Prefect's server has stopped answering ({type(error).__name__})"
         if run.result.status == "running":
-            raise SynclineError(f"{away}, so the run did not start. Start it, and run the job again.") from None
-        run.announce(f"{away}, so the dashboard lacks the end of this run. `syncline history` has it.")
+            raise SynclineError(f"{problem}, so the run did not start. Start it, and run the job again.") from None
+        run.announce(f"{problem}, so the dashboard lacks the end of this run. `syncline history` has it.")
         return run.result
     finally:
         afterwards.close()
@@ -103,58 +130,68 @@ def call_flow(run: JobRun, chain: Chain, server: Server | None) -> RunResult:
 
 
 def _form_field(name: str, parameter: Parameter, has_setting: bool) -> inspect.Parameter:
-    """The dashboard builds its form from these. A setting's value is not shown there, since it may be secret."""
+    """A job's parameter as one of the flow's, from which the dashboard builds its form.
+
+    A setting's value is not shown there, since it may be secret.
+    """
     kind: Any = _PYTHON_TYPES.get(parameter.type, int)
     if parameter.choices and parameter.type in ("text", "integer", "relative_date"):
         kind = Literal[tuple(map(parameter.typed, parameter.choices))]
-    default: Any = None if has_setting or parameter.default is None else parameter.typed(parameter.default)
+    default: Any = None
+    if parameter.default is not None and not has_setting:
+        default = parameter.typed(parameter.default)
     if parameter.required and default is None and not has_setting:
         default = inspect.Parameter.empty
     elif default is None:
         kind = kind | None
-    hints = [parameter.prompt, "Days from today" if parameter.type == "relative_date" else None]
-    annotation = Annotated[kind, Field(description=". ".join(filter(None, hints)) or None)]
+    hints = []
+    if parameter.prompt:
+        hints.append(parameter.prompt)
+    if parameter.type == "relative_date":
+        hints.append("Days from today")
+    annotation = Annotated[kind, Field(description=". ".join(hints) or None)]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
-def _start_and_drive(request: Request) -> State[Any]:
-    """A run that a deployment or someone's own code has asked for."""
+def _prepare_and_execute(request: Request) -> State[Any]:
+    """Runs the job for a deployment or for someone's own code, and returns the flow run's final state."""
     allow_secret_blocks(request.project)
     try:
-        if state := held_back(request.project, request.job):
-            return state
-        (_, chain), run = Chain.of_one(request), JobRun(request)
+        skipped = skip_state(request.project, request.job)
+        if skipped:
+            return skipped
+        _, chain = Chain.of_one(request)
+        run = JobRun(request)
     except SynclineError as error:
         run_id, stage = _stage(request, None)
         stage.ended(RunResult(run_id, request.job.name, "failed", run_url(run_id), error=explain(error)))
         return failure(explain(error), None)
     with closing(run):
-        state = _drive(run, chain, None)
+        state = _execute(run, chain, None)
     if run.signal:
         raise run.signal  # Prefect's runner, or the caller, decides what it means
     return state
 
 
-def _drive(run: JobRun, chain: Chain, server: Server | None, afterwards: ExitStack | None = None) -> State[Any]:
-    """`afterwards` is closed when Prefect has ended the flow run."""
+def _execute(run: JobRun, chain: Chain, server: Server | None, afterwards: ExitStack | None = None) -> State[Any]:
+    """Runs the steps, and returns the flow run's final state. `afterwards` is closed once Prefect has stored it."""
     run_id, stage = _stage(run.request, server)
     run.log.watchers.append(stage.dashboard.progress)
     with stage.cancelling(run.stop):
         Conductor(run, chain, stage).conduct(run_id, server.run_url(run_id) if server else run_url(run_id))
-    if afterwards and stage.dashboard.is_away:  # else each of Prefect's last calls waits another minute
+    if afterwards and stage.dashboard.is_unreachable:  # else each of Prefect's last calls waits another minute
         afterwards.enter_context(using({"client.max_retries": 0}))
     result = run.result
     if result.error:
         return failure(result.error, run.cause, "Error" if result.status == "error" else "Failed")
     if run.stop.cause == "cancel":
         return Cancelled(message=f"Its steps had ended as {result.status}. The next run starts the jobs that it owes.")
-    return Completed(
-        name="Warning" if result.status == "warning" else "Completed", message=str(result.counts), data=result
-    )
+    name = "Warning" if result.status == "warning" else "Completed"
+    return Completed(name=name, message=str(result.counts), data=result)
 
 
 def _stage(request: Request, server: Server | None) -> tuple[str, PrefectStage]:
-    """With the id of the flow run that this is called in."""
+    """The id of the flow run that this is called in, and the stage that reports to it."""
     context = FlowRunContext.get()
     assert context is not None and context.flow_run is not None
     return str(context.flow_run.id), PrefectStage(request, context, lambda run, chain: call_flow(run, chain, server))

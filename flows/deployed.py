@@ -1,4 +1,4 @@
-"""What a process finds that a runner or a worker has started for a deployment."""
+"""Loads the project and a job's flow, in a process that a runner or a worker has started for a deployment."""
 
 import logging
 import os
@@ -13,7 +13,7 @@ from ..definitions.project import Project, load_project
 from ..tasks.checks.validation import load_checked
 from ..tasks.failures import explain
 from .compile import compile_flow
-from .server_client import tidy_run_logs
+from .server.client import tidy_run_logs
 from .startup import import_arrow_alone, importing, imports_done, is_deployed_run
 
 
@@ -22,6 +22,7 @@ def deployed_project() -> Project:
 
 
 def job_flow(name: str) -> "Flow[..., Any]":
+    """The job's flow. In a deployed run, a job that cannot be loaded gives a flow that crashes with the reason."""
     is_run = is_deployed_run()
     if is_run:  # and so the process is ours
         with importing():

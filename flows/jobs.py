@@ -5,7 +5,10 @@ from typing import Any
 
 from . import startup as _startup
 
-with _startup.importing() if _startup.is_deployed_run() else _contextlib.nullcontext():
+# The imported modules have underscores, since any other name here would hide a job of that name.
+with _contextlib.ExitStack() as _stack:
+    if _startup.is_deployed_run():
+        _stack.enter_context(_startup.importing())
     from . import deployed as _deployed
 
 

@@ -15,6 +15,8 @@ from .server import Server, prefect_server
 
 @dataclass(frozen=True)
 class Launched:
+    """How a launched run ended, and the server that it was recorded on."""
+
     result: RunResult
     server: Server
     was_cancelled: bool
@@ -27,11 +29,15 @@ def launch(
     announce: Callable[[str], None] = lambda text: None,
     imported: Callable[[], None] = lambda: None,
 ) -> Launched:
-    """`announce` is told of any wait for a lock; `imported` is called once Prefect has loaded."""
+    """Runs one job as a flow.
+
+    `announce` is told of any wait for a lock. `imported` is called once Prefect has loaded.
+    """
     request = call.request
     allow_secret_blocks(request.project)
     with ExitStack() as stack:
         run = None
+        # Planning starts while Prefect loads, unless it needs a secret from Prefect.
         if not request.reads_blocks:
             run = stack.enter_context(closing(JobRun(request, announce)))
             run.start_planning()

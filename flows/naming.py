@@ -17,7 +17,7 @@ _FILE = "identity.json"
 
 
 def deployment_name(project: Project) -> str:
-    """It follows the state: whoever shares that runs the same jobs."""
+    """The name of the project's deployments. Projects that share a state share it, as they run the same jobs."""
     if not project.state:
         return local_name(project)
     shelf = cast("SharedShelf", home_of(project).shelf)
@@ -26,18 +26,20 @@ def deployment_name(project: Project) -> str:
 
 
 def local_name(project: Project) -> str:
-    """A project that is moved keeps its name, and a copy gets another."""
+    """The name for a project whose state is local. A project that is moved keeps it, and a copy gets another."""
     path = make_home(project) / _FILE
-    id, made_at = _read(path)
+    project_id, made_at = _read(path)
     if made_at != str(path):
-        if not id or _read(Path(made_at))[0] == id:
-            id = os.urandom(4).hex()
-        replace_durably(path, json.dumps([id, str(path)]).encode())
-    return f"{project.environment}-{id}"
+        # The project is new, or it is a copy: the original is still where the id was made.
+        if not project_id or _read(Path(made_at))[0] == project_id:
+            project_id = os.urandom(4).hex()
+        replace_durably(path, json.dumps([project_id, str(path)]).encode())
+    return f"{project.environment}-{project_id}"
 
 
 def _read(path: Path) -> tuple[str, str]:
+    """The id in an identity file, and the path at which that was written. Both are empty if it cannot be read."""
     with suppress(OSError, ValueError, TypeError):
-        id, made_at = json.loads(path.read_bytes())
-        return id, made_at
+        project_id, made_at = json.loads(path.read_bytes())
+        return project_id, made_at
     return "", ""

@@ -14,58 +14,82 @@ from ..definitions.project import Project
 from ..tasks.failures import explain
 from ..tasks.request import Request
 from ..tasks.resolving import ResolvedJob
+from .due_runs import REPOSTS_TAG, is_repost_run
 from .naming import deployment_name
-from .scheduled import REPOSTS_TAG, current_run, is_repost_run, read_runs
+from .runs import current_run, read_runs
 
 
-def waits(job: ResolvedJob) -> dict[str, timedelta]:
-    """By step. Without `every`, kept records go with the job's ordinary runs."""
+def repost_intervals(job: ResolvedJob) -> dict[str, timedelta]:
+    """Each step's `repost.every`. A step without one sends its deferred records with the ordinary runs."""
     repost = {step.name: step.definition.repost.every for step in job.steps if step.definition.enabled}
     return {name: every for name, every in repost.items() if every}
 
 
-def plan_reposts(request: Request) -> None:
-    """At the end of a run. A failure is logged, and never changes the run's outcome."""
-    if not waits(request.job):
+def schedule_repost_after_run(request: Request) -> None:
+    """Schedules the next repost from within a run. A failure is logged, and never changes its outcome."""
+    if not repost_intervals(request.job):
         return
     client, run = current_run()
     try:
         tried = client.read_flow_run(run.id).start_time if is_repost_run() else None
-        plan_repost(client, request.project, request.job, request.parameters, tried)
+        schedule_repost(client, request.project, request.job, request.parameters, tried)
     except Exception as error:
         get_run_logger().warning("The next repost could not be scheduled: %s", explain(error))
 
 
-def plan_repost(
+def schedule_repost(
     client: SyncPrefectClient,
     project: Project,
     job: ResolvedJob,
     parameters: Mapping[str, Any],
     tried: datetime | None = None,
 ) -> None:
-    """What was due when a repost was `tried`, and still is, met an outage: it waits another round."""
-    from ..state.owners import snapshots_of
-    from ..tasks.queues.reposts import first_tried
-
+    """Replaces the job's scheduled repost run, if it is deployed. `tried` is when the repost that just ran began."""
     try:
         deployment = client.read_deployment_by_name(f"{job.name}/{deployment_name(project)}")
     except ObjectNotFound:
         return
-    every, now, times = waits(job), datetime.now(UTC), []
-    for snapshot in snapshots_of(project, job.name):
-        if (wait := every.get(snapshot.manifest.owner.step)) and snapshot.manifest.kept:
-            due = datetime.fromtimestamp(first_tried(snapshot), UTC) + wait
-            times.append(now + wait if tried and due < tried else max(due, now) + timedelta(seconds=1))
+    next_time = _next_repost_time(project, job, tried)
 
-    chosen = {"deployment_id": {"any_": [deployment.id]}, "state": {"type": {"any_": ["SCHEDULED"]}}}
-    for run in read_runs(client, **chosen, tags={"all_": [REPOSTS_TAG]}):
+    scheduled = read_runs(
+        client,
+        deployment_id={"any_": [deployment.id]},
+        state={"type": {"any_": ["SCHEDULED"]}},
+        tags={"all_": [REPOSTS_TAG]},
+    )
+    for run in scheduled:
         client.delete_flow_run(run.id)
-    if times:
+    if next_time:
         declared = job.definition.parameters
-        given = {name: declared[name].typed(v) for name, v in parameters.items() if v is not None and name in declared}
+        given = {
+            name: declared[name].typed(value)
+            for name, value in parameters.items()
+            if value is not None and name in declared
+        }
         client.create_flow_run_from_deployment(
             deployment.id,
             parameters=to_jsonable_python(given),
-            state=Scheduled(scheduled_time=min(times)),
+            state=Scheduled(scheduled_time=next_time),
             tags=[REPOSTS_TAG],
         )
+
+
+def _next_repost_time(project: Project, job: ResolvedJob, tried: datetime | None) -> datetime | None:
+    """When the first of the job's deferred records falls due. None if there is none."""
+    from ..state.owners import snapshots_of
+    from ..tasks.queues.reposts import first_tried
+
+    intervals = repost_intervals(job)
+    now = datetime.now(UTC)
+    times = []
+    for snapshot in snapshots_of(project, job.name):
+        interval = intervals.get(snapshot.manifest.owner.step)
+        if not interval or not snapshot.manifest.kept:
+            continue
+        due = datetime.fromtimestamp(first_tried(snapshot), UTC) + interval
+        if tried and due < tried:
+            # It was due at the last repost and still is, so that met an outage. It waits another round.
+            times.append(now + interval)
+        else:
+            times.append(max(due, now) + timedelta(seconds=1))
+    return min(times, default=None)

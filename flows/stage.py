@@ -22,16 +22,20 @@ from ..tasks.request import Request
 from ..tasks.turns import Turn
 from .dashboard import Dashboard
 from .notifications import notify
-from .reposts import plan_reposts
+from .reposts import schedule_repost_after_run
 
-_ASKING_SECONDS = 2.0
+_POLL_SECONDS = 2.0
 _quiet_flows: set[str] = set()
 
 
 class PrefectStage(Tasks):
+    """Runs a job's steps as Prefect tasks, and reports the run to the dashboard and to its recipients."""
+
     def __init__(self, request: Request, context: FlowRunContext, subflow: Callable[[JobRun, Chain], object]) -> None:
         super().__init__()
-        self._request, self._context, self._subflow = request, context, subflow
+        self._request = request
+        self._context = context
+        self._subflow = subflow
         self.dashboard = Dashboard(request, context)
 
     def begun(self, result: RunResult, dead: Sequence[str]) -> None:
@@ -48,7 +52,7 @@ class PrefectStage(Tasks):
         self.dashboard.finish(result)
         failures = notify(project, self._request.job, result, get_run_logger())
         if result.started:
-            plan_reposts(self._request)
+            schedule_repost_after_run(self._request)
             prune(project, lambda text: self.log(logging.INFO, text, None))
         return failures
 
@@ -57,18 +61,23 @@ class PrefectStage(Tasks):
 
     @contextmanager
     def cancelling(self, stop: Stop) -> Iterator[None]:
-        """A cancel only sets a state. No runner is there to act on it for a subflow, or for `syncline run`."""
-        ended, client, flow_run = Event(), cast(SyncPrefectClient, self._context.client), self._context.flow_run
+        """Sets `stop` if the flow run is cancelled during the block.
+
+        A cancel only sets a state. No runner is there to act on it for a subflow, or for `syncline run`.
+        """
+        ended = Event()
+        client = cast(SyncPrefectClient, self._context.client)
+        flow_run = self._context.flow_run
         assert flow_run is not None
 
-        def ask() -> None:
-            while not ended.wait(_ASKING_SECONDS) and not stop.reason:
+        def poll() -> None:
+            while not ended.wait(_POLL_SECONDS) and not stop.reason:
                 with suppress(Exception):  # the server may be away for a while
                     state = client.read_flow_run(flow_run.id).state
                     if state and (state.is_cancelling() or state.is_cancelled()):
                         stop.set(CANCELLED, "cancel")
 
-        in_background(ask)
+        in_background(poll)
         try:
             yield
         finally:
@@ -76,9 +85,12 @@ class PrefectStage(Tasks):
 
 
 def log_only_errors(flow: str, wanted: bool) -> None:
-    """By the flow's name, since Prefect writes its first line before the flow's own code runs."""
-    (_quiet_flows.add if wanted else _quiet_flows.discard)(flow)
-    for name in ("prefect.flow_runs", "prefect.task_runs") if wanted else ():
+    """Turns `log: errors` on or off. It goes by the flow's name, since Prefect logs before the flow's code runs."""
+    if not wanted:
+        _quiet_flows.discard(flow)
+        return
+    _quiet_flows.add(flow)
+    for name in ("prefect.flow_runs", "prefect.task_runs"):
         logging.getLogger(name).addFilter(_is_wanted)
 
 

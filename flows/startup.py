@@ -10,7 +10,10 @@ from threading import RLock
 from types import ModuleType
 from typing import Any
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+# The numbers of glibc's `mallopt` options.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_M_ARENA_MAX = -8
 # Prefect imports these as it loads, and a run has no use for them.
 _EXTRAS = ("coolname", "graphviz", "jsonschema", "prefect.blocks.notifications", "prefect.blocks.webhook")
 
@@ -30,6 +33,8 @@ class _Postponed(ModuleType):
 
 
 class _NoPandas:
+    """An import finder under which pandas seems not to be installed."""
+
     def find_spec(self, name: str, *_: Any) -> None:
         if name == "pandas":
             raise ModuleNotFoundError(name)
@@ -42,7 +47,7 @@ def is_deployed_run() -> bool:
 
 @contextmanager
 def importing() -> Iterator[None]:
-    """Imports make a great many objects and no garbage; collecting meanwhile is a sixth of their time."""
+    """Pauses garbage collection for a block of imports, which make no garbage. That saves a sixth of their time."""
     collecting = gc.isenabled()
     gc.disable()
     try:
@@ -57,7 +62,10 @@ def importing() -> Iterator[None]:
 
 @contextmanager
 def switching_promptly() -> Iterator[None]:
-    """Planning runs beside Prefect's import, and needs the interpreter back after each of its calls into Arrow."""
+    """Makes threads switch more often, for the length of a block.
+
+    Planning runs beside Prefect's import, and needs the interpreter back after each of its calls into Arrow.
+    """
     interval = sys.getswitchinterval()
     sys.setswitchinterval(0.00005)
     try:
@@ -67,12 +75,13 @@ def switching_promptly() -> Iterator[None]:
 
 
 def imports_done() -> None:
+    """Turns garbage collection on again, and keeps it away from what the imports have made."""
     gc.freeze()
     gc.enable()
 
 
 def import_arrow_alone() -> None:
-    """Arrow imports pandas with its first Python value: a third of a second.
+    """Imports Arrow without pandas, which it would load with its first Python value: a third of a second.
 
     Syncline's own code hands Arrow no pandas object. Before a hook or a plug-in can, `introduce_pandas` undoes this.
     """
@@ -81,7 +90,8 @@ def import_arrow_alone() -> None:
     _keep_freed_memory()
     import pyarrow
 
-    sys.meta_path.insert(0, finder := _NoPandas())
+    finder = _NoPandas()
+    sys.meta_path.insert(0, finder)
     try:
         pyarrow.array([0])
     finally:
@@ -89,16 +99,23 @@ def import_arrow_alone() -> None:
 
 
 def _keep_freed_memory() -> None:
-    """glibc hands each large array back to the system, and the next one then waits for fresh pages."""
+    """Tells glibc to keep freed memory. Else each large array waits for fresh pages from the system."""
     import ctypes
 
-    if sys.platform == "linux" and (set_option := getattr(ctypes.CDLL(None), "mallopt", None)):
-        for option, value in ((_M_MMAP_THRESHOLD, 1 << 25), (_M_TRIM_THRESHOLD, 1 << 28), (_M_ARENA_MAX, 1)):
-            set_option(option, value)
+    if sys.platform != "linux":
+        return
+    set_option = getattr(ctypes.CDLL(None), "mallopt", None)
+    if set_option:
+        set_option(_M_MMAP_THRESHOLD, 32 * 1024**2)
+        set_option(_M_TRIM_THRESHOLD, 256 * 1024**2)
+        set_option(_M_ARENA_MAX, 1)
 
 
 def postpone_prefects_extras() -> None:
-    """A sixth of Prefect's import. Not for a run with hooks, which may load any kind of block by its name."""
+    """Puts off the modules that a run does not use, which are a sixth of Prefect's import.
+
+    Not for a run with hooks, which may load any kind of block by its name.
+    """
     for name in _EXTRAS:
         sys.modules.setdefault(name, _Postponed(name))
     sys.modules.setdefault("httpx._main", None)  # pyright: ignore[reportArgumentType]  # its optional command line

@@ -7,34 +7,50 @@ from ..definitions.project import DEFAULT_ENVIRONMENT, Project
 from ..definitions.results import RunResult, short_id
 
 _MARKS = {"success": "✓", "warning": "⚠", "error": "✗", "failed": "✗"}
-_TELLING = ("rejected", "deferred", "held", "warnings", "added", "changed", "deleted")
+_NOTABLE_COUNTS = ("rejected", "deferred", "held", "warnings", "added", "changed", "deleted")
 
 
 def headline(project: Project, result: RunResult) -> str:
+    """A run in one line, such as `stock: warning (2 rejected, 5 changed)`."""
+    text = f"{job_label(project, result.job)}: {result.status}"
     counts = outcome(result)
-    return f"{job_label(project, result.job)}: {result.status}{f' ({counts})' if counts else ''}"
+    if counts:
+        text += f" ({counts})"
+    return text
 
 
 def outcome(result: RunResult) -> str:
     """The counts that matter, the worrying ones first."""
     counts = result.counts
-    named = [counted(count, name) for name in _TELLING if (count := getattr(counts, name))]
+    named = [counted(getattr(counts, name), name) for name in _NOTABLE_COUNTS if getattr(counts, name)]
     if named or result.error:
         return ", ".join(named)
-    return "no data" if result.no_data else "no changes" if counts.read else ""
+    if result.no_data:
+        return "no data"
+    if counts.read:
+        return "no changes"
+    return ""
 
 
 def counted(count: int, name: str) -> str:
-    return plural(count, "warning") if name.startswith("warning") else f"{count:,} {name}"
+    if name.startswith("warning"):
+        return plural(count, "warning")
+    return f"{count:,} {name}"
 
 
 def job_label(project: Project, job: str) -> str:
-    return job if project.environment == DEFAULT_ENVIRONMENT else f"{job} ({project.environment})"
+    """The job's name, with the environment unless that is the default."""
+    if project.environment == DEFAULT_ENVIRONMENT:
+        return job
+    return f"{job} ({project.environment})"
 
 
 def command(project: Project, verb: str, run: str | None) -> str:
-    options = "" if project.environment == DEFAULT_ENVIRONMENT else f" --env {project.environment}"
-    return f"syncline {verb} {short_id(run)}{options}"
+    """A command on a run, for the reader to copy."""
+    text = f"syncline {verb} {short_id(run)}"
+    if project.environment != DEFAULT_ENVIRONMENT:
+        text += f" --env {project.environment}"
+    return text
 
 
 def moment(stamp: str | None, pattern: str = "%Y-%m-%d %H:%M:%S UTC") -> str:
@@ -42,12 +58,16 @@ def moment(stamp: str | None, pattern: str = "%Y-%m-%d %H:%M:%S UTC") -> str:
 
 
 def marked(status: str) -> str:
+    """A status with its symbol in front."""
     return f"{_MARKS.get(status, '·')}\N{NO-BREAK SPACE}{status}"
 
 
 def took(seconds: float) -> str:
+    """A duration, such as `4.2s` or `3m 05s`."""
+    if seconds < 60:
+        return f"{seconds:.1f}s"
     minutes, rest = divmod(round(seconds), 60)
-    return f"{seconds:.1f}s" if seconds < 60 else f"{minutes}m {rest:02}s"
+    return f"{minutes}m {rest:02}s"
 
 
 def pace(seconds_per_thousand: float | None) -> str:

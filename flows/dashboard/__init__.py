@@ -20,8 +20,7 @@ from ...delta.threads import in_background
 from ...state.ledger import INTERRUPTED
 from ...tasks.failures import explain
 from ...tasks.request import Request
-from .. import server_configured
-from ..server import Server
+from ..server import Server, configured
 from ..wording import headline, job_label
 from .artifacts import Artifacts, Keys
 from .labels import closing_name, opening_name, tags_of
@@ -34,44 +33,49 @@ PROGRESS_SECONDS = 3.0
 
 
 class Dashboard:
-    """One run's presence there. A failure to reach Prefect is logged, and never changes the run's outcome."""
+    """Shows one run in the dashboard. A failure to reach Prefect is logged, and never changes the run's outcome."""
 
     def __init__(self, request: Request, context: FlowRunContext) -> None:
         assert context.flow_run is not None
-        self._request, self._flow_run, self._log = request, context.flow_run, get_run_logger()
+        self._request = request
+        self._flow_run = context.flow_run
+        self._log = get_run_logger()
         self._client: Any = context.client
         self._keys = Keys(request.project)
         self._key = partial(self._keys.of_run, request.job.name)
         self._artifacts = Artifacts(self._client, self._flow_run.id)
-        self._activities, self._ended = Activities(), Event()
+        self._activities = Activities()
+        self._ended = Event()
         self._dead: Sequence[str] = ()
-        self._shown, self.is_away = ("", 0.0), False
+        self._shown_progress = ("", 0.0)
+        self.is_unreachable = False
         self._pages: dict[str, str] = {}  # the keys of those that a review links to
-        self._watching = in_background(self._watch)
+        self._watcher = in_background(self._watch)
 
     def begin(self, run: RunResult, dead: Sequence[str]) -> None:
-        """Once the run has its lock. `dead` are the job's earlier runs whose process died."""
+        """Called once the run has its lock. `dead` are the job's earlier runs whose process died."""
         self._dead = dead
 
     def progress(self, step: str, activity: str, rows: int, share: float | None, file: str | None = None) -> None:
-        """From any thread, and often."""
+        """Notes how far a step has come. It is called often, and from any thread."""
         self._activities.note(step, activity, rows, share, file)
 
     def working_on(self, step: str) -> AbstractContextManager[None]:
         return self._activities.of(step)
 
     def finish(self, result: RunResult) -> None:
-        self.is_away = False  # it may be back
+        """Publishes the run's review, and brings the job's trend and the overview up to date."""
+        self.is_unreachable = False  # it may be back
         self._ended.set()
-        self._watching.result()
+        self._watcher.result()
         # Each page is put together while the server stores another.
         others = in_background(lambda: self._publish_others(result))
         self._try("The run's review", partial(self._publish_review, result))
         others.result()
 
     def _watch(self) -> None:
-        """What can be done while the steps work."""
-        self._try("The run's name", lambda: self._label(opening_name(self._request), None))
+        """Names the run, and then shows its progress until it ends. Runs in a thread beside the steps."""
+        self._try("The run's name", lambda: self._set_name_and_tags(opening_name(self._request), None))
         self._try("The job's trend", self._look_up)
         while not self._ended.wait(PROGRESS_SECONDS):
             if not self._try("The run's progress", self._show_progress):
@@ -83,11 +87,11 @@ class Dashboard:
         self._pages = pages
 
     def _show_progress(self) -> None:
-        text, percent = now = self._activities.now()
-        if text and now != self._shown:
+        text, percent = self._activities.now()
+        if text and (text, percent) != self._shown_progress:
             self._artifacts.update(self._key("progress"), "progress", percent, text, of_run=True)
-            self._label(f"{opening_name(self._request)} · {text}", None)
-            self._shown = now
+            self._set_name_and_tags(f"{opening_name(self._request)} · {text}", None)
+            self._shown_progress = (text, percent)
 
     def _publish_review(self, result: RunResult) -> None:
         project = self._request.project
@@ -98,24 +102,26 @@ class Dashboard:
             self._artifacts.add(self._key(f"{step}-rows"), "table", json.dumps(rows), description)
 
     def _publish_others(self, result: RunResult) -> None:
-        project, keys, update = self._request.project, self._keys, self._artifacts.update
+        project = self._request.project
+        keys = self._keys
+        update = self._artifacts.update
 
         def trend_url(job: str) -> str | None:
             return self._artifacts.url(keys.trend(job), result.url)
 
-        self._try("The run's name", lambda: self._label(closing_name(self._request, result), result))
+        self._try("The run's name", lambda: self._set_name_and_tags(closing_name(self._request, result), result))
         self._try("The job's trend", lambda: update(keys.trend(result.job), "markdown", *trend(project, result.job)))
         self._try("The overview", lambda: update(keys.overview(), "markdown", *overview(project, result, trend_url)))
         self._try("The run's progress", lambda: self._artifacts.remove(self._key("progress")))
         for run in self._dead:
             self._try("The end of an earlier run", partial(self._mark_crashed, UUID(run)))
 
-    def _label(self, name: str, result: RunResult | None) -> None:
+    def _set_name_and_tags(self, name: str, result: RunResult | None) -> None:
         tags = tags_of(self._request, self._flow_run.tags, result)
         self._client.update_flow_run(self._flow_run.id, name=name, tags=tags)
 
     def _mark_crashed(self, run: UUID) -> None:
-        """Prefect does not notice a process that was killed."""
+        """Ends an earlier run as crashed, since Prefect does not notice a process that was killed."""
         try:
             flow_run = self._client.read_flow_run(run)
         except ObjectNotFound:
@@ -126,12 +132,14 @@ class Dashboard:
         self._client.update_flow_run(run, name=name, tags=sorted({*flow_run.tags, "failed"}))
 
     def _try(self, what: str, action: Callable[[], object]) -> bool:
-        if self.is_away:  # each further try would take Prefect's client another minute
+        """Runs the action, and returns whether it worked. A failure is logged as that of `what`."""
+        if self.is_unreachable:  # each further try would take Prefect's client another minute
             return False
         try:
             action()
         except Exception as error:
-            self.is_away |= isinstance(error, httpx.TransportError)
+            if isinstance(error, httpx.TransportError):
+                self.is_unreachable = True
             # Prefect's own messages quote the request.
             reason = explain(error) if isinstance(error, SynclineError) else type(error).__name__
             self._log.warning("%s could not be shown in the dashboard: %s", what, reason)
@@ -140,4 +148,5 @@ class Dashboard:
 
 
 def run_url(run: str) -> str | None:
-    return Server("configured", server_configured.dashboard()).run_url(run)
+    """The run's page on the server that Prefect's client points at."""
+    return Server("configured", configured.dashboard()).run_url(run)

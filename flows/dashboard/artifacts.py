@@ -16,13 +16,16 @@ from .markup import element
 
 
 class Keys:
+    """Makes the keys of a project's artifacts. Prefect shows artifacts with the same key as versions of one."""
+
     def __init__(self, project: Project) -> None:
         self._project = project
 
     def of_run(self, job: str, kind: str) -> str:
-        environment = self._project.environment
-        ending = "" if environment == DEFAULT_ENVIRONMENT else f"-{_slug(environment)}"
-        return f"{self._job(job)}-{_slug(kind)}{ending}"
+        key = f"{self._job(job)}-{_slug(kind)}"
+        if self._project.environment != DEFAULT_ENVIRONMENT:
+            key += f"-{_slug(self._project.environment)}"
+        return key
 
     def trend(self, job: str) -> str:
         return f"{self._job(job)}-trend-{self._owner}"
@@ -31,8 +34,11 @@ class Keys:
         return f"all-jobs-{self._owner}"
 
     def _job(self, name: str) -> str:
+        """The job's part of a key, with a hash if another job has the same slug."""
         slug = _slug(name)
-        return f"{slug}-{xxh32_hexdigest(name.encode())}" if slug != name and self._slugs[slug] > 1 else slug
+        if slug != name and self._slugs[slug] > 1:
+            return f"{slug}-{xxh32_hexdigest(name.encode())}"
+        return slug
 
     @cached_property
     def _slugs(self) -> Counter[str]:
@@ -40,21 +46,25 @@ class Keys:
 
     @cached_property
     def _owner(self) -> str:
-        """Projects that share a server must not overwrite each other's pages."""
+        """The project's part of a key, so that projects on one server do not overwrite each other's pages."""
         return _slug(deployment_name(self._project))
 
 
 def _slug(name: str) -> str:
-    """A key takes only lowercase letters, digits and dashes."""
+    """The name in lowercase letters, digits and dashes, which is all that a key takes."""
     return re.sub("[^a-z0-9]+", "-", name.lower()).strip("-") or xxh32_hexdigest(name.encode())
 
 
 class Artifacts:
+    """Creates, updates and removes artifacts for one flow run, and remembers their ids."""
+
     def __init__(self, client: Any, run: UUID) -> None:
-        self._client, self._run = client, run
+        self._client = client
+        self._run = run
         self._ids: dict[str, UUID] = {}
 
     def look_up(self, *keys: str) -> None:
+        """Learns the ids of the latest artifacts with these keys, so that `update` finds them."""
         wanted = ArtifactCollectionFilter(key=ArtifactCollectionFilterKey(any_=list(keys)))
         self._ids |= {one.key: one.latest_id for one in self._client.read_latest_artifacts(artifact_filter=wanted)}
 
@@ -68,7 +78,7 @@ class Artifacts:
         self._ids[key] = self._client.create_artifact(new).id
 
     def update(self, key: str, kind: str, data: Any, description: str, of_run: bool = False) -> None:
-        """In place, so that a job that runs every minute does not pile up copies."""
+        """Replaces an artifact in place, so that a job that runs every minute does not pile up copies."""
         if key in self._ids:
             # The client's own method would also store the whole page as an event.
             changes = {"data": data, "description": element("p", description)}

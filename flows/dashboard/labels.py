@@ -12,36 +12,53 @@ _LONGEST_PART = 60
 
 
 def opening_name(request: Request) -> str:
-    return " · ".join([job_label(request.project, request.job.name), *_call(request)])
+    """The run's name while it is running."""
+    return " · ".join([job_label(request.project, request.job.name), *_unusual_options(request)])
 
 
 def closing_name(request: Request, result: RunResult) -> str:
+    """The run's name once it has ended: its outcome, its options and its first file."""
+    parts = [headline(request.project, result), *_unusual_options(request)]
     files = list(dict.fromkeys(file.name for step in result.steps for file in step.files))
-    named = [f"{cut(name, _LONGEST_PART)}{f' and {len(files) - 1:,} more' if files[1:] else ''}" for name in files[:1]]
-    return " · ".join([headline(request.project, result), *_call(request), *named])
+    if len(files) == 1:
+        parts.append(f"{cut(files[0], _LONGEST_PART)}")
+    elif files:
+        parts.append(f"{cut(files[0], _LONGEST_PART)} and {len(files) - 1:,} more")
+    return " · ".join(parts)
 
 
 def tags_of(request: Request, given: Iterable[str], result: RunResult | None) -> list[str]:
-    """`given` are the deployment's or the caller's, and on a retry those of the last attempt."""
+    """The run's tags. `given` are the deployment's or the caller's, and on a retry those of the last attempt."""
     tags = {tag for tag in given if tag not in _OUTCOMES and not tag.startswith(("job:", "env:"))}
-    tags |= {f"job:{request.job.name}", f"env:{request.project.environment}", request.command} - {"run"}
+    tags |= {f"job:{request.job.name}", f"env:{request.project.environment}"}
+    if request.command != "run":
+        tags.add(request.command)
     if result:
-        tags |= {result.status, *["no_data"] * result.no_data, *["held"] * bool(result.counts.held)}
+        tags.add(result.status)
+        if result.no_data:
+            tags.add("no_data")
+        if result.counts.held:
+            tags.add("held")
     return sorted(tags)
 
 
-def _call(request: Request) -> list[str]:
-    """How it differs from the usual run. A form sends the defaults along."""
-    declared = request.job.definition.parameters
-    given = ", ".join(
-        f"{name}={value}"
-        for name, value in request.parameters.items()
-        if (one := declared.get(name)) and (one.default is None or str(one.typed(one.default)) != str(value))
-    )
-    parts = {
-        request.command: request.command != "run",
-        "reposts": request.reposts_only,
-        "full": request.full,
-        " ".join((cut(given, _LONGEST_PART) or "").split()): given,
-    }
-    return [part for part, applies in parts.items() if applies]
+def _unusual_options(request: Request) -> list[str]:
+    """How the request differs from the job's usual run."""
+    options = []
+    if request.command != "run":
+        options.append(request.command)
+    if request.reposts_only:
+        options.append("reposts")
+    if request.full:
+        options.append("full")
+
+    given = []
+    for name, value in request.parameters.items():
+        parameter = request.job.definition.parameters.get(name)
+        # The dashboard's form sends the defaults along.
+        if parameter and (parameter.default is None or str(parameter.typed(parameter.default)) != str(value)):
+            given.append(f"{name}={value}")
+    if given:
+        text = cut(", ".join(given), _LONGEST_PART) or ""
+        options.append(" ".join(text.split()))
+    return options

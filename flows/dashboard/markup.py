@@ -9,23 +9,25 @@ from typing import Any
 
 from ...definitions.secrets import redact
 
-_MEANINGFUL = re.compile(r"""[&<>"`*\[\]|\n]""")
-_ROOM = {"key": {"width": "110"}}  # else a key breaks at its dash
+_SPECIAL = re.compile(r"""[&<>"`*\[\]|\n]""")
+_WIDTHS = {"key": {"width": "110"}}  # else a key breaks at its dash
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class Markup(str):
-    """What is escaped already."""
+    """HTML that is escaped already."""
 
     __slots__ = ()
 
 
 def element(name: str, *content: Any, **attributes: str) -> Markup:
+    """An HTML element. Its content and its attributes are escaped, unless they are `Markup`."""
     given = "".join(f' {key}="{_escaped(value)}"' for key, value in attributes.items())
     return Markup(f"<{name}{given}>{''.join(map(_escaped, content))}</{name}>")
 
 
 def lines(*content: Any) -> Markup:
+    """Each item that is not empty, on a line of its own."""
     return element("div", *(element("div", line) for line in content if line))
 
 
@@ -34,12 +36,15 @@ def link(text: str, url: str | None) -> Markup:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]], numbers: Sequence[str] = ()) -> Markup:
-    alignments = [{"align": "right"} if name in numbers else _ROOM.get(name, {}) for name in header]
+    """A table in which the columns named in `numbers` are aligned to the right."""
+    layouts = [{"align": "right"} if name in numbers else _WIDTHS.get(name, {}) for name in header]
 
-    def line(cell: str, values: Sequence[Any]) -> Markup:
-        return element("tr", *(element(cell, one, **how) for one, how in zip(values, alignments, strict=True)))
+    def table_row(tag: str, values: Sequence[Any]) -> Markup:
+        cells = [element(tag, value, **layout) for value, layout in zip(values, layouts, strict=True)]
+        return element("tr", *cells)
 
-    return element("table", element("thead", line("th", header)), element("tbody", *(line("td", row) for row in rows)))
+    body = [table_row("td", row) for row in rows]
+    return element("table", element("thead", table_row("th", header)), element("tbody", *body))
 
 
 def page(blocks: Iterable[str]) -> str:
@@ -47,9 +52,13 @@ def page(blocks: Iterable[str]) -> str:
 
 
 def cut(text: str | None, longest: int) -> str | None:
-    """Secrets go first, since half of one would not be recognised."""
-    text = text and redact(text)
-    return text if text is None or len(text) <= longest else f"{text[: longest - 1]}…"
+    """The text, shortened to `longest`. Secrets are redacted first, since half of one would not be recognised."""
+    if not text:
+        return text
+    text = redact(text)
+    if len(text) <= longest:
+        return text
+    return f"{text[: longest - 1]}…"
 
 
 def _escaped(value: Any) -> str:
@@ -58,4 +67,4 @@ def _escaped(value: Any) -> str:
     if isinstance(value, int):
         return f"{value:,}"
     text = _UNPRINTABLE.sub("\ufffd", redact(str(value)).replace("\r\n", "\n"))
-    return _MEANINGFUL.sub(lambda found: f"&#{ord(found[0])};", text)
+    return _SPECIAL.sub(lambda found: f"&#{ord(found[0])};", text)

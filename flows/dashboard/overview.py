@@ -11,14 +11,16 @@ from ...state.trends import Totals, overall, periods_back
 from ..wording import marked, moment, outcome
 from .markup import cut, element, lines, link, page, table
 
-_URGENCY = ("failed", "error", "warning", "running", "success")
+_WORRYING = ("failed", "error", "warning")
+_URGENCY = (*_WORRYING, "running", "success")
 _DAYS = 7
 
 
 def overview(project: Project, result: RunResult, trend_url: Callable[[str], str | None]) -> tuple[str, str]:
     """The page, and its description."""
     ledger = Ledger(project)
-    latest = {job: run for job, run in (ledger.latest() | {result.job: result}).items() if job in project.job_paths}
+    on_record = ledger.latest() | {result.job: result}
+    latest = {job: run for job, run in on_record.items() if job in project.job_paths}
     week = overall(ledger, periods_back("day", _DAYS))
     runs = sorted(latest.values(), key=lambda run: (_URGENCY.index(run.status), run.job))
     numbers = ["runs", "failed", "rejected"]
@@ -30,14 +32,17 @@ def overview(project: Project, result: RunResult, trend_url: Callable[[str], str
             f"The numbers are those of the last {_DAYS} days. A job's name leads to its trend.",
         ),
     ]
-    if never := [job for job in project.job_paths if job not in latest]:
+    never = [job for job in project.job_paths if job not in latest]
+    if never:
         blocks.append(element("p", element("b", "No run on record: "), ", ".join(never)))
-    worrying = sum(run.status in _URGENCY[:3] for run in runs)
+    worrying = sum(run.status in _WORRYING for run in runs)
     return page(blocks), f"{worrying} of {plural(len(project.job_paths), 'job')} to look at, as of {moment(now())}"
 
 
 def _cells(run: RunResult, week: Totals | None) -> list[Any]:
     status = element("span", link(marked(run.status), run.url), moment(run.started, " %Y-%m-%d %H:%M UTC"))
-    detail = None if run.status == "running" else cut(run.error, 120) or outcome(run)
+    detail = None
+    if run.status != "running":
+        detail = cut(run.error, 120) or outcome(run)
     totals = [week.runs, week.failed_runs, week.counts.rejected] if week else [0, 0, 0]
     return [lines(status, detail), *totals]

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ...definitions.errors import plural
 from .markup import cut
 
 
 @dataclass(frozen=True)
-class _Doing:
+class _Progress:
+    """How far one step has come."""
+
     activity: str = "running"
     examined: int | None = None
     done: int | None = None
@@ -17,31 +19,40 @@ class _Doing:
     file: str | None = None
 
     def __str__(self) -> str:
-        parts = [f"{self.activity} {cut(self.file, 80)}" if self.file else self.activity]
-        parts += [] if self.examined is None else [f"{plural(self.examined, 'record')} examined"]
-        return ", ".join(parts if self.done is None else [*parts, f"{self.done:,} done"])
+        text = self.activity
+        if self.file:
+            text += f" {cut(self.file, 80)}"
+        if self.examined is not None:
+            text += f", {plural(self.examined, 'record')} examined"
+        if self.done is not None:
+            text += f", {self.done:,} done"
+        return text
 
 
 class Activities:
-    """Each step's thread replaces its own entry whole, so a reader needs no lock."""
+    """The progress of each running step. A step's thread replaces its entry whole, so a reader needs no lock."""
 
     def __init__(self) -> None:
-        self._steps: dict[str, _Doing] = {}
+        self._steps: dict[str, _Progress] = {}
 
     @contextmanager
     def of(self, step: str) -> Iterator[None]:
-        self._steps.setdefault(step, _Doing())
+        """Lists the step as running for the length of a block."""
+        self._steps.setdefault(step, _Progress())
         try:
             yield
         finally:
             self._steps.pop(step, None)
 
     def note(self, step: str, activity: str, rows: int, share: float | None, file: str | None) -> None:
-        now = _Doing(activity, self._steps.get(step, _Doing()).examined, rows, share, file)
-        self._steps[step] = replace(now, examined=rows, done=None) if activity == "reading" else now
+        if activity == "reading":
+            self._steps[step] = _Progress(activity, examined=rows, share=share, file=file)
+        else:
+            examined = self._steps.get(step, _Progress()).examined
+            self._steps[step] = _Progress(activity, examined=examined, done=rows, share=share, file=file)
 
     def now(self) -> tuple[str, float]:
-        """In words, and as the percentage of the slowest step's present activity."""
+        """The progress in words, and as the percentage of the slowest step's present activity."""
         steps = self._steps.copy()
-        share = min((doing.share for doing in steps.values() if doing.share is not None), default=0)
-        return "; ".join(f"{step}: {doing}" for step, doing in steps.items()), float(round(100 * share))
+        share = min((progress.share for progress in steps.values() if progress.share is not None), default=0)
+        return "; ".join(f"{step}: {progress}" for step, progress in steps.items()), float(round(100 * share))

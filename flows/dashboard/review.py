@@ -24,18 +24,30 @@ _MOST_NOTES = 10
 
 
 class Review:
+    """Builds a run's review page, section by section."""
+
     def __init__(self, project: Project, result: RunResult, links: dict[str, str | None]) -> None:
-        self._project, self._result, self._links, self._ledger = project, result, links, Ledger(project)
+        self._project = project
+        self._result = result
+        self._links = links
+        self._ledger = Ledger(project)
 
     def page(self) -> str:
-        sections = (self._verdict, self._counts, self._failures, self._changes, self._times)
-        return page(block for section in sections for block in _or_reason(section))
+        blocks = []
+        for section in (self._verdict, self._counts, self._failures, self._changes, self._times):
+            blocks.extend(_or_reason(section))
+        return page(blocks)
 
     def reports(self) -> Iterator[tuple[str, str, list[dict[str, str]]]]:
         """Each step that wrote files, a description, and its first rows."""
-        for step in (step for step in self._result.steps if step.outputs):
-            added = [one.after for one in self._samples.get(step.name, ()) if one.operation == "added"]
-            if rows := [{name: cut(value, LONGEST_TEXT) or "" for name, value in row.items()} for row in added]:
+        for step in self._result.steps:
+            if not step.outputs:
+                continue
+            rows = []
+            for difference in self._samples.get(step.name, ()):
+                if difference.operation == "added":
+                    rows.append({name: cut(value, LONGEST_TEXT) or "" for name, value in difference.after.items()})
+            if rows:
                 records = plural(sum(output.records for output in step.outputs), "record")
                 yield step.name, f"{len(rows):,} of the {records} in {_outputs(step)}", rows
 
@@ -55,42 +67,59 @@ class Review:
         yield element("h2", f"{job_label(self._project, result.job)}: {marked(result.status)}")
         if result.error:
             yield element("p", element("b", cut(result.error, 2_000)))
-        if held := result.counts.held:
+        held = result.counts.held
+        if held:
             yield element("p", element("b", f"{held:,} held."), " To apply what is held: ", self._command("approve"))
 
     def _counts(self) -> Iterator[str]:
         rows = []
         for step in self._result.steps:
-            cells = [*[None] * len(_COLUMNS), step.kind] if step.found_data is None else _cells(step.counts)
-            rows.append([lines(element("b", step.name), marked(step.status)), *cells])
-            # One file's counts are its step's.
-            rows += [[_label(file), *_cells(file.counts)] for file in _files(step) if len(step.files) > 1]
+            label = lines(element("b", step.name), marked(step.status))
+            if step.found_data is None:
+                blanks = [None] * len(_COLUMNS)
+                rows.append([label, *blanks, step.kind])
+            else:
+                rows.append([label, *_cells(step.counts)])
+            if len(step.files) > 1:  # one file's counts are its step's
+                rows += [[_label(file), *_cells(file.counts)] for file in _files(step)]
         if rows:
             yield table(["step", *_COLUMNS, "also"], rows, _COLUMNS)
         for run in self._result.linked:
             yield element("p", "Linked job ", link(headline(self._project, run), run.url))
-        if notes := [note for step in self._result.steps for note in self._notes(step)]:
+        notes = [note for step in self._result.steps for note in self._notes(step)]
+        if notes:
             yield element("ul", *notes)
 
     def _notes(self, step: StepResult) -> Iterator[str]:
-        texts = [step.error] if step.error and step.error not in (self._result.error or "") else []
-        texts += [f"Wrote {_outputs(step)}."] if step.outputs else []
-        texts += [note.text for note in sorted(step.notes, key=lambda note: note.level != "warning")]
-        notes: list[list[Any]] = [[cut(text, LONGEST_TEXT)] for text in texts[:_MOST_NOTES]]
+        """The step's error, outputs and notes, as list items."""
+
+        def item(*content: Any) -> str:
+            return element("li", element("b", step.name), ": ", *content)
+
+        texts = []
+        if step.error and step.error not in (self._result.error or ""):
+            texts.append(step.error)
+        if step.outputs:
+            texts.append(f"Wrote {_outputs(step)}.")
+        warnings_first = sorted(step.notes, key=lambda note: note.level != "warning")
+        texts += [note.text for note in warnings_first]
+        for text in texts[:_MOST_NOTES]:
+            yield item(cut(text, LONGEST_TEXT))
         if len(texts) > _MOST_NOTES:
-            notes.append([f"For all {len(texts):,} notes: ", self._command("show")])
+            yield item(f"For all {len(texts):,} notes: ", self._command("show"))
         if len(step.files) > _MOST_FILES:
-            notes.append([f"For all {len(step.files):,} files: ", self._command("show", " --json")])
-        return (element("li", element("b", step.name), ": ", *note) for note in notes)
+            yield item(f"For all {len(step.files):,} files: ", self._command("show", " --json"))
 
     def _failures(self) -> Iterator[str]:
-        if not (listed := self._result.counts.listed):
+        listed = self._result.counts.listed
+        if not listed:
             return
         from ..causes import main_causes
 
         yield element("h3", "What failed, and why")
         causes = main_causes(self._ledger, self._result)
-        yield from (block for cause in causes for block in cause_blocks(cause))
+        for cause in causes:
+            yield from cause_blocks(cause)
         rest = listed - sum(cause.count for cause in causes)
         others = f"{rest:,} more have other causes. " if rest > 0 else None
         yield element("p", others, "To list them all: ", self._command("rejects"))
@@ -98,17 +127,21 @@ class Review:
     def _changes(self) -> Iterator[str]:
         for step in self._result.steps:
             sample = self._samples.get(step.name, ())
-            yield from change_blocks(step.name, [one for one in sample if not step.outputs or one.operation != "added"])
+            if step.outputs:  # `reports` shows the rows that it added
+                sample = [difference for difference in sample if difference.operation != "added"]
+            yield from change_blocks(step.name, sample)
 
     def _times(self) -> Iterator[str]:
         result = self._result
         facts = {"started": moment(result.started), "ended": moment(result.ended), "host": result.host}
-        facts |= {"took": took(seconds_of(result))}
+        facts["took"] = took(seconds_of(result))
         facts |= {f"parameter {name}": cut(value, LONGEST_TEXT) for name, value in result.parameters.items()}
         yield element("h3", "The run")
         yield lines(*(f"{name}: {value}" for name, value in facts.items() if value))
         rows = []
-        for step in (step for step in result.steps if step.started and step.ended):
+        for step in result.steps:
+            if not step.started or not step.ended:
+                continue
             rows.append(_timing(element("b", step.name), step, step.seconds))
             rows += [_timing(_label(file), file, _seconds(file)) for file in _files(step)]
         if rows:
@@ -117,7 +150,7 @@ class Review:
 
 
 def _or_reason(section: Callable[[], Iterator[str]]) -> Iterator[str]:
-    """The ledger may be why the run failed."""
+    """The section's blocks, or why they cannot be shown. The ledger may be why the run failed."""
     try:
         yield from section()
     except SynclineError as error:
@@ -125,15 +158,14 @@ def _or_reason(section: Callable[[], Iterator[str]]) -> Iterator[str]:
 
 
 def _cells(counts: Counts) -> list[Any]:
+    """A cell for each of the common counts, and one for all the others."""
+    common = [getattr(counts, name) for name in _COLUMNS]
     rare = [counted(count, name) for name, count in asdict(counts).items() if count and name not in _COLUMNS]
-    return [
-        *(getattr(counts, name) for name in _COLUMNS),
-        ", ".join(one.replace(" ", "\N{NO-BREAK SPACE}") for one in rare),
-    ]
+    return [*common, ", ".join(text.replace(" ", "\N{NO-BREAK SPACE}") for text in rare)]
 
 
 def _files(step: StepResult) -> list[FileResult]:
-    """Where they do not all fit, those with problems."""
+    """The step's files in the order they were read. Where they do not all fit, those with problems."""
     worst = sorted(step.files, key=lambda file: (not file.error, not file.counts.needs_attention))[:_MOST_FILES]
     return sorted(worst, key=lambda file: file.started)
 
@@ -143,13 +175,19 @@ def _label(file: FileResult) -> str:
 
 
 def _outputs(step: StepResult) -> str:
-    more = f" and {plural(len(step.outputs) - 1, 'more file')}" if step.outputs[1:] else ""
-    return f"{step.outputs[0].name}{more}"
+    """The name of the first file that the step wrote, and the number of the others."""
+    text = step.outputs[0].name
+    if len(step.outputs) > 1:
+        text += f" and {plural(len(step.outputs) - 1, 'more file')}"
+    return text
 
 
 def _timing(label: str, part: StepResult | FileResult, seconds: float) -> list[str]:
-    start, end = (moment(stamp, "%H:%M:%S") for stamp in (part.started, part.ended))
-    return [label, start, end, took(seconds), pace(seconds * 1000 / part.counts.read if part.counts.read else None)]
+    """A row of the table of times."""
+    per_thousand = None
+    if part.counts.read:
+        per_thousand = seconds * 1000 / part.counts.read
+    return [label, moment(part.started, "%H:%M:%S"), moment(part.ended, "%H:%M:%S"), took(seconds), pace(per_thousand)]
 
 
 def _seconds(file: FileResult) -> float:

@@ -29,24 +29,26 @@ def _section(ledger: Ledger, job: str, period: Period) -> Iterator[str]:
     found = totals(ledger, period, job, since)
     # A day without a run is what an analyst looks for, so it keeps its place.
     days = (since + timedelta(number) for number in range((date.today() - since).days + 1))
-    nothing = dict.fromkeys((start_of(period, day) for day in days), 0)
+    zeros = dict.fromkeys((start_of(period, day) for day in days), 0)
     yield element("h2", f"By {period}")
-    yield _chart("Records read", "line", "#2563eb", label, nothing | {one.start: one.counts.read for one in found})
+    yield _chart("Records read", "line", "#2563eb", label, zeros | {one.start: one.counts.read for one in found})
     rejected = {one.start: one.counts.rejected for one in found}
-    yield _chart("Records rejected", "line", "#dc2626", label, nothing | rejected)
-    if paces := {one.start: one.seconds_per_thousand for one in found if one.seconds_per_thousand}:
+    yield _chart("Records rejected", "line", "#dc2626", label, zeros | rejected)
+    paces = {one.start: one.seconds_per_thousand for one in found if one.seconds_per_thousand}
+    if paces:
         yield _chart("Seconds per 1,000 records", "bar", "#64748b", label, paces)
     yield table([period, *_NUMBERS], map(_row, reversed(found)), _NUMBERS)
 
 
 def _row(one: Totals) -> list[Any]:
-    counts, start = one.counts, one.start.strftime("%d\N{NO-BREAK SPACE}%b\N{NO-BREAK SPACE}%Y")
+    counts = one.counts
+    start = one.start.strftime("%d\N{NO-BREAK SPACE}%b\N{NO-BREAK SPACE}%Y")
     written = counts.added + counts.changed + counts.deleted
     return [start, one.runs, one.failed_runs, counts.read, written, counts.rejected, pace(one.seconds_per_thousand)]
 
 
 def _chart(title: str, kind: str, colour: str, label: str, values: Mapping[date, float]) -> str:
-    """The dashboard has Mermaid built in. No text of a user's goes into a chart."""
+    """A chart in Mermaid, which the dashboard has built in. No text of a user's goes into it."""
     axis = {"labelFontSize": 11}
     layout = {"width": 620, "height": 250, "titleFontSize": 15, "xAxis": axis, "yAxis": axis}
     settings = {"xyChart": layout, "themeVariables": {"xyChart": {"plotColorPalette": colour}}}

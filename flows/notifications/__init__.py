@@ -9,13 +9,15 @@ from ...tasks.resolving import ResolvedJob
 
 
 class Log(Protocol):
+    """The part of a logger that notifications use."""
+
     def info(self, msg: str, /, *args: object) -> None: ...
 
     def error(self, msg: str, /, *args: object) -> None: ...
 
 
 def notify(project: Project, job: ResolvedJob, result: RunResult, log: Log) -> list[str]:
-    """Returns the failures, which are logged too."""
+    """Sends the notifications that the run's outcome calls for. Returns the failures, which are logged too."""
     due = [one for one in job.definition.notify if _is_due(one, result)]
     return _send(project, job, result, result.status, due, log)
 

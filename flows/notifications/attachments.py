@@ -26,20 +26,25 @@ _SHORTEST_REJECT = 40  # bytes, to tell that millions will not fit without writi
 
 @dataclass(frozen=True)
 class Attachment:
+    """A file that goes with a message."""
+
     name: str
     content: bytes
 
 
 def gather(project: Project, result: RunResult, steps: Sequence[str]) -> tuple[list[Attachment], list[str]]:
-    """Those that fit `max_size` together, and a sentence on each of the others."""
-    attachments, left_out, room = [], [], project.mail.max_size if project.mail else MAX_SIZE
+    """The steps' attachments that fit `max_size` together, and a sentence on each of the others."""
+    attachments = []
+    left_out = []
+    room = project.mail.max_size if project.mail else MAX_SIZE
     for name, read, elsewhere in _candidates(project, result, steps):
         try:
-            content, problem = read(room), "it is past the `max_size` for attachments."
+            content = read(room)
         except Exception as error:  # the message still goes
-            content, problem = None, explain(error)
+            left_out.append(f"{name} is not attached: {explain(error)} {elsewhere}")
+            continue
         if content is None:
-            left_out.append(f"{name} is not attached: {problem} {elsewhere}")
+            left_out.append(f"{name} is not attached: it is past the `max_size` for attachments. {elsewhere}")
         else:
             attachments.append(Attachment(name, content))
             room -= len(content)
@@ -50,7 +55,9 @@ def _candidates(
     project: Project, result: RunResult, steps: Sequence[str]
 ) -> Iterator[tuple[str, Callable[[int], bytes | None], str]]:
     """Each one's name, what reads it unless it is larger than so many bytes, and where else to find it."""
-    for step in (step for step in result.steps if step.name in steps):
+    for step in result.steps:
+        if step.name not in steps:
+            continue
         for output in dict.fromkeys(step.outputs):
             where = f"It was written as {output.name} in the connection '{output.connection}'."
             yield posixpath.basename(output.name), partial(_written, project, output), where
@@ -60,11 +67,13 @@ def _candidates(
 
 
 def _written(project: Project, output: Output, room: int) -> bytes | None:
+    """The content of a file that a step wrote, or None if it is larger than `room`."""
     connection = connection_of(project, output.connection, project.place, secrets=True)
     assert isinstance(connection, FilesConnection)
     context = Context(output.connection, project.folder, resolve_values({}, {}, {}), project.place)
     with closing(connection.open_folder(context)) as folder:
-        if (file := named(folder, output.name)) is None:
+        file = named(folder, output.name)
+        if file is None:
             raise SynclineError("it is no longer there.")
         if file.size > room:
             return None
@@ -73,10 +82,14 @@ def _written(project: Project, output: Output, room: int) -> bytes | None:
 
 
 def _rejects(project: Project, result: RunResult, step: StepResult, room: int) -> bytes | None:
+    """The step's rejects as CSV, or None if that is larger than `room`."""
     from ...state.exports import export_rejects
 
     if step.counts.listed * _SHORTEST_REJECT > room:
         return None
     with TemporaryDirectory() as folder:
-        export_rejects(Ledger(project), result.run or "", path := Path(folder, "rejects.csv"), step.name)
-        return path.read_bytes() if path.stat().st_size <= room else None
+        path = Path(folder, "rejects.csv")
+        export_rejects(Ledger(project), result.run or "", path, step.name)
+        if path.stat().st_size > room:
+            return None
+        return path.read_bytes()

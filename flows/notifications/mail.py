@@ -22,22 +22,24 @@ _PORTS = {"tls": 465, "starttls": 587, "none": 25}
 
 
 def send_mail(project: Project, to: list[str], message: Message) -> None:
-    mail = _filled_in(project)
+    mail = _mail_settings(project)
     with _logged_in(mail, project) as server:
-        refused = server.send_message(_letter(mail.sender or "", to, message))
+        refused = server.send_message(_email(mail.sender or "", to, message))
     if refused:
         raise SynclineError(f"The mail went to the others, but {_refusals(refused)}")
 
 
 def check_mail(project: Project) -> None:
     """Tries the address, the certificate and the login. Sends nothing."""
-    with _logged_in(_filled_in(project), project):
+    with _logged_in(_mail_settings(project), project):
         pass
 
 
 @contextmanager
 def _logged_in(mail: Mail, project: Project) -> Iterator[smtplib.SMTP]:
-    port = int(mail.port or _PORTS[mail.security or ("none" if mail.is_local else "starttls")])
+    """A session with the mail server. A failure within the block becomes an error that says what to check."""
+    default_security = "none" if mail.is_local else "starttls"
+    port = int(mail.port or _PORTS[mail.security or default_security])
     try:
         with closing(_connect(mail, port, project)) as server:
             if mail.user and mail.password:
@@ -49,9 +51,11 @@ def _logged_in(mail: Mail, project: Project) -> Iterator[smtplib.SMTP]:
         raise SynclineError(f"Cannot send mail through {mail.host}:{port}: {_reason(error)}") from None
 
 
-def _filled_in(project: Project) -> Mail:
+def _mail_settings(project: Project) -> Mail:
+    """The project's `mail`, with its secrets filled in, and checked."""
     assert project.mail is not None
-    place, written = project.place / "mail", project.mail.model_dump(by_alias=True, exclude={"max_size"})
+    place = project.place / "mail"
+    written = project.mail.model_dump(by_alias=True, exclude={"max_size"})
     mail = validate(Mail, expanded(written, project, place), place)
     for where, problem in mail_problems(mail, place):
         raise where.error(problem)
@@ -81,25 +85,32 @@ def _connect(mail: Mail, port: int, project: Project) -> smtplib.SMTP:
     return server
 
 
-def _letter(sender: str, to: list[str], message: Message) -> EmailMessage:
-    letter = EmailMessage(SMTP.clone(cte_type="7bit"))
-    letter["From"], letter["To"], letter["Subject"] = sender, ", ".join(to), _header_text(message.subject)
-    letter["Date"] = formatdate(localtime=True)
-    letter["Message-ID"] = make_msgid(domain=parseaddr(sender)[1].rpartition("@")[2])
-    letter["Auto-Submitted"] = "auto-generated"  # so that nobody's out-of-office reply answers it
+def _email(sender: str, to: list[str], message: Message) -> EmailMessage:
+    email = EmailMessage(SMTP.clone(cte_type="7bit"))
+    email["From"] = sender
+    email["To"] = ", ".join(to)
+    email["Subject"] = _header_text(message.subject)
+    email["Date"] = formatdate(localtime=True)
+    email["Message-ID"] = make_msgid(domain=parseaddr(sender)[1].rpartition("@")[2])
+    email["Auto-Submitted"] = "auto-generated"  # so that nobody's out-of-office reply answers it
     if message.text is not None:
-        letter.set_content(message.text)
+        email.set_content(message.text)
     if message.html is not None:
-        (letter.set_content if message.text is None else letter.add_alternative)(message.html, subtype="html")
-    for one in message.attachments:
-        kind, packing = mimetypes.guess_type(one.name)
-        main, _, sub = (kind if kind and not packing else "application/octet-stream").partition("/")
-        letter.add_attachment(one.content, maintype=main, subtype=sub, filename=_header_text(one.name))
-    return letter
+        if message.text is None:
+            email.set_content(message.html, subtype="html")
+        else:
+            email.add_alternative(message.html, subtype="html")
+    for attachment in message.attachments:
+        media_type, compression = mimetypes.guess_type(attachment.name)
+        if not media_type or compression:
+            media_type = "application/octet-stream"
+        main, _, sub = media_type.partition("/")
+        email.add_attachment(attachment.content, maintype=main, subtype=sub, filename=_header_text(attachment.name))
+    return email
 
 
 def _header_text(text: str) -> str:
-    """`=?` would start an encoded word, which can hold a line break."""
+    """The text on one line, and without `=?`: that would start an encoded word, which can hold a line break."""
     return " ".join(text.split()).replace("=?", "= ?")
 
 
@@ -122,4 +133,6 @@ def _refusals(refused: dict[str, tuple[int, bytes]]) -> str:
 
 
 def _answer(code: int, text: bytes | str) -> str:
-    return f"{code} {text.decode(errors='replace') if isinstance(text, bytes) else text}"
+    if isinstance(text, bytes):
+        text = text.decode(errors="replace")
+    return f"{code} {text}"

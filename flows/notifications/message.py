@@ -21,6 +21,8 @@ _LONGEST_SUBJECT = 200
 
 @dataclass(frozen=True)
 class Message:
+    """A notification that is ready to send. It has a text body, an HTML body, or both."""
+
     status: str
     subject: str
     text: str | None
@@ -31,11 +33,13 @@ class Message:
 
 def facts_of(project: Project, job: ResolvedJob, result: RunResult, status: str) -> dict[str, Any]:
     """The names that a template can use: plain values only, so that nothing leads out of the sandbox."""
-    counts, remarks = result.counts, []
+    counts = result.counts
+    remarks = []
     try:
         causes = [asdict(cause) | {"title": cause.title} for cause in main_causes(Ledger(project), result)]
     except SynclineError as error:  # the ledger may be why the run failed
-        causes, remarks = [], [f"The rejects could not be read. {error}"]
+        causes = []
+        remarks.append(f"The rejects could not be read. {error}")
     return result.to_json() | {
         "description": job.definition.description,
         "environment": project.environment,
@@ -57,20 +61,27 @@ def facts_of(project: Project, job: ResolvedJob, result: RunResult, status: str)
 def compose(
     project: Project, job: ResolvedJob, result: RunResult, notification: Notification, facts: dict[str, Any]
 ) -> Message:
+    """The message, from the notification's own subject and template or else from the defaults."""
     attachments, left_out = gather(project, result, notification.attach)
     # Before rendering, since escaping would disguise a secret.
     values = _redacted(facts | {"attached": [one.name for one in attachments], "remarks": facts["remarks"] + left_out})
-    subject, text, html = values["headline"], None, None
+    subject = values["headline"]
+    text = None
+    html = None
     try:
         if notification.subject:
             subject = Template(notification.subject).render(values)
         if notification.template:
             template = read_template(project, notification.template, job.place / "notify")
-            text, html = (None, template.render(values)) if template.is_html else (template.render(values), None)
+            if template.is_html:
+                html = template.render(values)
+            else:
+                text = template.render(values)
     except Exception as error:  # the news matters more than its form
         values["remarks"].append(redact(f"The job's own subject or template failed, so the default is used: {error}"))
     if text is None and html is None:
-        text, html = (_default(kind).render(values) for kind in ("txt", "html"))
+        text = _default("txt").render(values)
+        html = _default("html").render(values)
     subject = " ".join(subject.split())[:_LONGEST_SUBJECT]
     return Message(values["status"], subject, text, html, attachments, values["remarks"])
 
@@ -84,4 +95,6 @@ def _redacted(value: Any) -> Any:
         return {key: _redacted(one) for key, one in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_redacted, value))
-    return redact(value) if isinstance(value, str) else value
+    if isinstance(value, str):
+        return redact(value)
+    return value

@@ -21,6 +21,7 @@ from .services import send_to_service
 def send_all(
     project: Project, job: ResolvedJob, result: RunResult, status: str, due: Sequence[Notification], log: Log
 ) -> list[str]:
+    """Sends each notification by mail and to its service, and returns the failures."""
     _keep_secrets(project, job)
     facts = cache(lambda: facts_of(project, job, result, status))
 
@@ -35,7 +36,8 @@ def send_all(
     for number, notification in enumerate(due):
         for channel in (_by_mail, _by_service):
             try:
-                if receiver := channel(project, notification, partial(message, number)):
+                receiver = channel(project, notification, partial(message, number))
+                if receiver:
                     log.info("%s", redact(f"Notified {receiver}."))
             except Exception as error:
                 failures.append(f"A notification failed. {explain(error)}")
@@ -44,7 +46,7 @@ def send_all(
 
 
 def _keep_secrets(project: Project, job: ResolvedJob) -> None:
-    """Before any message is written. One that cannot be read is reported by whatever needs it."""
+    """Registers the URLs and the mail password for redaction. One that cannot be read is reported when it is used."""
     for notification in job.definition.notify:
         with suppress(SynclineError):
             keep_secret(_value_of(notification.url or "", project))
@@ -53,20 +55,30 @@ def _keep_secrets(project: Project, job: ResolvedJob) -> None:
 
 
 def _by_mail(project: Project, notification: Notification, message: Callable[[], Message]) -> str | None:
+    """Sends the mail, if it has any addresses, and returns them."""
+    to = []
     try:
-        to = list(dict.fromkeys(one for text in notification.to for one in addresses(_value_of(text, project))))
+        for text in notification.to:
+            to.extend(addresses(_value_of(text, project)))
     except ValueError as error:
         raise SynclineError(f"A setting in 'to' {error}.") from None
+    to = list(dict.fromkeys(to))
     if to:
         send_mail(project, to, message())
     return ", ".join(to)
 
 
 def _by_service(project: Project, notification: Notification, message: Callable[[], Message]) -> str | None:
+    """Sends the message to the notification's `url`, if it has one, and returns the service's name."""
     url = _value_of(notification.url or "", project)
-    return send_to_service(url, message()) if url else None
+    if not url:
+        return None
+    return send_to_service(url, message())
 
 
 def _value_of(text: str, project: Project) -> str:
-    """An environment silences a notification by leaving its setting empty."""
-    return (project.setting(name) or "") if (name := setting_in(text)) else text
+    """The text, or the setting that it names. An environment silences a notification by leaving that empty."""
+    name = setting_in(text)
+    if not name:
+        return text
+    return project.setting(name) or ""

@@ -9,7 +9,7 @@ _TYPES = {"success": "success", "warning": "warning"}
 
 
 def send_to_service(url: str, message: Message) -> str:
-    """Returns the service's name."""
+    """Sends the message, and returns the service's name."""
     import apprise  # it loads every service that it knows
     from apprise.attachment.memory import AttachMemory
 

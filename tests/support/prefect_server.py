@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from syncline.deployments import background
-from syncline.flows import server_local
+from syncline.flows.server import local
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ class PrefectApi:
 
 
 def free_port() -> int:
-    with server_local.bind(0) as listener:
+    with local.bind(0) as listener:
         return listener.getsockname()[1]
 
 

@@ -3,19 +3,16 @@
 import json
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any
 from uuid import UUID
 
 from prefect import State, get_run_logger
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import FlowRun
 from prefect.client.schemas.responses import DeploymentResponse
-from prefect.client.schemas.sorting import FlowRunSort
-from prefect.context import FlowRunContext
 from prefect.events import emit_event
 from prefect.states import Cancelled
 
@@ -25,6 +22,7 @@ from ..definitions.schedule import Schedule
 from ..definitions.timetable import covers
 from ..state.locks import job_lock
 from ..tasks.resolving import ResolvedJob
+from .runs import current_run, read_runs
 from .schedules import arguments, as_prefect, compile_rule
 
 STATE_VARIABLE = "SYNCLINE_STATE_ID"
@@ -34,25 +32,21 @@ IMMINENT = timedelta(minutes=6)
 
 _GRACE = timedelta(minutes=5)
 _POLL_SECONDS = 2
-_PAGE = 200
-T = TypeVar("T")
 
 
-def current_run() -> tuple[SyncPrefectClient, FlowRun]:
-    context = FlowRunContext.get()
-    assert context and context.flow_run and isinstance(context.client, SyncPrefectClient)
-    return context.client, context.flow_run
+def skip_state(project: Project, job: ResolvedJob) -> State[Any] | None:
+    """The state that ends this flow run before it has begun, or None if it is to go ahead.
 
-
-def held_back(project: Project, job: ResolvedJob) -> State[Any] | None:
-    """The state that ends this flow run before it has begun, if there is one."""
+    A scheduled run waits here while its job is busy.
+    """
     client, run = current_run()
     if not run.deployment_id:
         return None
-    if stamped := os.environ.get(STATE_VARIABLE):
+    deployed_state_id = os.environ.get(STATE_VARIABLE)
+    if deployed_state_id:
         from ..state.shared import check_state_id
 
-        check_state_id(project, stamped)
+        check_state_id(project, deployed_state_id)
     if is_repost_run() and client.read_deployment(run.deployment_id).paused:
         return Cancelled(name=SKIPPED, message="The job is paused.")
     # A second attempt is an operator's retry.
@@ -60,11 +54,12 @@ def held_back(project: Project, job: ResolvedJob) -> State[Any] | None:
         return None
 
     deployment = client.read_deployment(run.deployment_id)
-    _keep_current(client, deployment, job.definition)
+    _update_rules(client, deployment, job.definition)
     # While the job is busy only its newest run waits, so that a slow job builds up no backlog.
     lock = job_lock(project, job.name)
     for attempt in count():
-        if state := sweep(client, deployment, job.definition, _GRACE, run):
+        state = cancel_unwanted(client, deployment, job.definition, _GRACE, run)
+        if state:
             return state
         if lock.try_acquire():
             lock.release()
@@ -76,38 +71,55 @@ def held_back(project: Project, job: ResolvedJob) -> State[Any] | None:
 
 
 def is_repost_run() -> bool:
+    """Whether this flow run was scheduled only to send deferred records again."""
     _, run = current_run()
     return bool(run.deployment_id and REPOSTS_TAG in run.tags)
 
 
-def sweep(
+def cancel_unwanted(
     client: SyncPrefectClient, deployment: DeploymentResponse, job: Job, grace: timedelta, own: FlowRun | None = None
 ) -> State[Any] | None:
-    """Cancels the overdue runs that are not wanted. The state for `own` is returned instead."""
-    now = max(datetime.now(UTC), _due(own)) if own else datetime.now(UTC)
-    chosen: dict[str, Any] = {"deployment_id": {"any_": [deployment.id]}, "expected_start_time": {"before_": now}}
-    runs = {run.id: run for run in read_runs(client, **chosen, state={"type": {"any_": ["SCHEDULED"]}})}
+    """Cancels the overdue runs that are not wanted. If `own` is one of them, its state is returned instead."""
+    now = datetime.now(UTC)
     if own:
-        chosen["expected_start_time"]["after_"] = _due(own)
-        runs |= {run.id: run for run in read_runs(client, **chosen)}
+        now = max(now, _due(own))
+    of_deployment = {"any_": [deployment.id]}
+    overdue = read_runs(
+        client,
+        deployment_id=of_deployment,
+        expected_start_time={"before_": now},
+        state={"type": {"any_": ["SCHEDULED"]}},
+    )
+    runs = {run.id: run for run in overdue}
+    if own:
+        # A later run takes this one's place even if it has started already.
+        later = read_runs(
+            client, deployment_id=of_deployment, expected_start_time={"before_": now, "after_": _due(own)}
+        )
+        runs |= {run.id: run for run in later}
         runs[own.id] = own.model_copy(update={"start_time": None})
-    states = dict(unwanted(runs.values(), deployment, job, now, grace))
-    for id, state in states.items():
-        if runs[id].state_type == "SCHEDULED" and not runs[id].run_count and not (own and id == own.id):
-            client.set_flow_run_state(id, state)
-    return states.get(own.id) if own else None
+
+    own_state = None
+    for run_id, state in dict(_unwanted(runs.values(), deployment, job, now, grace)).items():
+        if own and run_id == own.id:
+            own_state = state
+        elif runs[run_id].state_type == "SCHEDULED" and not runs[run_id].run_count:
+            client.set_flow_run_state(run_id, state)
+    return own_state
 
 
-def unwanted(
+def _unwanted(
     runs: Iterable[FlowRun], deployment: DeploymentResponse, job: Job, now: datetime, grace: timedelta
 ) -> Iterator[tuple[UUID, State[Any]]]:
-    """Of the due runs that would do the same, only the newest is wanted."""
-    on_server = {name for one in deployment.schedules for name in (one.slug, one.id)}
+    """Each run that should not start, and the state to give it. Of runs that would do the same, the newest stays."""
+    on_server = {one.slug for one in deployment.schedules} | {one.id for one in deployment.schedules}
     covered: set[str] = set()
     scheduled = (run for run in runs if run.auto_scheduled and run.state_type != "CANCELLED")
     for run in sorted(scheduled, key=lambda run: (now - _due(run), run.id)):
-        schedule, creator = schedule_of(run, job), run.created_by
-        work = json.dumps(arguments(job, schedule) if schedule else run.parameters, sort_keys=True)
+        schedule = schedule_of(run, job)
+        creator = run.created_by
+        parameters = arguments(job, schedule) if schedule else run.parameters
+        work = json.dumps(parameters, sort_keys=True)
         if not schedule and creator and not {creator.id, creator.display_value} & on_server:
             yield run.id, Cancelled(name=SKIPPED, message="Its schedule was changed or removed.")
         elif schedule and not covers(schedule, _due(run)):
@@ -120,10 +132,10 @@ def unwanted(
             covered.add(work)
 
 
-def refill(client: SyncPrefectClient, deployment: UUID) -> None:
-    """A change drops a deployment's coming runs, which the scheduler might take a minute to notice.
+def schedule_next_runs(client: SyncPrefectClient, deployment: UUID) -> None:
+    """Has the server make a deployment's coming runs now, even if it is paused.
 
-    This makes them even if the deployment is paused.
+    A change to the deployment drops them, which the scheduler might take a minute to notice.
     """
     client.request("POST", "/deployments/{id}/schedule", path_params={"id": deployment})
     # If a run starts soon after it was made, automations hold its events back for 15 minutes, waiting for
@@ -136,19 +148,9 @@ def refill(client: SyncPrefectClient, deployment: UUID) -> None:
 
 
 def schedule_of(run: FlowRun, job: Job) -> Schedule | None:
+    """The job's schedule that asked for this run, if it still has it."""
     slug = run.created_by and run.created_by.display_value
     return next((one for one in job.schedule if one.enabled and one.slug == slug), None)
-
-
-def read_runs(client: SyncPrefectClient, **criteria: Any) -> list[FlowRun]:
-    return all_pages(client.read_flow_runs, flow_run_filter=FlowRunFilter(**criteria), sort=FlowRunSort.ID_DESC)
-
-
-def all_pages(read: Callable[..., list[T]], **options: Any) -> list[T]:
-    found: list[T] = []
-    while len(page := read(**options, limit=_PAGE, offset=len(found))) == _PAGE:
-        found += page
-    return found + page
 
 
 def _due(run: FlowRun) -> datetime:
@@ -156,16 +158,19 @@ def _due(run: FlowRun) -> datetime:
     return run.expected_start_time
 
 
-def _keep_current(client: SyncPrefectClient, deployment: DeploymentResponse, job: Job) -> None:
-    """A schedule that has started gets its real rule, and one that has ended is switched off."""
-    bounded = {one.slug: one for one in job.schedule if one.start or one.end}
-    for stored in (one for one in deployment.schedules if one.active and one.slug in bounded):
+def _update_rules(client: SyncPrefectClient, deployment: DeploymentResponse, job: Job) -> None:
+    """Gives a schedule that has started its real rule, and switches off one that has ended."""
+    bounded = {schedule.slug: schedule for schedule in job.schedule if schedule.start or schedule.end}
+    for stored in deployment.schedules:
+        if not stored.active or stored.slug not in bounded:
+            continue
         rule = compile_rule(bounded[stored.slug or ""], datetime.now(UTC))
         if rule is None:
             client.update_deployment_schedule(deployment.id, stored.id, active=False)
-        elif type(current := as_prefect(rule)) is not type(stored.schedule):
-            client.update_deployment_schedule(deployment.id, stored.id, schedule=current)
         else:
-            continue
+            current = as_prefect(rule)
+            if type(current) is type(stored.schedule):
+                continue
+            client.update_deployment_schedule(deployment.id, stored.id, schedule=current)
         if not deployment.paused:
-            refill(client, deployment.id)
+            schedule_next_runs(client, deployment.id)

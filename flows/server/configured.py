@@ -7,7 +7,7 @@ from pathlib import Path
 from sys import modules
 from typing import TYPE_CHECKING
 
-from ..definitions.errors import SynclineError
+from ...definitions.errors import SynclineError
 
 if TYPE_CHECKING:
     import httpx
@@ -17,7 +17,10 @@ _WAY_OUT = "or remove PREFECT_API_URL from the environment or the Prefect profil
 
 
 def is_likely() -> bool:
-    """A guess that spares importing Prefect. A wrong one costs time only, since `api_url` decides."""
+    """Whether a server seems to be configured, without importing Prefect.
+
+    A wrong guess costs time only, since `api_url` decides.
+    """
     if "prefect.settings" in modules:
         return bool(api_url())
     if os.environ.get("PREFECT_API_URL"):
@@ -45,7 +48,7 @@ def dashboard() -> str | None:
 
 
 def check() -> None:
-    """Fail at once and in plain words, where Prefect would retry and then show a traceback."""
+    """Raises a plain error if the server cannot be used, where Prefect would retry and show a traceback."""
     import httpx
 
     url = api_url() or ""
@@ -93,10 +96,11 @@ def _hello(url: str) -> "httpx.Response":
 
     settings = get_current_settings()
     headers = httpx.Headers(settings.client.custom_headers)
-    if login := settings.api.auth_string:
-        headers["Authorization"] = f"Basic {b64encode(login.get_secret_value().encode()).decode()}"
-    elif key := settings.api.key:
-        headers["Authorization"] = f"Bearer {key.get_secret_value()}"
+    if settings.api.auth_string:
+        login = settings.api.auth_string.get_secret_value()
+        headers["Authorization"] = f"Basic {b64encode(login.encode()).decode()}"
+    elif settings.api.key:
+        headers["Authorization"] = f"Bearer {settings.api.key.get_secret_value()}"
 
     # Loading certificates is slow, and they are needed only once an address turns out to be https.
     trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -20,7 +20,7 @@ from filelock import FileLock
 from support.prefect_server import PrefectApi, eventually, free_port
 from syncline.definitions.errors import SynclineError, UsageError
 from syncline.deployments import background
-from syncline.flows import server_local
+from syncline.flows.server import local
 
 PRELUDE = """
 import json, os, sys, time
@@ -165,7 +165,7 @@ def test_importing_loads_nothing_heavy(launch):
 
 
 def test_servers_listen_on_loopback_only():
-    with server_local.bind(0) as listener:
+    with local.bind(0) as listener:
         assert listener.getsockname()[0] == "127.0.0.1"
 
 
@@ -262,11 +262,11 @@ def test_a_server_started_during_an_embedded_run_shows_it_even_after_ctrl_c(laun
     run = json.loads(process.stdout.readline())
     assert_safe(run["api"], folder)
 
-    with server_local.bind(0) as taken, pytest.MonkeyPatch.context() as patch:
+    with local.bind(0) as taken, pytest.MonkeyPatch.context() as patch:
         taken.listen()
-        patch.setattr(server_local, "DEFAULT_PORT", taken.getsockname()[1])
+        patch.setattr(local, "DEFAULT_PORT", taken.getsockname()[1])
         server = background.start(folder)
-        assert httpx.URL(server.url).port != server_local.DEFAULT_PORT
+        assert httpx.URL(server.url).port != local.DEFAULT_PORT
 
     os.killpg(process.pid, signal.SIGINT)
     process.wait(timeout=120)
@@ -331,7 +331,7 @@ def test_a_damaged_database_is_named(launch, tmp_path):
 
 
 def test_a_port_that_cannot_be_had_is_refused(tmp_path):
-    with server_local.bind(0) as taken:
+    with local.bind(0) as taken:
         taken.listen()
         with pytest.raises(SynclineError, match="is in use"):
             background.start(tmp_path, taken.getsockname()[1])

@@ -33,9 +33,9 @@ class Host:
         self.api, self.client, self.workspace, self.reports = api, client, workspace, []
 
     def start(self, env=None, workspace=None):
-        from syncline.deployments.served import Served
+        from syncline.deployments.syncing import DeploymentSync
 
-        self.served = Served(self.client, 1, self.reports.append)
+        self.served = DeploymentSync(self.client, 1, self.reports.append)
         return self.reload(env, workspace)
 
     def reload(self, env=None, workspace=None):

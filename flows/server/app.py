@@ -1,6 +1,7 @@
 """Prefect's web application, made to prove who it is and to store all that it was sent before it ends.
 
 Only the server process imports this, after it has put Prefect's settings in the environment.
+It is the one module that uses Prefect's private `API_ROUTERS` and `METRICS`.
 """
 
 import asyncio
@@ -19,16 +20,16 @@ from prefect.server.utilities.messaging.memory import METRICS
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from . import server_local as local
+from . import local
 
 _RUN_ROUTES = ("/flows", "/flow_runs", "/logs", "/artifacts", "/events", "/admin")
-_PATIENCE_SECONDS = 20
+_STALL_SECONDS = 20
 _RETRY_PAUSES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.8)
 
 
 @dataclass
-class _Front:
-    """Stands before Prefect: answers the identity challenge and counts the clients sending events."""
+class _Middleware:
+    """Wraps Prefect's application: answers the identity challenge, and counts the clients sending events."""
 
     app: ASGIApp
     home: Path
@@ -43,12 +44,14 @@ class _Front:
         if scope["type"] == "http" and scope["method"] != "GET":
             await _retrying(self.app, scope, receive, send)
             return
-        sending = scope["type"] == "websocket" and scope["path"] == "/api/events/in"
-        self.senders += sending
+        if scope["type"] != "websocket" or scope["path"] != "/api/events/in":
+            await self.app(scope, receive, send)
+            return
+        self.senders += 1
         try:
             await self.app(scope, receive, send)
         finally:
-            self.senders -= sending
+            self.senders -= 1
 
 
 async def _retrying(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
@@ -56,15 +59,15 @@ async def _retrying(app: ASGIApp, scope: Scope, receive: Receive, send: Send) ->
 
     A transaction that reads and then writes fails at once if anyone else is writing; Prefect answers 503.
     """
-    heard: list[Message] = []
-    unheard: list[Message] = []
+    received: list[Message] = []
+    to_replay: list[Message] = []
     busy = False
 
     async def replay() -> Message:
-        if unheard:
-            return unheard.pop(0)
-        heard.append(await receive())
-        return heard[-1]
+        if to_replay:
+            return to_replay.pop(0)
+        received.append(await receive())
+        return received[-1]
 
     async def unless_busy(message: Message) -> None:
         nonlocal busy
@@ -81,12 +84,15 @@ async def _retrying(app: ASGIApp, scope: Scope, receive: Receive, send: Send) ->
                 raise
         if not busy:
             return
-        busy, unheard = False, heard.copy()
+        busy = False
+        to_replay = received.copy()
         await asyncio.sleep(pause)
     await app(scope, replay, send)
 
 
 class _Uvicorn(uvicorn.Server):
+    """A Uvicorn server that leaves signals to us."""
+
     def capture_signals(self) -> AbstractContextManager[None]:  # pyright: ignore[reportIncompatibleMethodOverride]
         """Uvicorn's own handlers would stop the server without draining it."""
         return nullcontext()
@@ -102,12 +108,13 @@ def serve(
     stop: threading.Event,
     stopping: Callable[[], None],
 ) -> None:
+    """Serves until `stop` is set. Calls `ready` once it listens, and `stopping` before it drains."""
     # FastAPI compiles each router when a request first passes it, so those that a run needs go first.
     prefect_api.API_ROUTERS = tuple(sorted(prefect_api.API_ROUTERS, key=lambda r: r.prefix not in _RUN_ROUTES))
     app = prefect_api.create_app(ephemeral=embedded)
-    front = _Front(app, home, server)
+    middleware = _Middleware(app, home, server)
     config = uvicorn.Config(
-        front,
+        middleware,
         lifespan="off",
         log_config=None,
         access_log=False,
@@ -124,10 +131,11 @@ def serve(
             ready()
             await asyncio.to_thread(stop.wait)
             stopping()
-            # A background server's clients may stay connected for good; an embedded one's are leaving.
-            await _drain(front if embedded else None)
             if embedded:
+                await _drain(middleware)
                 return
+            # A background server's clients may stay connected for good, so it does not wait for them.
+            await _drain(None)
             web.should_exit = True
             await serving
             await _drain(None)
@@ -144,16 +152,21 @@ async def _warm_up(app: ASGIApp, server: local.Running) -> None:
         await http.post("/flow_runs/count")
 
 
-async def _drain(front: _Front | None) -> None:
-    """Task runs arrive as events, and Prefect drops the events that are still queued when it stops."""
-    progress, deadline = None, 0.0
+async def _drain(middleware: _Middleware | None) -> None:
+    """Waits until the queued events are stored, and the clients that `middleware` counts have left.
+
+    Task runs arrive as events, and Prefect drops those that are still queued when it stops.
+    """
+    last_consumed = None
+    deadline = 0.0
     while True:
         published = sum(topic["published"] for topic in METRICS.values())
         consumed = sum(topic["consumed"] for topic in METRICS.values())
-        if consumed >= published and not (front and front.senders):
+        if consumed >= published and not (middleware and middleware.senders):
             return
-        if consumed != progress:
-            progress, deadline = consumed, time.monotonic() + _PATIENCE_SECONDS
+        if consumed != last_consumed:
+            last_consumed = consumed
+            deadline = time.monotonic() + _STALL_SECONDS
         elif time.monotonic() > deadline:
             return
         await asyncio.sleep(0.005)

@@ -1,4 +1,4 @@
-"""The server process: `python -m syncline.flows.server_process ROLE HOME PARENT_PID HOST PORT...`.
+"""The server process: `python -m syncline.flows.server.process ROLE HOME PARENT_PID HOST PORT...`.
 
 It reports one line of JSON on standard output, its port or an error, and logs to standard error.
 """
@@ -22,8 +22,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ..definitions.errors import SynclineError
-from . import server_local as local
+from ...definitions.errors import SynclineError
+from . import local
 
 _DATABASE = "prefect.db"
 _EVERYWHERE = "0.0.0.0"
@@ -32,10 +32,12 @@ _held: list[object] = []
 
 
 def main(role: str, folder: str, parent: str, host: str, *ports: str) -> int:
+    """Runs the server, and returns the process's exit code."""
     home = Path(folder)
     os.umask(0o077)
     # Prefect reads .env and prefect.toml from the current folder, and the project's are not meant for us.
     os.chdir(home)
+    # Standard output is kept for the report. Whatever else is printed goes to the log.
     pipe = os.dup(1)
     os.dup2(2, 1)
 
@@ -56,12 +58,14 @@ def main(role: str, folder: str, parent: str, host: str, *ports: str) -> int:
 
 def _run(home: Path, role: str, parent: int, host: str, ports: list[int], report: Callable[..., None]) -> None:
     gc.disable()
-    stop, embedded = threading.Event(), role == "embedded"
+    stop = threading.Event()
+    embedded = role == "embedded"
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
     if role != "background":
         _stop_when(lambda: sys.platform != "win32" and os.getppid() != parent, stop)
     if embedded:
+        # The read returns when the parent writes to the pipe, or ends.
         _stop_when(lambda: os.read(0, 1) is not None, stop)
     else:
         _hold_for_life(home / local.LIFE_LOCK)
@@ -72,7 +76,7 @@ def _run(home: Path, role: str, parent: int, host: str, ports: list[int], report
     shown = socket.gethostname() if host == _EVERYWHERE else host
     server = local.Running(listeners[0].getsockname()[1], os.getpid(), _login(home), shown)
     os.environ.update(_settings(home, server, embedded))
-    from . import server_app
+    from . import app  # only now, since Prefect reads its settings as it loads
 
     if stop.is_set():
         return
@@ -89,10 +93,12 @@ def _run(home: Path, role: str, parent: int, host: str, ports: list[int], report
         if not embedded:
             (home / local.PORT_FILE).unlink(missing_ok=True)
 
-    server_app.serve(home, server, listeners, embedded=embedded, ready=announce, stop=stop, stopping=withdraw)
+    app.serve(home, server, listeners, embedded=embedded, ready=announce, stop=stop, stopping=withdraw)
 
 
 def _stop_when(condition: Callable[[], bool], stop: threading.Event) -> None:
+    """Sets `stop` once the condition holds, which a thread tests twice a second."""
+
     def watch() -> None:
         while not condition():
             time.sleep(0.5)
@@ -111,6 +117,7 @@ def _hold_for_life(path: Path) -> None:
 
 
 def _listen(host: str, ports: list[int]) -> list[socket.socket]:
+    """Sockets that listen on the first free port: on `host`, and on loopback if that is another address."""
     for port in ports:
         with suppress(OSError):
             listeners = [local.bind(port, host)]
@@ -124,6 +131,7 @@ def _listen(host: str, ports: list[int]) -> list[socket.socket]:
 
 
 def _login(home: Path) -> str:
+    """The server's `user:password`, which is made on first use."""
     with FileLock(home / "login.lock"):
         if not (home / local.LOGIN_FILE).exists() or not local.read_login(home):
             local.write_private(home / local.LOGIN_FILE, f"syncline:{secrets.token_urlsafe(24)}\n")
@@ -131,6 +139,7 @@ def _login(home: Path) -> str:
 
 
 def _settings(home: Path, server: local.Running, embedded: bool) -> dict[str, str]:
+    """The environment variables from which Prefect's server takes its settings."""
     settings = {
         "ANALYTICS_ENABLED": "false",
         "API_AUTH_STRING": server.login,
@@ -148,13 +157,12 @@ def _settings(home: Path, server: local.Running, embedded: bool) -> dict[str, st
         "UI_SHOW_PROMOTIONAL_CONTENT": "false",
         "UI_STATIC_DIRECTORY": str(home / "dashboard"),
     }
-    return {"DO_NOT_TRACK": "1", "PREFECT_HOME": str(home)} | {
-        f"PREFECT_SERVER_{name}": value for name, value in settings.items()
-    }
+    variables = {f"PREFECT_SERVER_{name}": value for name, value in settings.items()}
+    return {"DO_NOT_TRACK": "1", "PREFECT_HOME": str(home), **variables}
 
 
 def _migrate(home: Path) -> None:
-    """One process at a time, and only when another version of Prefect last used the database."""
+    """Updates the database's tables, if another version of Prefect last used it. One process at a time."""
     import prefect
 
     stamp = zlib.crc32(prefect.__version__.encode()) >> 1

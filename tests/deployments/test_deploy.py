@@ -103,14 +103,14 @@ notify: {to: ops@example.com}"""
 
     from prefect import get_client
 
-    from syncline.deployments.served import Served
+    from syncline.deployments.syncing import DeploymentSync
 
     with get_client(sync_client=True) as client, pytest.raises(SynclineError, match="deployed to the work pool"):
-        Served(client, 1, print).update(load_project(workspace.folder, "production"))
+        DeploymentSync(client, 1, print).update(load_project(workspace.folder, "production"))
 
 
 def test_the_repositorys_prefect_yaml_deploys_the_demo(tmp_path, server):
-    root = Path(__file__).parents[1]
+    root = Path(__file__).parents[2]
     server.post("/work_pools/", {"name": "syncline", "type": "process"})
     prefect_deploy(root, server.env | {"SYNCLINE_PROJECT": str(root / "examples/shop")})
     assert sorted(Deployments(server, "demo").all()) == sorted(path.stem for path in root.glob("examples/shop/jobs/*"))

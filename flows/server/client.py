@@ -12,40 +12,43 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ..definitions.errors import SynclineError
-from . import server_local as local
+from ...definitions.errors import SynclineError
+from . import local
 
 _DRAIN_SECONDS = 120
-_is_away = threading.Event()
+_is_unreachable = threading.Event()
 
 
 def import_prefect() -> None:
+    """Imports Prefect. An invalid setting raises an error that names it, without its value."""
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Failed to create the Prefect home directory")
             # Before it fails on an invalid setting, Prefect prints the value.
-            with redirect_stderr(io.StringIO()) as remarks:
+            with redirect_stderr(io.StringIO()) as printed:
                 import_module("prefect")
             import_module("prefect.main")
             import_module("prefect.flow_engine")
-        sys.stderr.write(remarks.getvalue())
+        sys.stderr.write(printed.getvalue())
     except ValueError as error:
         raise SynclineError(
-            f"Prefect cannot read its settings{_culprits(error)}. Correct the PREFECT_ variables, "
+            f"Prefect cannot read its settings{_invalid_settings(error)}. Correct the PREFECT_ variables, "
             ".env, prefect.toml or the active Prefect profile."
         ) from None
 
 
-def _culprits(error: ValueError) -> str:
+def _invalid_settings(error: ValueError) -> str:
     """The names of the invalid settings. Pydantic's own message would quote their values."""
     from pydantic import ValidationError
 
     if not isinstance(error, ValidationError):
         return ""
-    return f" ({', '.join('.'.join(map(str, problem['loc'])) for problem in error.errors())})"
+    names = [".".join(map(str, problem["loc"])) for problem in error.errors()]
+    return f" ({', '.join(names)})"
 
 
 def inside_run() -> bool:
+    """Whether this is called from a flow or a task. Does not import Prefect to find out."""
     if "prefect.context" not in sys.modules:
         return False
     from prefect.context import FlowRunContext, TaskRunContext
@@ -55,7 +58,7 @@ def inside_run() -> bool:
 
 @contextmanager
 def private_environment() -> Iterator[None]:
-    """No usage reports, and no proxy between us and a server on this machine."""
+    """Sets the variables that turn off usage reports, and any proxy for a server on this machine."""
     bypassed = os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))
     changes = {"DO_NOT_TRACK": "1"}
     if bypassed != "*":
@@ -78,6 +81,7 @@ def private_environment() -> Iterator[None]:
 
 
 def configured_settings(home: Path) -> dict[str, Any]:
+    """The client's settings for the server that the user has configured."""
     from prefect.settings import get_current_settings
 
     settings = _common_settings()
@@ -87,6 +91,7 @@ def configured_settings(home: Path) -> dict[str, Any]:
 
 
 def local_settings(home: Path, server: local.Running) -> dict[str, Any]:
+    """The client's settings for a server on the project's own database."""
     return _common_settings() | {
         "home": home,
         "api.url": server.api_url,
@@ -101,7 +106,7 @@ def local_settings(home: Path, server: local.Running) -> dict[str, Any]:
 
 
 def worker_environment() -> dict[str, str]:
-    """The same settings, for a process that a worker starts."""
+    """The settings that all servers share, as variables for a process that a worker starts."""
     settings = {f"PREFECT_{name.upper().replace('.', '_')}": str(value) for name, value in _common_settings().items()}
     return {"DO_NOT_TRACK": "1", **settings}
 
@@ -119,7 +124,10 @@ def _common_settings() -> dict[str, Any]:
 
 
 def _one_certificate(home: Path) -> str:
-    """Each of a run's clients parses all trusted certificates, 20 ms a time, even for plain HTTP."""
+    """The path of a file with a single certificate, for clients that only speak plain HTTP.
+
+    Each of a run's clients parses all trusted certificates, 20 ms a time, even if it needs none.
+    """
     path = home / "one-certificate.pem"
     if not path.exists():
         import certifi
@@ -131,6 +139,7 @@ def _one_certificate(home: Path) -> str:
 
 @contextmanager
 def using(settings: Mapping[Any, Any]) -> Iterator[None]:
+    """Applies Prefect settings for the length of a block."""
     from prefect.settings import temporary_settings
 
     with temporary_settings(settings):
@@ -158,7 +167,7 @@ def quiet_console() -> Iterator[None]:
 
 
 def tidy_run_logs() -> ExitStack:
-    """They hold INFO, and none of Prefect's false alarms. Closing the result undoes that."""
+    """Makes run logs keep INFO, and drop Prefect's false alarms. Closing the result undoes that."""
     from prefect.exceptions import CancelledRun, CrashedRun, FailedRun
 
     def is_no_false_alarm(record: logging.LogRecord) -> bool:
@@ -179,7 +188,7 @@ def tidy_run_logs() -> ExitStack:
 
 def give_up_sending() -> None:
     """The next `drain` does not wait: Prefect would try each queued event for several seconds."""
-    _is_away.set()
+    _is_unreachable.set()
 
 
 def drain() -> None:
@@ -187,8 +196,8 @@ def drain() -> None:
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 
-    seconds = 0 if _is_away.is_set() else _DRAIN_SECONDS
-    _is_away.clear()
+    seconds = 0 if _is_unreachable.is_set() else _DRAIN_SECONDS
+    _is_unreachable.clear()
 
     def wait() -> None:
         EventsWorker.drain_all(timeout=seconds)

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from ..definitions.errors import SynclineError
+from ...definitions.errors import SynclineError
 
 if TYPE_CHECKING:
     import socket
@@ -36,6 +36,8 @@ _LOG_BYTES = 5_000_000
 
 @dataclass(frozen=True)
 class Running:
+    """A server on this machine that has been seen to answer."""
+
     port: int
     pid: int
     login: str = field(repr=False)
@@ -64,7 +66,7 @@ def make_home(folder: Path) -> Path:
 
 
 def write_private(path: Path, text: str) -> None:
-    """Only the owner can read the file, and nobody sees it half written."""
+    """Writes a file that only its owner can read, and that nobody sees half written."""
     draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}")
     draft.touch(mode=0o600)
     draft.write_text(text, "utf-8")
@@ -87,6 +89,7 @@ def is_alive(home: Path) -> bool:
 
 
 def proof(home: Path, server: Running, challenge: str) -> str:
+    """The answer to an identity challenge, which only one who knows the password can give."""
     import hmac
 
     return hmac.digest(server.login.encode(), f"{home} {server.url} {server.pid} {challenge}".encode(), "sha256").hex()
@@ -114,6 +117,7 @@ def find(home: Path) -> Running | None:
 
 
 def bind(port: int, host: str = HOST) -> "socket.socket":
+    """A socket that is bound to the port, and does not listen yet."""
     import socket
 
     # Named as TCP, or asyncio leaves Nagle's algorithm on and every answer waits 40 ms.
@@ -139,9 +143,12 @@ def is_free(port: int, host: str = HOST) -> bool:
 
 def future_dashboard(home: Path) -> str | None:
     """Where `syncline server start` would put the dashboard, if that can be known."""
-    if running := find(home):
+    running = find(home)
+    if running:
         return running.url
-    return f"http://{HOST}:{DEFAULT_PORT}" if is_free(DEFAULT_PORT) else None
+    if is_free(DEFAULT_PORT):
+        return f"http://{HOST}:{DEFAULT_PORT}"
+    return None
 
 
 def launch(
@@ -150,7 +157,7 @@ def launch(
     """Start a server on the first of `ports` that is free; 0 is any port. It always listens on loopback too."""
     # None of the user's Prefect settings may point this server at another database or open it up.
     environment = {name: value for name, value in os.environ.items() if not name.upper().startswith("PREFECT_")}
-    command = [sys.executable, "-P", "-m", f"{__package__}.server_process", role, str(home), str(os.getpid())]
+    command = [sys.executable, "-P", "-m", f"{__package__}.process", role, str(home), str(os.getpid())]
     try:
         log = os.open(home / LOG_FILE, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     except OSError as error:
@@ -173,6 +180,7 @@ def launch(
 
 
 def wait_until_ready(home: Path, process: "subprocess.Popen[bytes]") -> Running:
+    """The server that `launch` started, once it has reported its port."""
     assert process.stdout
     with process.stdout:
         report = json.loads(process.stdout.readline() or "{}")
