@@ -294,7 +294,7 @@ def test_a_record_without_its_list_keeps_its_children(workspace, sqlite, compare
         "CREATE TABLE item (id INTEGER PRIMARY KEY, qty INTEGER)",
         "CREATE TABLE tag (item_id INTEGER REFERENCES item (id), name TEXT)",
     )
-    children = f'children: [{{table: tag, rows: {{from: tags}}, fields: {{name: "."}}{option}}}]'
+    children = f'children: [{{table: tag, rows: {{from: tags}}, fields: {{name: "."}}, max_percent: 100{option}}}]'
     workspace.step(
         f"compare: {compare}\nfields: {{id: id, qty: qty}}\n{children}", source="connection: inbox, files: a.jsonl"
     )
