@@ -27,6 +27,7 @@ class Effect(StrEnum):
     CHILD = "child"  # the step removes it, as one of its `children`
     CASCADE = "cascade"  # the database removes it
     SET_NULL = "set null"  # the database empties its foreign key, or sets that to its default
+    MISFIT = "misfit"  # no row of its own, but a cell of one above that does not fit its column
     UNREADABLE = "unreadable"  # the role may not read their table; each of the step's rows counts as having one
 
 
@@ -72,8 +73,9 @@ def restorable_in(rows: pa.Table) -> list[Dependents]:
 
 def only_children(rows: pa.Table) -> pa.Table:
     """The rows, such that the writer refuses each that the database would cascade from."""
-    rows = rows.drop_columns([kind.column for kind in restorable_in(rows)])
-    children = [sizes(rows[kind.column]) for kind in dependents_in(rows)]
+    cascaded = [kind for kind in restorable_in(rows) if kind.effect != Effect.MISFIT]
+    rows = rows.drop_columns([kind.column for kind in cascaded])
+    children = [sizes(rows[kind.column]) for kind in dependents_in(rows) if kind.effect == Effect.CHILD]
     return put(rows, REACH, sum(children, np.zeros(len(rows), np.int64)))
 
 
@@ -87,7 +89,8 @@ def count_dependents(tables: Iterable[pa.Table]) -> Counter[Dependents]:
     counts: Counter[Dependents] = Counter()
     for rows in tables:
         for kind in dependents_in(rows):
-            counts[kind] += int(sizes(rows[kind.column]).sum())
+            if kind.effect != Effect.MISFIT:
+                counts[kind] += int(sizes(rows[kind.column]).sum())
     return +counts
 
 

@@ -244,3 +244,19 @@ def test_undo_puts_back_a_child_without_a_key(workspace, sqlite):
     before = sqlite.rows("tag")
     feed(workspace, SKUS[1:])
     assert workspace.run(undoes=workspace.run().run).status == "success" and sqlite.rows("tag") == before
+
+
+def test_values_that_do_not_fit_their_column_come_back_as_they_were(workspace, sqlite):
+    columns = "sku TEXT REFERENCES item ON DELETE CASCADE, name TEXT, qty INTEGER, seen DATETIME, price NUMERIC(9,2)"
+    tables = [f"CREATE TABLE {name} (id ID, {columns})" for name in ("tag", "visit")]
+    entry = "{table: tag, key: name, rows: {from: title}, fields: {name: title}}"
+    load(workspace, sqlite, *tables, options=f"delete: remove\nchildren: [{entry}]")
+    sqlite.run(
+        "UPDATE tag SET qty = 'n/a', seen = '2020-01-01T10:00:00Z', price = 1.005",
+        "INSERT INTO visit (sku, qty, seen, price) VALUES ('a', 1.5, 1600000000, '')",
+    )
+    before = everything(sqlite, "tag", "visit")
+    workspace.feed("sku,title", "b,", *(f"{sku},x" for sku in SKUS[2:]))
+    result = workspace.run()
+    assert counts(result) == {"changed": 1, "unchanged": 8, "deleted": 4}
+    assert workspace.run(undoes=result.run).status == "success" and everything(sqlite, "tag", "visit") == before

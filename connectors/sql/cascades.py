@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
@@ -19,11 +19,12 @@ from ...delta.nesting import Groups, flatten, nest
 from ...delta.plan import Operation
 from ...delta.pruning import pruned
 from ...delta.rows import BEFORE, REACH
-from ...delta.shape import Column, Shape
+from ...delta.shape import Shape
 from ...delta.values import convert
 from ..protocols import OnDelete, Referrer
 from .child_tables import ChildTable
 from .database import Database, Update
+from .misfits import misfit_cells, write_back
 from .session import Refusal
 from .table import Table
 from .table_rows import complete, distinct, fetched, gathered, is_among, keys_of
@@ -70,6 +71,7 @@ class _Walk:
         self.going: dict[str, _Found] = {}  # by the table's identity
         self.found: dict[Dependents, _Found] = {}
         self.unreadable: dict[Dependents, Mask] = {}  # the step's rows that may have dependents there
+        self.misfits: dict[Dependents, _Found] = {}
         self.blocking: list[_Edge] = []  # these lead to rows of the step's own table that are to stay
 
     def add_going(self, found: _Found) -> _Found:
@@ -109,7 +111,7 @@ class Cascades:
 
     def with_dependents(self, operation: Operation, rows: pa.Table) -> pa.Table:
         """The rows, with what would go if they were written now."""
-        if not self._reaches_others(operation, rows):
+        if not self._reaches_others(operation, rows) and not (len(rows) and self._prunes(operation, rows)):
             return rows
         walk = self._walk(operation, rows)
         for kind in self._in_order(walk):
@@ -121,6 +123,9 @@ class Cascades:
                 found = walk.staying(found)
             found = _once_each(found)
             rows = put(rows, kind.column, nest(found.rows, found.owners, len(rows)))
+        for kind, found in walk.misfits.items():
+            order = np.argsort(found.owners, kind="stable")
+            rows = put(rows, kind.column, nest(take(found.rows, order), found.owners[order], len(rows)))
         for kind, concerned in walk.unreadable.items():
             rows = put(rows, kind.column, counted(concerned.astype(np.int64)))
         return put(rows, REACH, walk.reach())
@@ -159,14 +164,15 @@ class Cascades:
             table = self._tables.get(kind.table)
             if table is None:
                 raise Refusal(f"{kind.table} no longer depends on {self._table.name}, so its rows cannot be put back")
-            dependents = _fitted(dependents, table)
             if kind.effect == Effect.CASCADE:
-                self._insert(table, dependents)
-            elif table.primary_key:
-                self._refer_again(table, kind, dependents)
+                self._insert(table, _fitted(dependents, table))
+            elif not table.primary_key:
+                cells = plural(len(dependents), "value")
+                note(Note("warning", f"{kind.table} has no primary key, so {cells} there could not be put back."))
+            elif kind.effect == Effect.MISFIT:
+                write_back(self._database, table, dependents)
             else:
-                text = f"Without a primary key, {plural(len(dependents), 'row')} of {kind.table} cannot be found again"
-                note(Note("warning", f"{text}. Set {', '.join(kind.foreign_key)} there yourself."))
+                self._refer_again(table, kind, _fitted(dependents, table))
 
     def _insert(self, table: Table, rows: pa.Table) -> None:
         key = table.primary_key
@@ -189,7 +195,10 @@ class Cascades:
             return False
         if operation == Operation.DELETE:
             return not self._shape.deactivation and bool(self._children or self._spreads)
-        return bool(self._children) and BEFORE in rows.schema.names and self._spreads
+        return self._prunes(operation, rows) and self._spreads
+
+    def _prunes(self, operation: Operation, rows: pa.Table) -> bool:
+        return operation == Operation.CHANGE and bool(self._children) and BEFORE in rows.schema.names
 
     @cached_property
     def _edges(self) -> dict[str, list[_Edge]]:
@@ -248,18 +257,17 @@ class Cascades:
         walk = _Walk(len(rows))
         positions = np.arange(len(rows))
         if operation == Operation.DELETE:
-            own = self._own_rows(_Found(self._table, rows, positions))
+            own = self._own_rows(rows, positions, walk)
             waiting = [walk.add_going(own)]
             for child in self._children.values():
-                children = walk.add_going(self._children_of(own, child))
+                children = walk.add_going(self._children_of(own, child, walk))
                 # A before-image holds only the children that have a key, so the others are kept as a cascade's are.
                 has_key = complete(children.rows, child.child.shape.key)
                 walk.add(Dependents(child.table.name, Effect.CHILD), children.where(has_key))
                 walk.add(Dependents(child.table.name, Effect.CASCADE), children.where(~has_key))
                 waiting.append(children)
         else:
-            leading_on = [name for name, child in self._children.items() if self._edges[child.table.identity]]
-            waiting = [walk.add_going(self._pruned(rows, name)) for name in leading_on]
+            waiting = [walk.add_going(self._pruned(rows, name, walk)) for name in self._children]
         while waiting:
             going = waiting.pop(0)
             if len(going.rows):
@@ -274,8 +282,7 @@ class Cascades:
             concerned = walk.unreadable.setdefault(Dependents(name, Effect.UNREADABLE), np.zeros(walk.size, bool))
             concerned[going.owners] = True
             return []
-        columns = list(edge.table.columns.values())
-        found = self._referring(going, referrer.referenced, edge.table, referrer.columns, columns)
+        found = self._referring(going, referrer.referenced, edge.table, referrer.columns, walk)
         cascades = referrer.on_delete == OnDelete.CASCADE
         # The step's own table must match the source, so only the step may remove its rows or change its fields.
         if edge.table.identity == self._table.identity and (cascades or set(referrer.columns) & set(self._shape.slots)):
@@ -289,43 +296,45 @@ class Cascades:
         walk.add(Dependents(name, Effect.CASCADE), found)
         return [found]
 
-    def _own_rows(self, rows: _Found) -> _Found:
+    def _own_rows(self, rows: pa.Table, positions: Positions, walk: _Walk) -> _Found:
         key = self._shape.key
-        referenced = [column.name for child in self._children.values() for column in child.child.parent.values()]
-        return self._referring(rows, key, self._table, key, self._columns(self._table, [*key, *referenced]))
+        return self._referring(_Found(self._table, rows, positions), key, self._table, key, walk)
 
-    def _children_of(self, parents: _Found, child: ChildTable) -> _Found:
+    def _children_of(self, parents: _Found, child: ChildTable, walk: _Walk) -> _Found:
         link = child.child.parent
-        referenced = [column.name for column in link.values()]
-        key = child.child.shape.key
-        may_lack_key = any(child.table.columns[name].nullable for name in key)
-        columns = self._columns(child.table, list(child.table.columns) if may_lack_key else [*link, *key])
-        return self._referring(parents, referenced, child.table, list(link), columns)
+        return self._referring(parents, [column.name for column in link.values()], child.table, list(link), walk)
 
-    def _pruned(self, changes: pa.Table, name: str) -> _Found:
+    def _pruned(self, changes: pa.Table, name: str, walk: _Walk) -> _Found:
         child = self._children[name]
         lost, owners = flatten(pruned(changes[name], pc.struct_field(changes[BEFORE], [name]), child.child))
         losing = np.unique(owners)
-        children = self._children_of(self._own_rows(_Found(self._table, take(changes, losing), losing)), child)
+        children = self._children_of(self._own_rows(take(changes, losing), losing, walk), child, walk)
         shape = child.child.shape
         is_lost = Index(child_keys(lost, owners, shape)).find(child_keys(children.rows, children.owners, shape)) >= 0
         return children.where(is_lost)
 
-    def _columns(self, table: Table, needed: Sequence[str]) -> list[Column]:
-        """Where no delete spreads, rows are only counted."""
-        names = table.columns if self._spreads else dict.fromkeys([*table.primary_key, *needed])
-        return [table.columns[name] for name in names]
-
     def _referring(
-        self, parents: _Found, referenced: Sequence[str], table: Table, link: Sequence[str], columns: list[Column]
+        self, parents: _Found, referenced: Sequence[str], table: Table, link: Sequence[str], walk: _Walk
     ) -> _Found:
         """The rows of `table` whose `link` holds what a parent has in `referenced`."""
         linked = [table.columns[name] for name in link]
         values = [convert(parents.rows[name], one.type).values for name, one in zip(referenced, linked, strict=True)]
+
+        def owned(rows: pa.Table) -> _Found:
+            found, positions = Groups(rows, [rows[name] for name in link], linked).all(values)
+            return _Found(table, found, parents.owners[positions])
+
+        columns = list(table.columns.values())
         keys = distinct(pa.table(values, list(link)), table)
-        rows = gathered(self._database.fetch(table, columns, keys, lock=self._locks and table.lockable), columns)
-        found, positions = Groups(rows, [rows[name] for name in link], linked).all(values)
-        return _Found(table, found, parents.owners[positions])
+        raw = list(self._database.fetch(table, columns, keys, lock=self._locks and table.lockable))
+        if table.identity != self._table.identity and not self._locks:
+            names = list(dict.fromkeys([*table.primary_key, *link]))
+            for cells in (cells for rows in raw for cells in misfit_cells(rows, columns, names)):
+                found = owned(cells)
+                found = replace(found, rows=found.rows.drop_columns([n for n in link if n not in table.primary_key]))
+                kind = Dependents(self._name_of(table), Effect.MISFIT)
+                walk.misfits[kind] = found.plus(walk.misfits.get(kind))
+        return owned(gathered(raw, columns))
 
     def _in_order(self, walk: _Walk) -> list[Dependents]:
         """Such that each table's rows can be put back after those that they refer to."""

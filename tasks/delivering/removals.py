@@ -38,7 +38,7 @@ class Removals:
         if operation == Operation.DELETE:
             self._deleted += len(acknowledged)
         self._dependents += count_dependents([acknowledged])
-        for kind in (kind for kind in to_restore_in(acknowledged) if kind.effect != Effect.UNREADABLE):
+        for kind in (kind for kind in to_restore_in(acknowledged) if kind.effect in (Effect.CASCADE, Effect.SET_NULL)):
             self._restored += Counter({kind: int(sizes(acknowledged[kind.column_to_restore]).sum())})
 
     def add_not_found(self, rows: pa.Table, answer: str) -> None:
