@@ -303,7 +303,7 @@ def test_a_record_without_its_list_keeps_its_children(workspace, sqlite, compare
     workspace.feed(
         '{"id": 1, "qty": 5}', '{"id": 2, "tags": []}', '{"id": 3, "tags": null}', '{"id": 4}', name="a.jsonl"
     )
-    assert (counts(workspace.run()), sqlite.rows("tag")) == ({"added": 1, "changed": 3}, kept)
+    assert (counts(workspace.run()), sqlite.rows("tag")) == ({"added": 1, "changed": 3, "deleted": 3 - len(kept)}, kept)
     assert counts(workspace.run()) == {"unchanged": 4}
 
 
