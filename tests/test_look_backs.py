@@ -60,6 +60,7 @@ def job(workspace, sqlite):
         "day between current_date - 30 and current_date",
         "current_date between day and day + 30",
         "year(day) = year(now())",
+        "strftime('%Y', day) = strftime('%Y')",
         "valid_to >= current_date - 30",
         "valid_to >= :since",
         "day is not null and day >= current_date",
@@ -224,8 +225,49 @@ def test_a_view_that_hides_a_look_back_is_refused_when_the_step_connects(workspa
         "CREATE VIEW valid AS SELECT * FROM invoices WHERE day IS NULL OR day >= current_date",
     )
     workspace.step("delete: remove", source="connection: shop, table: report")
-    assert "a view that is filtered by a moving date" in workspace.run().error
+    assert "a moving date through a view" in workspace.run().error
     workspace.step(f'delete: {{scope: "{recent}"}}', source="connection: shop, table: report")
     assert counts(workspace.run()) == {"added": 1}
     workspace.step("delete: remove", source="connection: shop, table: valid")
     assert counts(workspace.run()) == {"unchanged": 1}
+
+
+@pytest.mark.parametrize(
+    ("source", "expr", "is_safe"),
+    [
+        ("select id, due as day from inv i where i.day >= :since", None, False),
+        ("select id, due as day from inv where day >= :since", None, False),
+        ("select id, day + 30 as day from inv where day >= :since", None, False),
+        ("select id, day + terms as day from inv where day >= :since", None, False),
+        ("select id, coalesce(due, day) as day from inv where day >= :since", None, False),
+        ("select i.id, p.day from inv i join paid p using (id) where i.day >= :since", None, False),
+        ({"table": "inv", "select": "id, due as day", "where": "day >= :since"}, None, False),
+        ("day >= :since", "day + interval 30 day", False),
+        ("day >= :since", "last_day(day)", False),
+        ("day >= :since", "day - interval 5 hour", True),
+        ("day >= :since", "strptime(day, '%Y%m%d')", True),
+        ("posted >= :since", "posted + posted_time", True),
+        ("select id, cast(day as date) as day from inv where day >= :since", None, True),
+        ("select id, day + 30 as day from inv where day + 30 >= :since", None, True),
+        ("select id, coalesce(a, b) as day from inv where coalesce(a, b) >= :since", None, True),
+        ("select id, max(at) as day from inv group by id having day >= :since", None, True),
+        ("select i.* from inv i join days d on d.day = i.day where d.day >= :since", None, True),
+        ("with w as (select id, due + 1 as day from inv) select * from w where day >= :since", None, True),
+        ("select a as day from x where a >= :since union all select b from y where b >= :since", None, True),
+        ({"query": "select id, due as day from inv", "where": "day >= :since"}, None, True),
+        ({"from": "inv i join site s using (id)", "select": "i.due as day", "where": "due >= :since"}, None, True),
+    ],
+)
+def test_a_scope_is_on_the_value_that_is_filtered_and_not_only_on_its_name(job, source, expr, is_safe):
+    keys = {"fields": {"id": "id", "day": {"expr": expr}}} if expr else {}
+    with nullcontext() if is_safe else pytest.raises(DefinitionError, match="moving date"):
+        job(source, "day >= :since", **keys)
+
+
+def test_children_in_a_field_age_out_only_where_the_job_says_so(job):
+    child = {"field": "lines", "rows": {"table": "lines", "where": "day >= :since", "match": {"id": "id"}}}
+    keys = {"target": {"connection": "api", "path": "/orders"}, "delete": "ignore"}
+    with pytest.raises(DefinitionError, match="children that only grew old"):
+        job("id > 0", children=[child], key="id", **keys)
+    job("id > 0", children=[child | {"max_percent": "unlimited"}], key="id", **keys)
+    job("id > 0", children=[child], key="id", mode="once", **keys)

@@ -19,7 +19,7 @@ CLOCK_LITERALS = ("now", "today", "yesterday", "tomorrow")
 SQL_CLOCK = re.compile(
     rf"""\b(?: {"|".join(CLOCK_KEYWORDS)} | current\s+(?:date|timestamp) )\b
     | \b(?: {"|".join(CLOCK_FUNCTIONS)} | age )\s*\( | \b(?: {"|".join(BARE_CLOCK_FUNCTIONS)} )\s*\(\s*\)
-    | '(?: {"|".join(CLOCK_LITERALS)} )'""",
+    | \bstrftime\s*\(\s*'[^']*'\s*\) | '(?: {"|".join(CLOCK_LITERALS)} )'""",
     re.IGNORECASE | re.VERBOSE,
 )
 

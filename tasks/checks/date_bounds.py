@@ -71,6 +71,8 @@ def clock_of(node: exp.Expr) -> str | None:
         return f":{arguments[0].name}"
     if name == "age" and len(arguments) == 1:
         return TODAY
+    if name == "strftime" and len(arguments) == 1:  # SQLite's, with only a format
+        return NOW
     if isinstance(node, exp.Column) and not node.table and node.name.lower() in CLOCK_KEYWORDS:
         name = node.name.lower()
     if name in CLOCK_FUNCTIONS or (name in BARE_CLOCK_FUNCTIONS and not arguments):
@@ -111,6 +113,16 @@ def is_the_present(node: exp.Expr) -> bool:
     except _NotASum:
         return False
     return list(total.clocks.values()) == [1] and not (total.columns or total.months or total.days)
+
+
+def shift_of(value: exp.Expr) -> tuple[Fraction, Fraction] | None:
+    """The months and days that an expression adds to its column. None if it moves it in another way."""
+    try:
+        total = _sum(value)
+    except _NotASum:
+        moves = value.find(exp.Interval, exp.AddMonths, exp.LastDay) or any(map(clock_of, value.walk()))
+        return None if moves else (Fraction(), Fraction())  # it converts a date that is stored as text, say
+    return None if total.clocks else (total.months, total.days)
 
 
 class _NotASum(Exception):
@@ -168,6 +180,8 @@ def _sum(node: exp.Expr) -> _Sum:
     if isinstance(node, exp.DateAdd | exp.DateSub):
         length = _length(node.expression, node.text("unit"))
         return _sum(node.this).plus(length, 1 if isinstance(node, exp.DateAdd) else -1)
+    if isinstance(node, exp.DateDiff) and "0000-01-01" in node.expression.sql():  # how sqlglot reads TO_DAYS
+        return _sum(node.this).as_date()
     if isinstance(node, exp.DateDiff) and node.text("unit").lower() in ("", "day"):
         return _sum(node.this).plus(_sum(node.expression), -1).as_date()
     if isinstance(node, exp.Cast | exp.Convert):
@@ -194,9 +208,15 @@ def _length(node: exp.Expr, unit: str) -> _Sum:
     """A constant length of time. A bare number counts days."""
     if isinstance(node, exp.Interval):
         return _length(node.this, node.text("unit"))
+    if isinstance(node, exp.Paren):
+        return _length(node.this, unit)
     if isinstance(node, exp.Neg):
         return _Sum({}, {}).plus(_length(node.this, unit), -1)
-    found = re.fullmatch(r"\s*([-+]?\d+(?:\.\d+)?)\s*([a-z]*?)s?\s*", f"{node.name} {unit}".lower())
+    clock_time = re.fullmatch(r"(\d+):(\d\d):(\d\d)", node.name)  # as PostgreSQL spells it in a view
+    if clock_time:
+        hours, minutes, seconds = map(int, clock_time.groups())
+        return _Sum({}, {}, days=Fraction(hours * 3600 + minutes * 60 + seconds, 86400))
+    found = re.fullmatch(r"\s*([-+]?\d+(?:\.\d+)?)\s*(?:([a-z]+?)s?)?\s*", f"{node.name} {unit}".lower())
     if not isinstance(node, exp.Literal) or not found:
         raise _NotASum
     count = Fraction(found[1])

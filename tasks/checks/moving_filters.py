@@ -4,20 +4,22 @@ import logging
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from itertools import product
 
 import sqlglot
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
-from ...definitions.names import loosely
 from ...definitions.placeholders import substitute
-from .date_bounds import PARAMETER, Bound, bounds_of, clock_of, is_the_present
+from .column_origins import is_made_of, traced
+from .date_bounds import PARAMETER, Bound, bounds_of, clock_of, is_the_present, shift_of
 
 # It would print a warning for each statement that it does not know.
 logging.getLogger("sqlglot").setLevel(logging.ERROR)
 
 _TRANSACT_SQL = re.compile(r"(?i)(?<![\w\])])\[|\b(getdate|getutcdate|dateadd)\b|\bdatediff\s*\(\w+,[^,]+,")
+_UNSHIFTED = (Fraction(), Fraction())
 _FILTERS = (exp.Where, exp.Having, exp.Qualify)
 _ARITHMETIC = (exp.Add, exp.Sub, exp.DateAdd, exp.DateSub, exp.DateDiff, exp.Interval)
 # A column that says when a row stops being valid.
@@ -25,6 +27,7 @@ _END = re.compile(
     r"(^|_)(to|until|till|thru|through|ends?|bis|datbi)(_|$)|expir|(valid|date|effective)(to|until|thru|end)"
     r"|^(end|to|thru)(date|time|da)"
 )
+_START = re.compile(r"(^|_)(from|starts?|begins?|von|datab)(_|$)|(valid|date|effective)(from|start)|^(start|from)date")
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class LookBack:
     negated: bool = False
     # Those that OR joins to it, itself included. A row that meets one of them stays.
     alternatives: Sequence[exp.Expr] = ()
+    written: exp.Expr | None = None  # the condition as it stands in its query
 
     @property
     def clocks(self) -> list[str]:
@@ -61,12 +65,22 @@ def parse(sql: str, moving: Collection[str]) -> exp.Expr | None:
     return None
 
 
-def without_left_joins(query: exp.Expr) -> exp.Expr:
-    """A left join keeps the rows that it finds nothing for."""
-    for join in list(query.find_all(exp.Join)):
-        if join.side == "LEFT":
-            join.pop()
-    return query
+@dataclass(frozen=True)
+class _Alias:
+    """A name for a value that moves with time."""
+
+    value: exp.Expr  # where it stands in its query
+    written_out: exp.Expr
+
+    def is_seen_from(self, place: exp.Expr, name: str) -> bool:
+        """Where the value is made, its name still means the table's column."""
+        own = self.value.parent_select
+        select = place.parent_select
+        if own is not None and select is own:
+            return all(column.name.lower() != name for column in self.value.find_all(exp.Column))
+        while select is not None and select is not own:
+            select = select.parent_select
+        return select is None or place.find_ancestor(exp.From, exp.With) is None
 
 
 class MovingFilters:
@@ -75,29 +89,26 @@ class MovingFilters:
     def __init__(self, trees: Collection[exp.Expr], present: Collection[str]) -> None:
         """`present` are the clocks that stand for the present: a parameter may look back by itself."""
         self._present = present
-        self._aliases = [pair for tree in trees for pair in _aliases(tree)]
-        self._moving: dict[str, exp.Expr] = {}
-        for _ in self._aliases:  # one may be defined by another, in any order
-            known = len(self._moving)
-            for name, value in self._aliases:
-                if name not in self._moving and _has_clock(self._written_out(value)):
-                    self._moving[name] = self._written_out(value)
-            if len(self._moving) == known:
+        aliases = [pair for tree in trees for pair in _aliases(tree)]
+        self._moving: dict[str, list[_Alias]] = {}
+        while True:  # one may be defined by another, in any order
+            written = [(name, value, self._written_out(value, value)) for name, value in aliases]
+            for name, value, whole in written:
+                if has_clock(whole):
+                    self._moving.setdefault(name, []).append(_Alias(value, whole))
+            waiting = [(name, value) for name, value, whole in written if not has_clock(whole)]
+            if len(waiting) == len(aliases):
                 break
+            aliases = waiting
 
     def look_backs(self, tree: exp.Expr) -> Iterator[LookBack]:
         if isinstance(tree, exp.Query):
             return self._in_query(tree, negated=False)
         return self._in_condition(tree, negated=False)
 
-    def origins(self, columns: Collection[str]) -> set[str]:
-        """These columns of the source, and those that its SQL makes them from; spelled loosely."""
-        names = set(map(loosely, columns))
-        for _ in self._aliases:
-            for name, value in self._aliases:
-                if loosely(name) in names:
-                    names |= _columns(value)
-        return names
+    def written_out(self, condition: exp.Expr) -> exp.Expr:
+        """With the value of each name that stands for a moving date, and without its subqueries' filters."""
+        return self._written_out(_without_inner_filters(condition), condition)
 
     def _in_query(self, query: exp.Expr, negated: bool) -> Iterator[LookBack]:
         """A query's select list and its order drop no row."""
@@ -109,9 +120,9 @@ class MovingFilters:
             elif clause.arg_key == "on":
                 yield from self._in_condition(clause, negated != (query.text("kind").upper() == "ANTI"))
             elif clause.arg_key == "using" and clause.name.lower() in self._moving:
-                yield LookBack(self._moving[clause.name.lower()], None)
-            elif isinstance(clause, exp.Func | exp.Version) and _has_clock(self._written_out(clause)):
-                yield LookBack(self._written_out(clause), None)  # as in FROM orders_since(current_date - 7)
+                yield LookBack(self._moving[clause.name.lower()][0].written_out, None)
+            elif isinstance(clause, exp.Func | exp.Version) and has_clock(self._written_out(clause, clause)):
+                yield LookBack(self._written_out(clause, clause), None)  # as in FROM orders_since(current_date - 7)
             else:
                 is_taken_away = isinstance(query, exp.Except) and clause.arg_key == "expression"
                 yield from self._in_query(clause, negated != is_taken_away)
@@ -122,19 +133,43 @@ class MovingFilters:
                 if isinstance(inner, exp.Query):
                     yield from self._in_query(inner, is_negated)
                     if not isinstance(part, exp.In | exp.Exists):  # fewer rows there may mean more here, or fewer
-                        yield from self._in_query(inner, not is_negated)
-            own = self._written_out(_without_inner_filters(part))
-            if not _has_clock(own) or (_is_within_period(own) and not is_negated):
+                        yield from self._in_query(self._without_validities(inner), not is_negated)
+            # A name or a function may stand for a whole condition.
+            whole = self.written_out(part)
+            for own, is_own_negated in _comparisons(whole, is_negated):
+                for look_back in self._in_comparison(own, is_own_negated, [condition, whole]):
+                    yield replace(look_back, alternatives=_alternatives(part), written=part)
+
+    def _in_comparison(self, own: exp.Expr, negated: bool, around: Sequence[exp.Expr]) -> Iterator[LookBack]:
+        if not has_clock(own) or (_is_within_period(own) and not negated):
+            return
+        for comparison in _ends_of(self._without_validities(own)):
+            if not has_clock(comparison):
                 continue
-            for comparison in _ends_of(own):
-                if not _has_clock(comparison):
-                    continue
-                bounds = bounds_of(comparison, is_negated)
-                if bounds is None:
-                    yield LookBack(comparison, None, is_negated, _alternatives(part))
-                for bound in bounds or ():
-                    if len(bounds or ()) > 1 or not self._is_validity(bound, condition):
-                        yield LookBack(comparison, bound, is_negated, _alternatives(part))
+            bounds = bounds_of(comparison, negated)
+            if bounds is None:
+                yield LookBack(comparison, None, negated)
+            for bound in bounds or ():
+                if len(bounds or ()) > 1 or not any(self._is_validity(bound, one) for one in around):
+                    yield LookBack(comparison, bound, negated)
+
+    def _without_validities(self, node: exp.Expr) -> exp.Expr:
+        """Without the tests of a validity window inside it, as in a CASE that makes a status of one."""
+        node = node.copy()
+        for test in list(node.find_all(exp.Predicate, exp.ArrayContainsAll)):
+            if test is not node and self._tests_validity(test, node):
+                test.replace(exp.true())
+        return node
+
+    def _tests_validity(self, test: exp.Expr, around: exp.Expr) -> bool:
+        """Whether it compares the present with either end of a validity window, in either sense."""
+        if _is_within_period(test):
+            return True
+        for bound in bounds_of(test) or ():
+            is_start = bound.is_at_clock and bound.clock in self._present and _START.search(bound.column)
+            if is_start or self._is_validity(replace(bound, direction=1), around):
+                return True
+        return False
 
     def _is_validity(self, bound: Bound, condition: exp.Expr) -> bool:
         """`valid_to >= current_date` and `created >= current_date` differ only in what the column means."""
@@ -148,10 +183,14 @@ class MovingFilters:
                     return True
         return False
 
-    def _written_out(self, node: exp.Expr) -> exp.Expr:
+    def _written_out(self, node: exp.Expr, place: exp.Expr) -> exp.Expr:
+        """`place` is where the node, which may be a copy, stands in its query."""
+
         def value(inner: exp.Expr) -> exp.Expr:
-            if isinstance(inner, exp.Column) and inner.name.lower() in self._moving:
-                return exp.Paren(this=self._moving[inner.name.lower()].copy())
+            name = inner.name.lower() if isinstance(inner, exp.Column) else ""
+            for alias in reversed(self._moving.get(name, ())):
+                if alias.is_seen_from(place, name):
+                    return exp.Paren(this=alias.written_out.copy())
             return inner
 
         return node.transform(value)
@@ -160,21 +199,29 @@ class MovingFilters:
 class Scope:
     """The conditions that every row of a step's `scope` meets."""
 
-    def __init__(self, tree: exp.Expr | None, origins: Callable[[str], set[str] | None]) -> None:
-        """`origins` gives the source's columns from which a target's column is filled, or None if any may be."""
+    def __init__(
+        self, tree: exp.Expr | None, origins: Callable[[str], list[exp.Expr] | None], under_where: exp.Expr | None
+    ) -> None:
+        """`origins` gives what fills a target's column, or None if anything may.
+
+        `under_where` is the query to which the source's `where` applies.
+        """
         self._origins = origins
+        self._under_where = under_where
         self._conditions = [end for part in _conjuncts(tree) for end in _ends_of(part)] if tree else []
         self._bounds = [bound for condition in self._conditions for bound in bounds_of(condition) or ()]
 
     def covers(self, look_back: LookBack) -> bool:
         """Whether a row leaves the scope no later than it leaves the source."""
-        columns = _columns(look_back.condition)
-        bounds = [bound for bound in self._bounds if not columns or self._is_from(bound.column, columns)]
+        bounds = []
+        for bound in self._bounds:
+            for months, days in self._shifts(bound.column, look_back):
+                bounds.append(replace(bound, months=bound.months - months, days=bound.days - days))
         if look_back.bound:
             return any(bound.implies(look_back.bound) for bound in bounds)
         wanted = exp.Not(this=look_back.condition.copy()) if look_back.negated else look_back.condition
         for condition in self._conditions:
-            is_related = all(self._is_from(name, columns) for name in _columns(condition))
+            is_related = all(_UNSHIFTED in self._shifts(one.name, look_back) for one in _columns(condition))
             if is_related and _outline(condition) == _outline(wanted):
                 return True
         # A parameter may only be converted, to the way in which the source stores its dates.
@@ -185,9 +232,30 @@ class Scope:
         """The most that can be asked where the source's use of `:name` cannot be seen."""
         return _is_bounded_by(parameter, self._bounds)
 
-    def _is_from(self, column: str, source_columns: set[str]) -> bool:
+    def _shifts(self, column: str, look_back: LookBack) -> list[tuple[Fraction, Fraction]]:
+        """The months and days by which a target's column is later than the filtered one. Empty if it is another."""
         origins = self._origins(column)
-        return origins is None or not origins.isdisjoint(source_columns)
+        if origins is None or not _columns(look_back.condition):
+            return [_UNSHIFTED]
+        written = look_back.written
+        select = (written and written.parent_select) or self._under_where
+        filtered = [value for one in _columns(look_back.condition) for value in traced(_meant(one, written), select)]
+        if any(origin in filtered for origin in origins):
+            return [_UNSHIFTED]
+        columns = [one for value in filtered for one in _columns(value)]
+        related = [origin for origin in origins if is_made_of(origin, columns, select and select.root())]
+        pairs = product(map(shift_of, related), map(shift_of, filtered))
+        return [(ours[0] - theirs[0], ours[1] - theirs[1]) for ours, theirs in pairs if ours and theirs]
+
+
+def _meant(column: exp.Column, condition: exp.Expr | None) -> exp.Expr:
+    """In HAVING and QUALIFY, a name may be one that the select list gives."""
+    clause = condition and condition.find_ancestor(*_FILTERS)
+    if isinstance(clause, exp.Having | exp.Qualify) and clause.parent and not column.table:
+        for item in clause.parent.expressions:
+            if item.alias.lower() == column.name.lower():
+                return item.this
+    return column
 
 
 def follows_parents(look_back: LookBack, sql: str, parents_where: exp.Expr | None, parents_sql: str) -> bool:
@@ -294,12 +362,12 @@ def _without_inner_filters(condition: exp.Expr) -> exp.Expr:
     return condition
 
 
-def _has_clock(node: exp.Expr) -> bool:
+def has_clock(node: exp.Expr) -> bool:
     return any(map(clock_of, node.walk()))
 
 
-def _columns(node: exp.Expr) -> set[str]:
-    return {loosely(column.name) for column in node.find_all(exp.Column) if not clock_of(column)}
+def _columns(node: exp.Expr) -> list[exp.Column]:
+    return [column for column in node.find_all(exp.Column) if not clock_of(column)]
 
 
 def _outline(condition: exp.Expr) -> str:

@@ -1,31 +1,50 @@
-"""Reads the definitions of the views that a SQL source names, since one may hide a moving date."""
+"""Reads the definitions of the views and functions that a SQL source names, since one may hide a moving date."""
 
 import re
 from contextlib import closing
+from typing import Any
 
 from ...connectors.protocols import Selection
 from ...definitions.step import Source
 from ..context import RunContext
 from ..resolving import ResolvedSource
+from .stored_sql import StoredSql
 
-_INFORMATION_SCHEMA = (
-    "SELECT view_definition AS body FROM information_schema.views "
-    "WHERE table_schema <> 'sys' AND lower(table_name) IN ({})"
-)
-# By the URL's scheme, the query for the views of some names.
-_DEFINITIONS = {
-    "postgres": (
-        "SELECT pg_get_viewdef(oid) AS body FROM pg_class WHERE relkind IN ('v', 'm') AND lower(relname) IN ({}) "
-        "AND relnamespace NOT IN ('pg_catalog'::regnamespace, 'information_schema'::regnamespace)"
-    ),
-    "sqlite": "SELECT sql AS body FROM sqlite_master WHERE type = 'view' AND lower(name) IN ({})",
-    "mariadb": _INFORMATION_SCHEMA,
-    "mysql": _INFORMATION_SCHEMA,
-}
+_COLUMNS = ["kind", "owner", "name", "visible", "arguments", "body"]
+_POSTGRES = """
+    SELECT kind, nspname::text AS owner, name::text, visible::int, arguments, body FROM (
+        SELECT 'view' AS kind, relnamespace AS space, relname AS name, pg_table_is_visible(oid) AS visible,
+            '' AS arguments, pg_get_viewdef(oid) AS body
+        FROM pg_class WHERE relkind IN ('v', 'm') AND lower(relname) IN ({names})
+        UNION ALL
+        SELECT 'routine', pronamespace, proname, pg_function_is_visible(p.oid),
+            coalesce(array_to_string(proargnames[1:pronargs], ','), ''),
+            CASE WHEN prosrc = '' THEN pg_get_functiondef(p.oid) ELSE prosrc END
+        FROM pg_proc p JOIN pg_language l ON l.oid = prolang
+        WHERE lanname IN ('sql', 'plpgsql') AND lower(proname) IN ({names})
+    ) stored JOIN pg_namespace n ON n.oid = space WHERE nspname NOT IN ('pg_catalog', 'information_schema')
+"""
+_MARIADB = """
+    SELECT 'view' AS kind, table_schema AS owner, table_name AS name, table_schema = database() AS visible,
+        '' AS arguments, view_definition AS body
+    FROM information_schema.views WHERE table_schema <> 'sys' AND lower(table_name) IN ({names})
+    UNION ALL
+    SELECT 'routine', routine_schema, routine_name, routine_schema = database(),
+        (SELECT group_concat(parameter_name ORDER BY ordinal_position) FROM information_schema.parameters p
+            WHERE p.specific_schema = r.routine_schema AND p.specific_name = r.specific_name),
+        routine_definition
+    FROM information_schema.routines r WHERE routine_schema <> 'sys' AND lower(routine_name) IN ({names})
+"""
+_SQLITE = """
+    SELECT 'view' AS kind, 'main' AS owner, name, 1 AS visible, '' AS arguments, sql AS body
+    FROM sqlite_master WHERE type = 'view' AND lower(name) IN ({names})
+"""
+# By the URL's scheme, the query for the definitions of some names.
+_DEFINITIONS = {"postgres": _POSTGRES, "sqlite": _SQLITE, "mariadb": _MARIADB, "mysql": _MARIADB}
 
 
-def view_queries(source: ResolvedSource, run: RunContext) -> list[str]:
-    """The query of each view whose name is in the source's SQL, or in that of another such view."""
+def view_queries(source: ResolvedSource, run: RunContext) -> list[StoredSql]:
+    """Each view and function whose name is in the source's SQL, or in that of another one of them."""
     name = source.connection or ""
     connection = run.connection(name, source.place)
     url = str(getattr(connection, "url", ""))
@@ -35,19 +54,31 @@ def view_queries(source: ResolvedSource, run: RunContext) -> list[str]:
     table = source.options.selection().get("table") or ""
     names = _names_in(" ".join([f'"{table}"', *(text for _, text in source.sql_texts())]))
     asked: set[str] = set()
-    queries: list[str] = []
+    found: list[StoredSql] = []
     while names - asked:
         listed = ", ".join(f"'{name}'" for name in sorted(names - asked))
         asked |= names
-        catalog = Source.model_construct(query=sql.format(listed))
+        catalog = Source.model_construct(query=sql.format(names=listed))
         options = type(source.options).model_construct()
-        with closing(connection.open_source(options, catalog, run.opening(name, source.place))) as views:
-            views.open(())
-            bodies = [body for chunk in views.chunks(Selection(["body"])) for body in chunk.rows[0].to_pylist()]
-        for body in filter(None, bodies):
-            queries.append(re.sub(r"(?is)^create\s+view\s.*?\sas\s", "", body))
-            names |= _names_in(body)
-    return queries
+        with closing(connection.open_source(options, catalog, run.opening(name, source.place))) as stored:
+            stored.open(())
+            rows = [row for chunk in stored.chunks(Selection(_COLUMNS)) for row in chunk.rows.to_pylist()]
+        for row in rows:
+            if row["body"]:
+                found.append(_stored(row))
+                names |= _names_in(row["body"])
+    return found
+
+
+def _stored(row: dict[str, Any]) -> StoredSql:
+    return StoredSql(
+        is_view=row["kind"] == "view",
+        schema=row["owner"].lower(),
+        name=row["name"].lower(),
+        is_visible=str(row["visible"]) == "1",
+        arguments=tuple(re.findall(r"[^,]+", (row["arguments"] or "").lower())),
+        body=row["body"],
+    )
 
 
 def _names_in(sql: str) -> set[str]:
