@@ -63,7 +63,7 @@ class StepWork:
 
     def plan(self, earlier: Counts, writing: bool, opened: Callable[[], None] = lambda: None) -> "StepWork":
         try:
-            self.opened = open_step(self.step, self.run, self._stack, writing, self.portion)
+            self.opened = open_step(self.step, self.run, self._stack, writing, self.portion, self._notes.append)
             opened()
             if self.opened is None:
                 return self
@@ -141,7 +141,7 @@ class StepWork:
 
     def result(self) -> StepResult | None:
         """None where there was nothing to do."""
-        if not self.opened and not self.error:
+        if not (self.opened or self.error or self._notes):
             return None
         notes = self.planned.notes if self.planned else self.opened.notes if self.opened else []
         told = self.opened.told if self.opened else []

@@ -342,6 +342,21 @@ def test_a_lost_snapshot_repeats_no_file(workspace, read_once):
     assert (workspace.run().status, refs(read_once)) == ("success", "ab")
 
 
+def test_a_lost_ledger_shows_beside_a_damaged_snapshot(workspace, read_once):
+    lose(workspace, "ledger")
+    next(workspace.folder.glob(".syncline/**/manifest.json")).write_text("")
+    follow(workspace, workspace.run(), "--sent", "--except pay2.csv")
+    assert (workspace.run().status, refs(read_once)) == ("success", "ab")
+
+
+def test_even_an_idle_run_replaces_it_so_that_a_lost_ledger_shows(workspace, read_once):
+    workspace.run()
+    lose(workspace, "targets")
+    assert [workspace.run().status for _ in range(2)] == ["warning", "success"]
+    lose(workspace, "ledger")
+    assert ("ledger is lost" in workspace.run().error, refs(read_once)) == (True, "ab")
+
+
 @pytest.mark.parametrize(("option", "rows"), [("--sent", "ab"), ("--resend", "abb")])
 def test_an_older_snapshot_does_not_repost_what_it_kept(workspace, books, option, rows):
     append(workspace, more=LOOKUP % "defer")

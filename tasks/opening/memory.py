@@ -43,10 +43,11 @@ class Recall:
             renamed = replace(memory.owner, job=owner.job, step=owner.step)
             move_rows(ledger, memory, state.folder, renamed)
             state.take_over(renamed)
-        # The marks of files follow a renamed step by the origin that the ledger has for it.
-        is_sound = not (state.damage or (memory and memory.is_snapshot_behind))
+        # The marks of files follow a renamed step by the origin that the ledger has for it. And a lost snapshot is
+        # replaced at once, since only that can show a later loss of the ledger.
         is_known = memory and memory.witness and memory.owner == owner
-        if owner.mode == "append" and is_sound and not is_known:
+        is_sound = memory and memory.manifest and not (state.damage or memory.is_snapshot_behind)
+        if owner.mode == "append" and not (is_known and is_sound):
             state.snapshot = advance(ledger, state.take_over())
 
 
@@ -58,6 +59,7 @@ class MemorySearch:
         self._root = root
         self._owner = owner
         self._neighbours = neighbours
+        self._name = (owner.job, owner.step)
         self._ledger = Ledger(run.project)
 
     def recall(self, writing: bool) -> Recall:
@@ -113,7 +115,7 @@ class MemorySearch:
         return owner.mode in ("once", "append")
 
     def _has_my_name(self, memory: Memory) -> bool:
-        return (memory.owner.job, memory.owner.step) == (self._owner.job, self._owner.step)
+        return (memory.owner.job, memory.owner.step) == self._name
 
     def _has_my_origin(self, memory: Memory) -> bool:
         if memory.owner.origin is None:
@@ -143,7 +145,9 @@ class MemorySearch:
         return matters(self._ledger, memory, self._step)
 
     def _flaw(self, state: Found, memory: Memory | None) -> Unsettled | None:
-        if memory and memory.is_ledger_behind:
+        # Without a readable manifest, the sign is that the ledger knows nothing of a step that has a snapshot.
+        is_unknown = memory is None and not self._owner.key and not has_marks(self._ledger, *self._name, True)
+        if is_unknown or (memory and memory.is_ledger_behind):
             what = "The ledger is lost, or older than this step's snapshot, so it may lack records that were sent."
             best = "Restore the ledger and the snapshots from one backup."
             return unsettled(Cause.LEDGER, self._step, self._run, what, best, "what is no longer on record")

@@ -1,6 +1,6 @@
 """Opens a step: its destination, its source, and the mapping between them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from typing import cast
@@ -67,14 +67,27 @@ class OpenStep:
 
 
 def open_step(
-    step: ResolvedStep, run: RunContext, stack: ExitStack, writing: bool, portion: Portion = WHOLE
+    step: ResolvedStep,
+    run: RunContext,
+    stack: ExitStack,
+    writing: bool,
+    portion: Portion = WHOLE,
+    warn: Callable[[Note], None] = lambda note: None,
 ) -> OpenStep | None:
-    """Unless it is `writing`, this takes no lock and changes nothing. None: no kept record is due."""
+    """Unless it is `writing`, this takes no lock and changes nothing. None: no kept record is due.
+
+    `warn` is told of lost state that opening has replaced, since that must be said even if nothing else is done.
+    """
     destination = open_destination(step, run, stack, writing)
     _check_memory(destination, run)
     target, key, state = destination.target, destination.key, destination.state
     journal = destination.journal
-    notes = list(state.notes if state else ())
+    notes = []
+    for note in state.notes if state else ():
+        if destination.recall and note.level == "warning":
+            warn(note)
+        else:
+            notes.append(note)
     warnings = []
     files: list[str] = []
     kept = Kept(state.snapshot, step.definition.repost, run.facts.started) if state and step.keeps_records else None
