@@ -136,6 +136,8 @@ class Feed(Columns):
 
     def tables(self, size: int | None = None) -> Iterator[pa.Table]:
         """The used columns as they are read, to be passed through `prepare`."""
+        if not (self.is_void or self.reading.is_prepared):
+            self._refuse_forgotten_commas()
         if self._whole is None:
             tables = self._read(self.selection)
         else:
@@ -195,6 +197,19 @@ class Feed(Columns):
         self.review.memory.spellings.declared = declared
         for column, spelling in (spellings | self._spellings).items():
             self.review.state(column, spelling)
+
+    def _refuse_forgotten_commas(self) -> None:
+        """Text that an expression or a query sees is not respelled, so its 1.250 would stop being 1250."""
+        respelled = self.selection.kinds if self._whole is None else {}
+        for name, uses in self._uses.items():
+            usage = self.review.memory.spellings.recall(name)
+            is_number = self.types[name] is None and any(use and use.is_number for use in uses)
+            if usage and usage.style == "comma" and is_number and name not in respelled:
+                raise self._resolved.place.error(
+                    f"'{name}' had a decimal comma {usage.origin}, but the job now also reads it as text, so a field "
+                    f"would take it with a decimal point. Add `types: {{{name}: decimal}}`, "
+                    "or set `decimal_mark` on its field."
+                )
 
     def _about_columns(self) -> list[Note]:
         """Ends the review of this read, once the fields are known. The notes are on columns that have gone."""
