@@ -81,6 +81,7 @@ def test_postgres_functions_are_followed(workspace, postgres):
             "BEGIN IF d < cutoff() THEN RETURN false; END IF; RETURN true; END",
             "plpgsql",
         ),
+        function("logged(n int) RETURNS int", "BEGIN RAISE LOG 'at %', now(); RETURN n; END", "plpgsql"),
         "CREATE FUNCTION standard() RETURNS date RETURN current_date - 30",
         "CREATE VIEW hourly AS SELECT * FROM inv WHERE day > now() - interval '2 hours'",
     )
@@ -92,6 +93,7 @@ def test_postgres_functions_are_followed(workspace, postgres):
     assert not is_refused(workspace, "is_new(day)", "is_new(day)")
     assert not is_refused(workspace, {"table": "public.hourly"}, "day > now() - interval '1 hour'")
     assert not is_refused(workspace, "is_valid(valid_to) or day < cutoff()")
+    assert not is_refused(workspace, "logged(id) > 0")
     assert not is_refused(workspace, "select *, cutoff() from stamped()")
 
 

@@ -119,8 +119,8 @@ def _as_value(node: exp.Expr) -> exp.Expr:
 
 
 def _mentions_clock(routine: StoredSql, others: Sequence[StoredSql]) -> bool:
-    """In its own text, or in that of a routine that it calls."""
-    if SQL_CLOCK.search(routine.body):
+    """In its own text, or in that of a routine that it calls. The time in a message changes no result."""
+    if SQL_CLOCK.search(re.sub(r"(?i)\braise\s+(notice|log|debug|info|warning)\b[^;]*", "", routine.body)):
         return True
     called = [one for one in others if re.search(rf"(?i)\b{re.escape(one.name)}\s*\(", routine.body)]
     return any(_mentions_clock(one, [other for other in others if other not in called]) for one in called)
