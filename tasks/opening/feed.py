@@ -27,8 +27,7 @@ from ...delta.spelling import PLAIN, Spelling
 from ...delta.text import unified
 from ...delta.tracing import with_origins
 from ...delta.values import convert
-from ..checks.look_back import view_look_back_problem
-from ..checks.views import view_queries
+from ..checks.look_back import refuse_stored_look_back
 from ..context import RunContext
 from ..hooks import Hook
 from ..resolving import ResolvedSource
@@ -46,22 +45,12 @@ def open_source(source: ResolvedSource, run: RunContext, files: Sequence[Match] 
     if not run.reads_source:
         return GivenSource(pa.table({}))
     if source.connection:
-        _refuse_look_back_in_views(source, run)
+        refuse_stored_look_back(source, run)
         context = replace(run.opening(source.connection, source.place), files=files, deletes=_deletes(source, run))
         return run.connection(source.connection, source.place).open_source(source.options, source.definition, context)
     if run.data is None:
         raise (source.place / "given").error("this step takes its rows from Python. Call run_job(…, data=rows).")
     return GivenSource(as_table(run.data, "The data given to run_job"))
-
-
-def _refuse_look_back_in_views(source: ResolvedSource, run: RunContext) -> None:
-    """`validate` has checked the job's own SQL. What a view does is known only to its database."""
-    for step in run.job.steps:
-        deletes_absent_rows = step.definition.delete and not source.definition.partial
-        if source.place == step.source.place and source.filters_rows and deletes_absent_rows:
-            problem = view_look_back_problem(step, run.job.definition.parameters, view_queries(source, run))
-            if problem:
-                raise problem[0].error(problem[1])
 
 
 def _deletes(source: ResolvedSource, run: RunContext) -> bool:
