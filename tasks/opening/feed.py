@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -32,6 +33,7 @@ from ..context import RunContext
 from ..hooks import Hook
 from ..resolving import ResolvedSource
 from .columns import Columns
+from .earlier_files import REASON, earlier_files, replacing_step
 from .feed_memory import OWN, SourceReview
 from .late_paths import ByName, _is_taken, below
 from .lost_columns import ColumnsRead, Presence, about_later_files, listed
@@ -265,6 +267,10 @@ class Feed(Columns):
             rows = self._query(query).run(rows)
             if lack:
                 faults = self._incomplete(query, rows, rejected, f"it may be incomplete, since {lack}; mend that first")
+            lacking = self._lacking_earlier_files(query, before.select(names), rows)
+            if lacking.any():
+                lack = lack or "files that were read before were left out"
+                faults = choose(lacking, REASON, pa.scalar(None, pa.string()) if faults is None else faults)
         if lack and (faults is not None or (hook and not hook.row_by_row)):
             self.reading.gaps.append(f"{lack} before rows were combined")  # so a whole result may be missing too
         if hook:
@@ -316,6 +322,37 @@ class Feed(Columns):
             return pa.repeat(reason, len(result))
         fed = fed_by(result, lineage, rejected.rows, rejected.unreadable, lambda sql, rows: self._query(sql).run(rows))
         return choose(fed, reason, pa.scalar(None, pa.string()))
+
+    def _lacking_earlier_files(self, query: str, rows: pa.Table, result: pa.Table) -> Mask:
+        """The results that would be otherwise with the files that `once` or `archive` has left out."""
+        none = np.zeros(len(result), bool)
+        step = replacing_step(self._resolved, self._run)
+        if step is None or not len(result):
+            return none
+        from ...delta.lineage import lineage_of  # sqlglot takes a while to import
+        from ...delta.totals import changed_by_more_rows, fed_by
+
+        lineage = lineage_of(query, {name.lower(): name for name in self.types} | self._query(query).inputs)
+        if not lineage.combines:
+            return none
+        names = rows.schema.names
+        plain = replace(self._resolved, definition=self._resolved.definition.model_copy(update={"query": None}))
+        with earlier_files(step, self._run, [self._files[file] for file in self.own_files]) as files:
+            if not files:
+                return none
+            with closing(Feed(plain, open_source(plain, self._run, files), self._run, [])) as earlier:
+                earlier.open(names, names, review=SourceReview(self.review.memory.as_json(), plain))
+                if earlier.is_void:
+                    return none
+                more, rejected = earlier._split(earlier._read(Selection(names)), names)
+
+        def run(sql: str, rows: pa.Table) -> pa.Table:
+            return self._query(sql).run(rows)
+
+        lacking = changed_by_more_rows(result, lineage, query, rows, more.select(names), run) if len(more) else none
+        if len(rejected.rows):
+            lacking = lacking | fed_by(result, lineage, rejected.rows, rejected.unreadable, run)
+        return lacking
 
     def _without_faulty(self, rows: pa.Table, faults: pa.Array | None) -> pa.Table:
         """Rejects a query's faulty results here and now, since their faults could not pass through a hook."""
