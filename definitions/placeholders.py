@@ -1,32 +1,41 @@
 """Finds `:name` in SQL, leaving quoted text, comments and `::` casts alone."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-INERT = re.compile(
-    r"""
-      (?P<comment> --[^\n]* | /\*.*?\*/ )
-    | \b[eE]'(?:[^'\\]|\\.|'')*' | '[^']*' | "[^"]*" | `[^`]*` | \$(?P<tag>\w*)\$.*?\$(?P=tag)\$
-    """,
-    re.VERBOSE | re.DOTALL,
-)
-_TOKEN = re.compile(INERT.pattern + r"| ::+ | (?<![\w\]]):(?P<name>[^\W\d]\w*)", INERT.flags)
+from .sql_syntax import UNKNOWN, Syntax, code_of
+
+_NAME_OR_CAST = re.compile(r"::+|(?<![\w\]]):(?P<name>[^\W\d]\w*)")
 
 
-def placeholders(sql: str | None) -> list[str]:
-    return list(dict.fromkeys(found["name"] for found in _TOKEN.finditer(sql or "") if found["name"]))
+def placeholders(sql: str | None, syntax: Syntax = UNKNOWN) -> list[str]:
+    """The names of the placeholders, each once, in the order of their first use."""
+    names = [found["name"] for found in _find(sql or "", syntax)]
+    return list(dict.fromkeys(names))
 
 
-def substitute(sql: str, marker: Callable[[str], str], escape: Callable[[str], str] = str) -> str:
+def substitute(
+    sql: str, marker: Callable[[str], str], escape: Callable[[str], str] = str, syntax: Syntax = UNKNOWN
+) -> str:
     """Puts `marker(name)` in place of each `:name`, and passes all other text through `escape`."""
-    pieces, start = [], 0
-    for found in _TOKEN.finditer(sql):
-        if found["name"]:
-            pieces += [escape(sql[start : found.start()]), marker(found["name"])]
-            start = found.end()
-    return "".join([*pieces, escape(sql[start:])])
+    pieces = []
+    start = 0
+    for found in _find(sql, syntax):
+        pieces.append(escape(sql[start : found.start()]))
+        pieces.append(marker(found["name"]))
+        start = found.end()
+    pieces.append(escape(sql[start:]))
+    return "".join(pieces)
 
 
 def all_of(conditions: list[str]) -> str:
+    """One condition that holds where all of these do."""
     # The line breaks keep a trailing `-- comment` from swallowing the bracket.
     return " AND ".join(f"({condition}\n)" for condition in conditions)
+
+
+def _find(sql: str, syntax: Syntax) -> Iterator[re.Match[str]]:
+    code = code_of(sql, syntax)
+    for found in _NAME_OR_CAST.finditer(sql):
+        if found["name"] and code[found.start()] == ":":
+            yield found

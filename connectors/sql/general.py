@@ -15,6 +15,7 @@ from sqlalchemy import event, exc
 
 from ...definitions.column_types import TEXT, ColumnType
 from ...definitions.errors import UsageError
+from ...definitions.sql_syntax import SYNTAXES, UNKNOWN
 from ...definitions.stopping import Stop
 from ...delta.shape import Column
 from ...delta.values import type_of
@@ -24,7 +25,7 @@ from .cursors import tables_of
 from .database import Database
 from .later_results import ToTheEnd, finish, skip_counts
 from .reflection import declared_name, referrers, reflect, table_names
-from .session import HIDDEN, Refusal, require_one_statement
+from .session import HIDDEN, Refusal
 from .sqlstates import blames_data
 from .table import Table
 
@@ -69,7 +70,9 @@ class General(Database):
             raise UsageError(f"The driver of the connection '{name}' refuses {option}. Check its `url`.") from None
         except (exc.SQLAlchemyError, ValueError, OSError) as error:
             raise self.unreachable(error) from None
-        self._dialect, self._cursor = engine.dialect, None
+        self._dialect = engine.dialect
+        self.syntax = SYNTAXES.get(engine.dialect.name, UNKNOWN)
+        self._cursor = None
         event.listen(self._connection, "before_cursor_execute", self._remember_cursor)
         event.listen(engine, "do_execute", partial(self._send, engine.dialect.do_execute))
         event.listen(engine, "do_executemany", partial(self._send, engine.dialect.do_executemany))
@@ -130,7 +133,7 @@ class General(Database):
 
     def result_types(self, sql: str, values: Mapping[str, Any]) -> list[tuple[str, ColumnType]]:
         """Drivers tell a column's type only through its values, so the query starts here."""
-        require_one_statement(sql)
+        self.require_one_statement(sql)
         tables = self.stream(*self.bind(sql, values))
         first = next(tables)
         self._result = chain([first], tables)

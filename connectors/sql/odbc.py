@@ -13,7 +13,7 @@ from ...definitions.stopping import GLANCE
 from ...delta.text import python_text
 from ...delta.threads import in_background
 from ...delta.values import type_of
-from .session import Session, require_one_statement
+from .session import Session
 
 try:
     import arrow_odbc
@@ -41,7 +41,7 @@ class Odbc(Session):
         self._call: Future[Any] | None = None
 
     def result_types(self, sql: str, values: Mapping[str, Any]) -> list[tuple[str, ColumnType]]:
-        require_one_statement(sql)
+        self.require_one_statement(sql)
         text, parameters = self.bind(sql, values)
         types: list[tuple[str, ColumnType]] = []
 

@@ -13,25 +13,39 @@ from .options import SqlConnection
 from .session import DatabaseError
 from .sql_text import statements_in, verb_of
 
-_COUNTED_AS = {"INSERT": "added", "UPDATE": "changed", "MERGE": "changed", "REPLACE": "changed", "DELETE": "deleted"}
+_WRITES = ("INSERT", "UPDATE", "MERGE", "REPLACE", "DELETE")
 
 
 def run_script(connection: SqlConnection, texts: Sequence[str], context: Context) -> tuple[Counts | None, int | None]:
-    """The rows that it wrote, and those that it selected. Each is None where no statement tells."""
-    written, selected = None, None
+    """Runs a `sql` step. Returns the rows that it wrote and those that it selected, or None where nothing tells."""
+    written = None
+    selected = None
     with _script(connection, context, _creates(texts)) as database:
-        statements = [(verb_of(sql), sql) for sql in statements_in(map(database.standard, texts))]
-        for number, (verb, sql) in enumerate(statements, 1):
+        statements = statements_in(map(database.standard, texts), database.syntax)
+        for number, sql in enumerate(statements, 1):
+            verb = verb_of(sql, database.syntax)
             try:
                 rows = database.perform(*database.bind(sql, context.values.bound))
             except DatabaseError as error:
-                which = f"statement {number} of {len(statements)} ({verb})" if statements[1:] else "the statement"
+                which = "the statement"
+                if len(statements) > 1:
+                    which = f"statement {number} of {len(statements)} ({verb})"
                 raise SynclineError(f"{context.place}: {which} failed. {str(error).rstrip('.')}.") from None
-            if rows >= 0 and (count := _COUNTED_AS.get(verb)):
-                written = (written or Counts()) + Counts(**{"read": rows * (count != "deleted"), count: rows})
-            elif rows >= 0 and verb == "SELECT":
+            if rows < 0:
+                continue
+            if verb == "SELECT":
                 selected = (selected or 0) + rows
+            elif verb in _WRITES:
+                written = (written or Counts()) + _counts_of(verb, rows)
     return written, selected
+
+
+def _counts_of(verb: str, rows: int) -> Counts:
+    if verb == "DELETE":
+        return Counts(deleted=rows)
+    if verb == "INSERT":
+        return Counts(read=rows, added=rows)
+    return Counts(read=rows, changed=rows)
 
 
 def call_procedure(connection: SqlConnection, name: str, arguments: Sequence[Any], context: Context) -> None:

@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from ...definitions.column_types import ColumnType
 from ...definitions.errors import SynclineError
-from ...definitions.placeholders import substitute
+from ...definitions.placeholders import placeholders, substitute
+from ...definitions.sql_syntax import UNKNOWN
 from ...definitions.stopping import Stop
 from ...delta.shape import Fold
 from .logins import answered, cannot_open
@@ -33,12 +34,6 @@ class Refusal(DatabaseError):
         self.blocked = blocked  # by another row, through a unique or a foreign key
 
 
-def require_one_statement(sql: str) -> None:
-    """For drivers that would run them all, a COMMIT too."""
-    if has_several_statements(sql):
-        raise DatabaseError("It has several statements. Keep the one that reads, and move the rest to a `sql` step.")
-
-
 def exactly(text: pa.Array) -> pa.Array:
     """The fold of a column in which only equal text is equal."""
     return text
@@ -46,6 +41,7 @@ def exactly(text: pa.Array) -> pa.Array:
 
 class Session(ABC):
     yields_text: ClassVar[bool] = False  # results come as text, whatever their type
+    syntax = UNKNOWN
     driver_errors: tuple[type[Exception], ...] = ()
 
     def __init__(self, name: str, identity: str) -> None:
@@ -124,7 +120,21 @@ class Session(ABC):
 
     def standard(self, sql: str) -> str:
         """A user's SQL, with its quotes and comments spelled as `:name` and `;` are looked for."""
+        # The job's checks, such as for a filter that has changed, have found its names without knowing the dialect.
+        unclear = set(placeholders(sql, self.syntax)) ^ set(placeholders(sql))
+        if unclear:
+            raise DatabaseError(
+                f"A name in [brackets] or a /* inside a comment leaves it unclear whether ':{min(unclear)}' is a "
+                "parameter. Put the name in double quotes, or remove the inner /*."
+            )
         return sql
+
+    def require_one_statement(self, sql: str) -> None:
+        """Refuses a query of several statements, for a driver that would run them all, a COMMIT too."""
+        if has_several_statements(sql, self.syntax):
+            raise DatabaseError(
+                "It has several statements. Keep the one that reads, and move the rest to a `sql` step."
+            )
 
     def bind(self, sql: str, values: Mapping[str, Any], first: int = 0) -> tuple[str, list[Any]]:
         """A user's SQL with a marker for each `:name`, numbered from `first`, and their values."""
@@ -136,7 +146,7 @@ class Session(ABC):
             parameters.append(self.bindable(values[name]))
             return self.marker(first + len(parameters) - 1)
 
-        return substitute(self.standard(sql), marker, self.escape), parameters
+        return substitute(self.standard(sql), marker, self.escape, self.syntax), parameters
 
     @contextmanager
     def explained(self, sql: str | None = None, times: int = 1) -> Iterator[None]:

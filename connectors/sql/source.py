@@ -56,10 +56,15 @@ class SqlSource:
             return self._database.result_fold(self._sql, self._context.values.bound, column)
 
     def _statement(self) -> str:
-        options, conditions = self._options, self._source.conditions(self._context.values.supplied)
-        if query := without_terminator(self._database.standard(self._source.query or "")):
+        """The query to run: the source's own, or a SELECT from it or its table under the step's conditions."""
+        database = self._database
+        options = self._options
+        conditions = self._source.conditions(self._context.values.supplied)
+        query = without_terminator(database.standard(self._source.query or ""), database.syntax)
+        if query:
+            verb = verb_of(query, database.syntax)
             # Some databases commit these by themselves, so that no rollback would undo them.
-            if (verb := verb_of(query)) in _WRITES:
+            if verb in _WRITES:
                 raise DatabaseError(f"A source only reads. Move this {verb} to a `sql` step.")
             if not conditions:
                 return query
@@ -68,7 +73,10 @@ class SqlSource:
             rows = self._table(options.table)
         else:
             rows = options.from_
-        return f"SELECT {options.select or '*'}\nFROM {rows}" + (f"\nWHERE {all_of(conditions)}" if conditions else "")
+        statement = f"SELECT {options.select or '*'}\nFROM {rows}"
+        if conditions:
+            statement += f"\nWHERE {all_of(conditions)}"
+        return statement
 
     def _table(self, name: str) -> str:
         place = self._context.place / "table"

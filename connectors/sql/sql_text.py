@@ -1,10 +1,11 @@
-"""What can be told of a user's SQL without knowing its dialect."""
+"""What can be told of a user's SQL without parsing it: where its statements end, and what they do."""
 
 import re
 from collections.abc import Iterable, Iterator
 
-from ...definitions.placeholders import INERT
+from ...definitions.sql_syntax import UNKNOWN, Syntax, code_of
 
+_BETWEEN_STATEMENTS = "; \t\r\n"
 _AFTER_WITH = ("SELECT", "INSERT", "UPDATE", "DELETE", "MERGE", "REPLACE")
 _HAS_BODY = re.compile(
     r"\s*((CREATE|ALTER)\b[^(;]*?\b(TRIGGER|PROCEDURE|FUNCTION|EVENT)\b|BEGIN\s+NOT\s+ATOMIC\b)", re.IGNORECASE
@@ -22,79 +23,102 @@ _PLAIN_QUOTES = r"""'[^']*'|"[^"]*\""""
 
 
 def from_mariadb(sql: str, backslash_escapes: bool) -> str:
-    """With -- for its # comments, and a doubled quote for one after a backslash."""
+    """MariaDB's SQL with -- for its # comments, and a doubled quote for one after a backslash."""
 
     def respelled(found: re.Match[str]) -> str:
-        text, mark = found[0], found[0][0]
-        if mark in "'\"" and backslash_escapes:
-            return re.sub(r"(?s)\\(.)", lambda escape: mark * 2 if escape[1] == mark else escape[0], text)
-        return f"-- {text[1:]}" if mark == "#" else text
+        text = found[0]
+        if text.startswith("#"):
+            return f"-- {text[1:]}"
+        if text.startswith(("'", '"')) and backslash_escapes:
+            return _with_doubled_quotes(text)
+        return text
 
     quotes = _ESCAPING_QUOTES if backslash_escapes else _PLAIN_QUOTES
     return re.sub(f"{_MARIADB_COMMENTS}|{quotes}", respelled, sql, flags=re.DOTALL)
 
 
-def _code(sql: str) -> str:
-    """The text with comments and quoted parts blanked, so that every position stays."""
-    return INERT.sub(lambda found: (" " if found["comment"] else "'") * len(found[0]), sql)
+def _with_doubled_quotes(literal: str) -> str:
+    quote = literal[0]
+    return re.sub(r"(?s)\\(.)", lambda escape: quote * 2 if escape[1] == quote else escape[0], literal)
 
 
-def without_terminator(sql: str) -> str:
-    code = _code(sql)
-    ending = code[len(code.rstrip("; \t\r\n")) :]
-    return (sql[: len(code) - len(ending) + ending.index(";")] if ";" in ending else sql).strip()
+def without_terminator(sql: str, syntax: Syntax = UNKNOWN) -> str:
+    """A statement without its final semicolon and the comments after that."""
+    code = code_of(sql, syntax)
+    end_of_code = len(code.rstrip(_BETWEEN_STATEMENTS))
+    terminator = code.find(";", end_of_code)
+    if terminator >= 0:
+        sql = sql[:terminator]
+    return sql.strip()
 
 
-def has_several_statements(sql: str) -> bool:
-    return ";" in _code(without_terminator(sql)).lstrip("; \t\r\n")
+def has_several_statements(sql: str, syntax: Syntax = UNKNOWN) -> bool:
+    return ";" in code_of(sql, syntax).strip(_BETWEEN_STATEMENTS)
 
 
-def statements_in(texts: Iterable[str]) -> list[str]:
-    """A lone text is cut at its semicolons. Each of several is one statement, whatever it holds."""
-    texts = list(texts)
-    pieces = texts if len(texts) != 1 else _cut(texts[0])
-    return [piece.strip() for piece in pieces if _code(piece).strip("; \t\r\n")]
+def statements_in(texts: Iterable[str], syntax: Syntax = UNKNOWN) -> list[str]:
+    """The statements of a step. A lone text is cut at its semicolons; each of several is one, whatever it holds."""
+    pieces = list(texts)
+    if len(pieces) == 1:
+        pieces = list(_cut(pieces[0], syntax))
+    return [piece.strip() for piece in pieces if code_of(piece, syntax).strip(_BETWEEN_STATEMENTS)]
 
 
-def _cut(sql: str) -> Iterator[str]:
-    code, start, depth = _code(sql), 0, 0
+def _cut(sql: str, syntax: Syntax) -> Iterator[str]:
+    """The pieces between semicolons, but for those in parentheses or in the body of a trigger or procedure."""
+    code = code_of(sql, syntax)
+    start = 0
+    depth = 0
     for found in _NESTING.finditer(code):
-        words = found[0].upper().split()
-        if words == [";"] and depth <= 0:
+        token = " ".join(found[0].upper().split())
+        if token == ";" and depth <= 0:
             yield sql[start : found.start()]
-            start, depth = found.end(), 0
-        elif words[0] in "()" or _HAS_BODY.match(code, start):
-            depth += (words[0] in ("(", "BEGIN", "CASE")) - (words in ([")"], ["END"], ["END", "CASE"]))
+            start = found.end()
+            depth = 0
+        elif token == "(":
+            depth += 1
+        elif token == ")":
+            depth -= 1
+        elif token in ("BEGIN", "CASE") and _HAS_BODY.match(code, start):
+            depth += 1
+        elif token in ("END", "END CASE") and _HAS_BODY.match(code, start):
+            depth -= 1
     yield sql[start:]
 
 
 def controls_transaction(sql: str) -> bool:
-    return bool(_TRANSACTION.fullmatch(_code(sql).strip("; \t\r\n")))
+    """Whether a statement begins or ends a transaction."""
+    return bool(_TRANSACTION.fullmatch(code_of(sql).strip(_BETWEEN_STATEMENTS)))
 
 
 def unquoted(name: str) -> str:
-    return name[1:-1] if name[:1] + name[-1:] in ('""', "[]", "``") else name
+    if name[:1] + name[-1:] in ('""', "[]", "``"):
+        return name[1:-1]
+    return name
 
 
 def parts_of(name: str) -> list[str]:
-    """Of a name with its schema."""
+    """The parts of a name such as sales."Order.Lines", without their quotes."""
     return [unquoted(part) for part in re.findall(r'"[^"]*"|\[[^\]]*\]|`[^`]*`|[^.]+', name)]
 
 
-def verb_of(sql: str) -> str:
+def verb_of(sql: str, syntax: Syntax = UNKNOWN) -> str:
     """The word that says what a statement does, in capitals."""
-    words = outer_words(sql)
-    if words[:1] == ["WITH"]:
+    words = outer_words(sql, syntax)
+    if words and words[0] == "WITH":
         words = [word for word in words if word in _AFTER_WITH]
     return words[0] if words else ""
 
 
-def outer_words(sql: str) -> list[str]:
+def outer_words(sql: str, syntax: Syntax = UNKNOWN) -> list[str]:
     """In capitals, the words that stand outside all quotes, comments and parentheses."""
     depth = 0
     words = []
-    for token in re.findall(r"\w+|[()]", _code(sql).upper()):
-        depth += (token == "(") - (token == ")")
-        if not depth and token != ")":
+    for token in re.findall(r"\w+|[()]", code_of(sql, syntax).upper()):
+        if token == "(":
+            depth += 1
+        elif token == ")":
+            depth -= 1
+        elif depth == 0:
             words.append(token)
     return words

@@ -16,6 +16,7 @@ import pyarrow as pa
 from ...definitions.column_types import ColumnType
 from ...definitions.parameters import Numeral
 from ...definitions.placeholders import substitute
+from ...definitions.sql_syntax import SYNTAXES
 from ...definitions.stopping import Stop
 from ...delta.arrays import pc
 from ...delta.shape import Column, Fold
@@ -39,6 +40,7 @@ _NAMES_ONLY = re.compile("SQLITE_(BUSY|FULL|READONLY|CONSTRAINT_(CHECK|FOREIGNKE
 class Sqlite(StagedDatabase):
     max_threads: ClassVar[int] = 1
     lock_clause: ClassVar[str] = ""  # a writer has the whole file to itself
+    syntax = SYNTAXES["sqlite"]
     driver_errors = (sqlite3.Error, sqlite3.Warning, OverflowError)
 
     def __init__(self, name: str, path: Path, project_folder: Path, may_create: bool, stop: Stop) -> None:
@@ -108,7 +110,8 @@ class Sqlite(StagedDatabase):
 
     def result_types(self, sql: str, values: Mapping[str, Any]) -> list[tuple[str, ColumnType]]:
         # Only a view tells the declared types of a query's columns.
-        self.run(f"CREATE TEMP VIEW syncline_query AS {substitute(sql, lambda _: 'NULL')}")
+        unbound = substitute(sql, lambda _: "NULL", syntax=self.syntax)
+        self.run(f"CREATE TEMP VIEW syncline_query AS {unbound}")
         columns = self.all_rows("SELECT name, type FROM pragma_table_info('syncline_query')")
         names = [re.sub(r":[0-9]+$", "", name) for name, _ in columns]  # a view renames repeats to name:1
         return [(name, column_type(declared)) for name, (_, declared) in zip(names, columns, strict=True)]

@@ -74,8 +74,8 @@ class _StatementWriter:
             return database.marker(len(self._names) - 1)
 
         sql = database.standard(options.sql or database.call(options.procedure or "", list(self._aliases)))
-        self._sql = substitute(without_terminator(sql), marker, database.escape)
-        self._must_match = verb_of(sql) == "UPDATE"
+        self._sql = substitute(without_terminator(sql, database.syntax), marker, database.escape, database.syntax)
+        self._must_match = verb_of(sql, database.syntax) == "UPDATE"
         if not context.transaction:
             database.autocommit()
 
