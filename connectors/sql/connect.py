@@ -17,6 +17,7 @@ Connect = Callable[[], Database]
 
 
 def session(connection: SqlConnection, context: Context) -> Session:
+    """An open connection for a source, which may also be ODBC."""
     if not connection.odbc:
         return connector(connection, context)()
     with needing_extra("odbc", f"The connection '{context.connection}'"):
@@ -38,7 +39,10 @@ def connector(connection: SqlConnection, context: Context, may_create: bool = Fa
 
 
 def was_committed(connect: Connect, transaction_id: str) -> bool | None:
-    """Asks on a new connection, since whatever hid the outcome may have ended the others too."""
+    """Whether a transaction was committed, or None if that is not known.
+
+    It asks on a new connection, since whatever hid the outcome may have ended the others too.
+    """
     database = connect()
     try:
         return database.committed(transaction_id)
@@ -47,7 +51,8 @@ def was_committed(connect: Connect, transaction_id: str) -> bool | None:
 
 
 def _connector(connection: SqlConnection, context: Context, may_create: bool) -> Connect:
-    name, what = context.connection, f"The connection '{context.connection}'"
+    name = context.connection
+    what = f"The connection '{name}'"
     if connection.odbc:
         raise context.place.error(f"the ODBC connection '{name}' can only be a source. Give it a `url` instead.")
     scheme, address, password = split_url(connection)
@@ -57,23 +62,17 @@ def _connector(connection: SqlConnection, context: Context, may_create: bool) ->
         file = unquote(address.partition("?")[0])
         if not file.startswith("/") or file in ("/", "/:memory:"):
             raise UsageError(f"{what} names no file. Write its `url` like sqlite:///shop.db, with three slashes.")
-        return partial(
-            Sqlite,
-            name,
-            (context.folder / Path(file[1:]).expanduser()).resolve(),
-            context.folder,
-            may_create,
-            context.stop,
-        )
-    match scheme.partition("+")[::2]:
-        case "postgresql" | "postgres", "" | "psycopg" | "psycopg2":
-            with needing_extra("postgres", what):
-                from .postgres import Postgres
-            return partial(Postgres, name, f"postgresql://{address}", password)
-        case "mariadb" | "mysql" as backend, "" | "pymysql":
-            with needing_extra("mysql", what):
-                from .mariadb import MariaDb
-            return partial(MariaDb, name, f"{backend}+pymysql://{address}", password)
+        path = (context.folder / Path(file[1:]).expanduser()).resolve()
+        return partial(Sqlite, name, path, context.folder, may_create, context.stop)
+    backend, _, driver = scheme.partition("+")
+    if backend in ("postgresql", "postgres") and driver in ("", "psycopg", "psycopg2"):
+        with needing_extra("postgres", what):
+            from .postgres import Postgres
+        return partial(Postgres, name, f"postgresql://{address}", password)
+    if backend in ("mariadb", "mysql") and driver in ("", "pymysql"):
+        with needing_extra("mysql", what):
+            from .mariadb import MariaDb
+        return partial(MariaDb, name, f"{backend}+pymysql://{address}", password)
     from .general import General
 
     return partial(General, name, f"{scheme}://{address}", password)

@@ -1,7 +1,7 @@
 """A database that can be a target: the statements that all dialects share, and where they differ."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -45,6 +45,8 @@ class Update:
 
 
 class Database(Session):
+    """A connection that can also describe tables and write to them. A dialect overrides what it does otherwise."""
+
     max_parameters: ClassVar[int] = 999  # in one statement; the least that any dialect allows
     max_threads: ClassVar[int] = 64
     batch_rows: ClassVar[int] = 5_000
@@ -55,7 +57,7 @@ class Database(Session):
 
     @abstractmethod
     def run(self, sql: str, parameters: Sequence[Any] = ()) -> int:
-        """Returns the number of rows affected."""
+        """Runs a statement, and returns the number of rows affected."""
 
     def affects_rows(self, sql: str, parameters: Sequence[Any]) -> bool:
         """Runs a user's statement. False only where it is known to have touched no row."""
@@ -84,6 +86,7 @@ class Database(Session):
     def type_name(self, type: ColumnType, in_key: bool) -> str: ...
 
     def selected(self, table: Table, column: Column) -> str:
+        """The SQL that reads a column of the table `t`."""
         return f"t.{self.quote(column.name)}"
 
     # Transactions
@@ -92,14 +95,14 @@ class Database(Session):
         self.run("BEGIN")
 
     def begin_script(self, transaction: bool) -> None:
-        """Instead of `begin`, for a user's own statements: with none of our settings."""
+        """Takes the place of `begin` for a user's own statements, which get none of our settings."""
         if transaction:
             self.run("BEGIN")
         else:
             self.autocommit()
 
     def autocommit(self) -> None:
-        """Instead of `begin`: each statement stands alone."""
+        """Takes the place of `begin`, so that each statement stands alone."""
 
     def commit(self) -> None:
         self.run("COMMIT")
@@ -113,6 +116,7 @@ class Database(Session):
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:
+        """Undoes the statements inside it if the database refuses one, and keeps the transaction open."""
         # In MariaDB, a savepoint would replace an outer one of the same name.
         name = f"syncline_{self._savepoints}"
         self.run(f"SAVEPOINT {name}")
@@ -166,10 +170,10 @@ class Database(Session):
             open_reads.leave(self)
 
     def limit_lock_wait(self, seconds: float) -> None:
-        """Until `release_locks`."""
+        """Makes a statement give up on a lock after this time, until `release_locks`."""
 
     def release_locks(self) -> None:
-        """Of a connection that only reads."""
+        """Lets go of the tables that a connection that only reads has read."""
 
     def close_quietly(self) -> None:
         super().close_quietly()
@@ -181,7 +185,9 @@ class Database(Session):
         return self.select_as(self.select_list(table, columns), table, where, values)
 
     def select_as(self, cells: str, table: Table, where: str | None, values: Mapping[str, Any]) -> Iterator[pa.Table]:
-        rows, parameters = self.rows_where(table, Condition(where, values) if where else None)
+        """The result of the select list `cells` over the table's rows, which it calls `t`."""
+        condition = Condition(where, values) if where else None
+        rows, parameters = self.rows_where(table, condition)
         return self.stream(f"SELECT {cells} FROM {rows} t", parameters)
 
     def rows_where(self, table: Table, where: Condition | None) -> tuple[str, list[Any]]:
@@ -195,17 +201,23 @@ class Database(Session):
         return ", ".join(f"{self.selected(table, column)} AS c{n}" for n, column in enumerate(columns))
 
     def survey(self, table: Table, seal: str | None) -> Survey:
+        """Counts the table's rows. A dialect with seals also tells whether `seal` still holds."""
         return Survey(int(self.one_row(f"SELECT count(*) FROM {table.sql}")[0]))
 
     def written_since(self, table: Table, key: Sequence[Column], seal: str, survey: Survey, most: int) -> Recent | None:
+        """The keys of the rows that were written after a seal, where the dialect can tell."""
         return None
 
     def one_row(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         return self.all_rows(sql, parameters)[0]
 
     def all_rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[list[Any]]:
-        tables = self.stream(sql, parameters)
-        return [list(row) for rows in tables for row in zip(*(c.to_pylist() for c in rows.columns), strict=True)]
+        """A small result as Python values."""
+        rows = []
+        for table in self.stream(sql, parameters):
+            columns = [column.to_pylist() for column in table.columns]
+            rows.extend(list(row) for row in zip(*columns, strict=True))
+        return rows
 
     def fetch(
         self,
@@ -220,13 +232,15 @@ class Database(Session):
         source, parameters = self.rows_where(table, where)
         size = max(1, min((self.max_parameters - len(parameters)) // len(names), 500))
         for start in range(0, len(keys), size):
-            rows = self.tuples(table, keys.slice(start, size))
-            firsts = (len(parameters) + row * len(names) for row in range(len(rows)))
-            matches = " OR ".join(f"({self._matching(names, first)})" for first in firsts)
-            sql = f"SELECT {self.select_list(table, columns)} FROM {source} t WHERE {matches}"
+            values = list(parameters)
+            matches = []
+            for row in self.tuples(table, keys.slice(start, size)):
+                matches.append(f"({self._matching(names, len(values))})")
+                values.extend(row)
+            sql = f"SELECT {self.select_list(table, columns)} FROM {source} t WHERE {' OR '.join(matches)}"
             if lock:
                 sql += self.lock_clause
-            yield from self.stream(sql, [*parameters, *(value for row in rows for value in row)])
+            yield from self.stream(sql, values)
 
     # Writing. Each returns how many rows it affected.
 
@@ -234,11 +248,13 @@ class Database(Session):
         return sum(self.run(sql, row) for row in rows)
 
     def tuples(self, table: Table | None, rows: pa.Table) -> list[tuple[Any, ...]]:
+        """The rows as the driver takes them."""
         known = table.columns if table else {}
         columns = (self.encoded(rows[name], known.get(name)) for name in rows.schema.names)
         return list(zip(*columns, strict=True))
 
     def encoded(self, values: pa.ChunkedArray, column: Column | None) -> Iterable[Any]:
+        """One column's values as the driver takes them."""
         return values.to_pylist()
 
     def insert(self, table: Table, rows: pa.Table) -> int:
@@ -252,6 +268,7 @@ class Database(Session):
         return self.update_each(table, update, None)
 
     def update_each(self, table: Table, update: Update, where: Condition | None) -> int:
+        """Updates row by row, each only if it meets the condition."""
         used: list[str] = []
 
         def given(name: str) -> str:
@@ -260,12 +277,14 @@ class Database(Session):
 
         assignments = self.assignments(table, update, given, prefix="")
         sql = f"UPDATE {table.sql} SET {assignments} WHERE {self._matching(update.key, len(used))}"
-        return self._run_each(sql, table, self.with_flags_as_numbers(update).select([*used, *update.key]), where)
+        rows = self.with_flags_as_numbers(update).select([*used, *update.key])
+        return self._run_each(sql, table, rows, where)
 
     def delete(self, table: Table, keys: pa.Table) -> int:
         return self.delete_each(table, keys, None)
 
     def delete_each(self, table: Table, keys: pa.Table, where: Condition | None) -> int:
+        """Deletes row by row, each only if it meets the condition."""
         sql = f"DELETE FROM {table.sql} WHERE {self._matching(keys.schema.names, 0)}"
         return self._run_each(sql, table, keys, where)
 
@@ -276,22 +295,31 @@ class Database(Session):
         return self.run_many(f"{sql} AND ({condition}\n)", [(*row, *parameters) for row in self.tuples(table, rows)])
 
     def sequences(self, table: Table) -> list[ColumnSequence]:
-        """Those that fill a column of the table, and do not follow by themselves the ids that are written to it."""
+        """The sequences that fill a column of the table, and do not by themselves follow its ids."""
         return []
 
-    def assignments(self, table: Table, update: Update, given: Any, prefix: str, target: str = "") -> str:
-        """`given(name)` is the SQL for a column of the rows; `prefix` names the table's own columns."""
+    def assignments(
+        self, table: Table, update: Update, given: Callable[[str], str], prefix: str, target: str = ""
+    ) -> str:
+        """The SET list of an update.
+
+        `given(name)` is the SQL for a column of the new rows. `prefix` qualifies the table's own columns where they
+        are read, and `target` where they are assigned.
+        """
         assignments = []
         for name in update.fields:
-            own, conditions = prefix + self.quote(name), []
+            own = prefix + self.quote(name)
+            stays_if = []
             if kept(name) in update.rows.schema.names:
-                conditions.append(f"{given(kept(name))} = 1")
+                stays_if.append(f"{given(kept(name))} = 1")
             if name in update.only_blanks:
-                is_text = table.columns[name].type.kind == "text"
-                conditions.append(f"{own} IS NOT NULL" + (f" AND {self.not_empty(own)}" if is_text else ""))
+                is_filled = f"{own} IS NOT NULL"
+                if table.columns[name].type.kind == "text":
+                    is_filled += f" AND {self.not_empty(own)}"
+                stays_if.append(is_filled)
             value = given(name)
-            if conditions:
-                value = f"CASE WHEN {' OR '.join(conditions)} THEN {own} ELSE {value} END"
+            if stays_if:
+                value = f"CASE WHEN {' OR '.join(stays_if)} THEN {own} ELSE {value} END"
             assignments.append(f"{target}{self.quote(name)} = {value}")
         return ", ".join(assignments)
 
@@ -299,27 +327,35 @@ class Database(Session):
         return f"{column} NOT LIKE ''"
 
     def with_flags_as_numbers(self, update: Update) -> pa.Table:
-        """Not every database has booleans."""
+        """The update's rows with 1 and 0 in their `kept` columns, since not every database has booleans."""
         rows = update.rows
-        for name in (kept(field) for field in update.fields if kept(field) in rows.schema.names):
-            rows = rows.set_column(rows.schema.get_field_index(name), name, rows[name].cast(pa.int8()))
+        for field in update.fields:
+            flag = kept(field)
+            if flag in rows.schema.names:
+                rows = rows.set_column(rows.schema.get_field_index(flag), flag, rows[flag].cast(pa.int8()))
         return rows
 
     def create(self, name: str, columns: Sequence[Column], key: Sequence[str]) -> None:
-        parts = [
-            f"{self.quote(c.name)} {self.type_name(c.type, c.name in key)}{' NOT NULL' if c.name in key else ''}"
-            for c in columns
-        ]
-        parts += [f"PRIMARY KEY ({', '.join(map(self.quote, key))})"] if key else []
+        """Makes a table, in a transaction of its own."""
+        parts = []
+        for column in columns:
+            in_key = column.name in key
+            definition = f"{self.quote(column.name)} {self.type_name(column.type, in_key)}"
+            if in_key:
+                definition += " NOT NULL"
+            parts.append(definition)
+        if key:
+            parts.append(f"PRIMARY KEY ({', '.join(map(self.quote, key))})")
         self.begin()
         self.run(f"CREATE TABLE {self.dotted(name)} ({', '.join(parts)})")
         self.commit()
 
     def dotted(self, name: str) -> str:
+        """A table's name as a job spells it, with each part quoted."""
         return ".".join(map(self.quote, parts_of(name)))
 
     def plain_name(self, table: Table) -> str:
-        """Quoted and with its schema, to be bound as a value."""
+        """The table's name, quoted and with its schema, to be bound as a value."""
         return ".".join(self.quote_plainly(part) for part in (table.schema, table.name) if part)
 
     def call(self, procedure: str, arguments: Sequence[str]) -> str:
@@ -331,4 +367,5 @@ class Database(Session):
         return None
 
     def _matching(self, key: Sequence[str], first: int) -> str:
+        """The condition that the key's columns equal the parameters numbered from `first`."""
         return " AND ".join(f"{self.quote(name)} = {self.marker(first + n)}" for n, name in enumerate(key))

@@ -40,6 +40,8 @@ _RAISED_BY_USER = re.compile(r"\(([5-9]\d{4}|\d{6,})\) \(SQL\w+\)|^\(([5-9]\d{4}
 
 
 class General(Database):
+    """A database that is reached through SQLAlchemy, with statements that any dialect takes."""
+
     driver_errors = (exc.SQLAlchemyError,)
 
     def __init__(self, name: str, address: str, password: str | None, options: Mapping[str, Any] | None = None) -> None:
@@ -51,7 +53,7 @@ class General(Database):
         except (exc.ArgumentError, ValueError):
             raise invalid from None
         super().__init__(name, f"{url.get_backend_name()}://{url.host}:{url.port}/{url.database}")
-        self._result: Iterator[pa.Table] = iter(())
+        self._result: Iterator[pa.Table] = iter(())  # of the query that `result_types` has started
         try:
             engine = sa.create_engine(url, poolclass=sa.NullPool, hide_parameters=True, connect_args=options or {})
         except (ImportError, exc.NoSuchModuleError) as error:
@@ -72,7 +74,7 @@ class General(Database):
             raise self.unreachable(error) from None
         self._dialect = engine.dialect
         self.syntax = SYNTAXES.get(engine.dialect.name, UNKNOWN)
-        self._cursor = None
+        self._cursor: Any = None  # of the running statement
         event.listen(self._connection, "before_cursor_execute", self._remember_cursor)
         event.listen(engine, "do_execute", partial(self._send, engine.dialect.do_execute))
         event.listen(engine, "do_executemany", partial(self._send, engine.dialect.do_executemany))
@@ -96,19 +98,23 @@ class General(Database):
         return True
 
     def watched(self, stop: Stop, debug: Callable[[str], None] | None, sensitive: bool) -> Self:
-        if statements := _INTERRUPTIONS.get(self._dialect.name):
+        if self._dialect.name in _INTERRUPTIONS:
+            ask_number, interrupt = _INTERRUPTIONS[self._dialect.name]
             with self.explained():
-                self._interruption = statements[1].format(self._connection.exec_driver_sql(statements[0]).scalar_one())
+                number = self._connection.exec_driver_sql(ask_number).scalar_one()
+                self._interruption = interrupt.format(number)
                 self._connection.rollback()
         return super().watched(stop, debug, sensitive)
 
     def interrupt(self) -> None:
-        """DB-API has no way to do it. Oracle's drivers cancel on the connection, and ODBC's on the cursor."""
+        """Ends the running statement. Oracle's drivers cancel on the connection, and ODBC's on the cursor."""
         if self._interruption:
             with self._connection.engine.connect() as other:
                 other.exec_driver_sql(self._interruption)
-        elif cancel := getattr(self._cursor, "cancel", None) or getattr(self._driver, "cancel", None):
-            cancel()
+        elif hasattr(self._cursor, "cancel"):
+            self._cursor.cancel()
+        elif hasattr(self._driver, "cancel"):
+            self._driver.cancel()
 
     def _execute(self, sql: str, rows: Sequence[Sequence[Any]], **options: Any) -> sa.CursorResult[Any]:
         bound = [{f"p{number}": value for number, value in enumerate(row)} for row in rows]
@@ -132,13 +138,12 @@ class General(Database):
             yield from tables_of(result, list(result.keys()))
 
     def result_types(self, sql: str, values: Mapping[str, Any]) -> list[tuple[str, ColumnType]]:
-        """Drivers tell a column's type only through its values, so the query starts here."""
+        """The columns of a query, which starts here, since drivers tell types only through values."""
         self.require_one_statement(sql)
         tables = self.stream(*self.bind(sql, values))
         first = next(tables)
         self._result = chain([first], tables)
-        types = (ColumnType("decimal") if pa.types.is_decimal(kind) else type_of(kind) for kind in first.schema.types)
-        return list(zip(first.schema.names, types, strict=True))
+        return [(field.name, _result_type(field.type)) for field in first.schema]
 
     def query(self, sql: str, values: Mapping[str, Any], columns: Sequence[str]) -> Iterator[pa.Table]:
         return (rows.select(columns) for rows in self._result)
@@ -154,6 +159,7 @@ class General(Database):
             return replace(table, hides_triggers=True, hides_collations=True, lockable=self._may_lock(table))
 
     def _may_lock(self, table: Table) -> bool:
+        """Whether this role can lock the table's rows with FOR UPDATE."""
         if self._is_postgres:
             sql = (
                 "SELECT relkind IN ('r', 'p') AND has_any_column_privilege(oid, 'UPDATE') AS answer "
@@ -176,8 +182,9 @@ class General(Database):
             return None
         # Some drivers raise one class for everything, but pass on the SQLSTATE.
         state, routine = _origin(error)
-        is_conflict = isinstance(error, exc.IntegrityError) or (len(state) == 5 and state.startswith("23"))
-        if is_conflict or isinstance(error, exc.DataError) or (len(state) == 5 and blames_data(state, routine)):
+        is_sqlstate = len(state) == 5
+        is_conflict = isinstance(error, exc.IntegrityError) or (is_sqlstate and state.startswith("23"))
+        if is_conflict or isinstance(error, exc.DataError) or (is_sqlstate and blames_data(state, routine)):
             return Refusal(self.message(error), blocked=is_conflict)
         if _RAISED_BY_USER.search(str(error.orig)):
             return Refusal(self.message(error))
@@ -188,7 +195,9 @@ class General(Database):
         detail = cause.args[-1] if cause.args else cause
         if isinstance(detail, bytes):
             detail = detail.decode(errors="replace")
-        return " ".join(str(detail.get("M", detail) if isinstance(detail, dict) else detail).split())
+        elif isinstance(detail, dict):  # the fields of PostgreSQL's error, as pg8000 gives them
+            detail = detail.get("M", detail)
+        return " ".join(str(detail).split())
 
     def message_without_values(self, error: Exception) -> str:
         state, routine = _origin(error)
@@ -226,10 +235,15 @@ class General(Database):
         if column.type.currency:
             return f"CAST({own} AS NUMERIC)"
         # The drivers turn JSON, arrays and the like into Python objects, which print in another way.
-        return f"CAST({own} AS TEXT)" if self._is_postgres and column.type == TEXT else own
+        if self._is_postgres and column.type == TEXT:
+            return f"CAST({own} AS TEXT)"
+        return own
 
     def insert_into(self, table: Table, rows: pa.Table) -> str:
-        return super().insert_into(table, rows) + (" OVERRIDING SYSTEM VALUE" if self._is_postgres else "")
+        start = super().insert_into(table, rows)
+        if self._is_postgres:
+            return f"{start} OVERRIDING SYSTEM VALUE"
+        return start
 
     @property
     def _is_postgres(self) -> bool:
@@ -290,6 +304,12 @@ class General(Database):
     def savepoint(self) -> Iterator[None]:
         with self.explained(), self._connection.begin_nested():
             yield
+
+
+def _result_type(kind: pa.DataType) -> ColumnType:
+    if pa.types.is_decimal(kind):
+        return ColumnType("decimal")  # the first rows do not tell the size of the others
+    return type_of(kind)
 
 
 def _origin(error: Exception) -> tuple[str, str | None]:

@@ -13,13 +13,15 @@ from .table import Table
 
 
 class LoadedIds:
+    """Moves each sequence past the ids written to its column. Warns once of one that it may not move."""
+
     def __init__(self, database: Database, note: Callable[[Note], None]) -> None:
         self._database = database
         self._note = note
         self._sequences: dict[str, list[ColumnSequence]] = {}
 
     def follow(self, table: Table, rows: pa.Table) -> None:
-        """`rows` are some columns of rows that were written."""
+        """Moves the table's sequences past the ids in `rows`, which are some columns of rows that were written."""
         columns = (table.columns[name] for name in rows.schema.names if rows[name].null_count < len(rows))
         numbered = [column.name for column in columns if column.has_default and column.type.is_number]
         if not numbered:

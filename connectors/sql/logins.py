@@ -10,9 +10,11 @@ def split_url(connection: SqlConnection) -> tuple[str, str, str | None]:
     """Scheme, address and password. That is taken out, so that no driver can quote it in a complaint about the URL."""
     scheme, _, address = (connection.url or "").partition("://")
     password = connection.password
-    if not scheme.startswith("sqlite") and (login := LOGIN.match(address)):
+    login = LOGIN.match(address)
+    if login and not scheme.startswith("sqlite"):
         address = f"{login['user']}@{address[login.end() :]}"
-        password = unquote(login["password"]) if password is None else password
+        if password is None:
+            password = unquote(login["password"])
     return scheme, address, password
 
 

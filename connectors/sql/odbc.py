@@ -25,6 +25,8 @@ _BATCH_BYTES = 1 << 26
 
 
 class Odbc(Session):
+    """A connection through an ODBC driver. It only reads."""
+
     yields_text: ClassVar[bool] = True
     driver_errors = (arrow_odbc.Error,)
 
@@ -65,13 +67,21 @@ class Odbc(Session):
 
     def query(self, sql: str, values: Mapping[str, Any], columns: Sequence[str]) -> Iterator[pa.Table]:
         with self.explained():
-            batches = iter(self._reader)
-            while (batch := self._unless_stopped(lambda: next(batches, None))) is not None:
+            for batch in self._batches():
                 yield pa.table(batch).select(columns)
             # A procedure may fail after it has sent its rows.
             while self._unless_stopped(self._next_result):
-                while self._unless_stopped(lambda: next(batches, None)) is not None:
+                for _ in self._batches():
                     pass
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        """The rest of the current result."""
+        batches = iter(self._reader)
+        while True:
+            batch = self._unless_stopped(lambda: next(batches, None))
+            if batch is None:
+                return
+            yield batch
 
     def _next_result(self) -> bool:
         return self._reader.more_results(
@@ -79,14 +89,16 @@ class Odbc(Session):
         )
 
     def _unless_stopped(self, call: Callable[[], Any]) -> Any:
-        """The library cannot cancel a statement. This one only reads, so it is left behind."""
+        """The call's result. A stop leaves it behind, since the library cannot cancel a statement."""
         self._call = in_background(call)
         while not wait([self._call], GLANCE).done:
             self.stop.check()
         return self._call.result()
 
     def bindable(self, value: Any) -> Any:
-        return python_text(int(value) if isinstance(value, bool) else value)
+        if isinstance(value, bool):
+            value = int(value)
+        return python_text(value)
 
     def message(self, error: Exception) -> str:
         text = super().message(error)
@@ -104,9 +116,15 @@ class Odbc(Session):
 
 
 def _fetched_type(kind: pa.DataType) -> pa.DataType:
-    """A driver's word on a number's size is not to be trusted: PostgreSQL's makes a double look like a single."""
-    return pa.string() if pa.types.is_decimal(kind) else pa.float64() if pa.types.is_floating(kind) else kind
+    """The type to fetch a column in. Drivers misstate a number's size: PostgreSQL's calls a double a single."""
+    if pa.types.is_decimal(kind):
+        return pa.string()
+    if pa.types.is_floating(kind):
+        return pa.float64()
+    return kind
 
 
 def _column_type(kind: pa.DataType) -> ColumnType:
-    return ColumnType("decimal") if pa.types.is_decimal(kind) else type_of(_fetched_type(kind))
+    if pa.types.is_decimal(kind):
+        return ColumnType("decimal")
+    return type_of(_fetched_type(kind))

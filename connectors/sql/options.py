@@ -30,12 +30,17 @@ _LEADS = re.compile(r"(?i)(host|hostaddr|port|dbname|database|service|service_na
 
 
 class SqlSourceOptions(Options):
+    """What a source reads, unless it has a `query`."""
+
     table: str | None = None
     select: str | None = None
     from_: str | None = Option(default=None, alias="from")
 
     def sql_texts(self) -> Iterator[tuple[str, str]]:
-        return ((key, text) for key, text in (("select", self.select), ("from", self.from_)) if text)
+        if self.select:
+            yield "select", self.select
+        if self.from_:
+            yield "from", self.from_
 
     def selection(self) -> Mapping[str, Any]:
         return {"table": self.table, "from": self.from_}
@@ -54,6 +59,8 @@ class SqlSourceOptions(Options):
 
 
 class SqlTargetOptions(TargetOptions):
+    """What a target writes to: a table, a statement or a procedure."""
+
     table: str | None = None
     create: bool = False
     sql: str | None = None
@@ -84,6 +91,8 @@ class SqlTargetOptions(TargetOptions):
 
 
 class SqlConnection(Connection):
+    """A database, by its URL or by an ODBC connection string."""
+
     url: str | None = None
     odbc: str | None = None
     password: str | None = None
@@ -105,7 +114,9 @@ class SqlConnection(Connection):
             return re.sub(r"(?i)\b(pwd|password|uid)\s*=\s*(\{[^}]*\}|[^;]*)", "", self.odbc)
         address = (self.url or "").partition("://")[2]
         login = LOGIN.match(address)
-        place, _, query = address[login.end() if login else 0 :].partition("?")
+        if login:
+            address = address[login.end() :]
+        place, _, query = address.partition("?")
         leading = sorted(option for option in query.split("&") if _LEADS.match(option))
         return "?".join([place.rpartition("@")[2], *leading])
 
@@ -113,11 +124,11 @@ class SqlConnection(Connection):
         address = self.url or self.odbc or ""
         login = LOGIN.match(address.partition("://")[2])
         settings = re.findall(r"(\w+)\s*=\s*(\{(?:[^}]|\}\})*\}|[^;&]*)", f"{address};{unquote(address)}")
-        for secret in (
-            self.password,
-            login and login["password"],
-            *(value for key, value in settings if SECRET_NAME.search(key)),
-        ):
+        secrets = [self.password]
+        if login:
+            secrets.append(login["password"])
+        secrets += [value for key, value in settings if SECRET_NAME.search(key)]
+        for secret in secrets:
             if secret and is_filled_in(secret):
                 for form in (secret, unquote(secret), secret.strip("{}")):
                     keep_secret(form)

@@ -1,6 +1,7 @@
 """Reads a table's definition through SQLAlchemy."""
 
 import warnings
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -21,13 +22,22 @@ _SQL_SERVER_TYPES = {
 
 
 def table_names(connection: sa.Connection, schema: str | None) -> list[tuple[str | None, str]]:
+    """Schema and name of the tables and views in a schema, spelled in any case, or in the default one."""
     inspector = sa.inspect(connection)
-    schemas = [name for name in inspector.get_schema_names() if name.lower() == schema.lower()] if schema else [None]
-    return [(s, name) for s in schemas for name in (*inspector.get_table_names(s), *inspector.get_view_names(s))]
+    schemas: Sequence[str | None] = [None]
+    if schema:
+        schemas = [name for name in inspector.get_schema_names() if name.lower() == schema.lower()]
+    found = []
+    for one in schemas:
+        names = [*inspector.get_table_names(one), *inspector.get_view_names(one)]
+        found += [(one, name) for name in names]
+    return found
 
 
 def reflect(database: Database, connection: sa.Connection, schema: str | None, name: str) -> Table:
-    inspector, dialect = sa.inspect(connection), connection.dialect
+    """A table with its columns and keys."""
+    inspector = sa.inspect(connection)
+    dialect = connection.dialect
 
     def identity(schema: str | None, name: str) -> str:
         return f"{database.identity}/{schema or inspector.default_schema_name}.{name}"
@@ -35,43 +45,45 @@ def reflect(database: Database, connection: sa.Connection, schema: str | None, n
     with warnings.catch_warnings(action="ignore"):  # about types that SQLAlchemy does not know
         described = inspector.get_columns(name, schema)
         primary_key = tuple(inspector.get_pk_constraint(name, schema)["constrained_columns"])
-        indexes, foreign = inspector.get_indexes(name, schema), inspector.get_foreign_keys(name, schema)
-    for column in described if dialect.name in ("mysql", "mariadb") else ():
-        column["name"] = column["name"].replace("``", "`")  # SQLAlchemy leaves it escaped
-    columns = {
-        column["name"]: Column(
-            column["name"],
-            column_type(column["type"], dialect),
-            column["nullable"],
-            column["default"] is not None or column.get("autoincrement") is True or "identity" in column,
-            "computed" not in column and not _is_row_version(column["type"], dialect),
-        )
-        for column in described
-    }
+        unique_indexes = [index for index in inspector.get_indexes(name, schema) if index["unique"]]
+        references = inspector.get_foreign_keys(name, schema)
+    if dialect.name in ("mysql", "mariadb"):
+        for column in described:
+            column["name"] = column["name"].replace("``", "`")  # SQLAlchemy leaves it escaped
+    columns = {column["name"]: _column(column, dialect) for column in described}
+    unique_keys = []
+    expressions = []
+    for index in unique_indexes:
+        unique_keys.append(tuple(filter(None, index["column_names"])))
+        expressions += index.get("expressions", ())
+    foreign_keys = []
+    for key in references:
+        parent = identity(key["referred_schema"] or schema, key["referred_table"])
+        foreign_keys.append(ForeignKey(tuple(key["constrained_columns"]), parent, tuple(key["referred_columns"])))
     return Table(
-        name,
-        ".".join(database.quote(part) for part in (schema, name) if part),
-        identity(schema, name),
-        columns,
-        primary_key,
-        tuple(tuple(filter(None, index["column_names"])) for index in indexes if index["unique"]),
-        tuple(
-            ForeignKey(
-                tuple(key["constrained_columns"]),
-                identity(key["referred_schema"] or schema, key["referred_table"]),
-                tuple(key["referred_columns"]),
-            )
-            for key in foreign
-        ),
-        {column["name"]: type(column["type"]).__name__ for column in described},
+        name=name,
+        sql=".".join(database.quote(part) for part in (schema, name) if part),
+        identity=identity(schema, name),
+        columns=columns,
+        primary_key=primary_key,
+        unique_keys=tuple(unique_keys),
+        foreign_keys=tuple(foreign_keys),
+        native_types={column["name"]: type(column["type"]).__name__ for column in described},
         schema=schema,
-        exclusive=named_in(
-            (text for index in indexes if index["unique"] for text in index.get("expressions", ())), columns
-        ),
+        exclusive=named_in(expressions, columns),
     )
 
 
+def _column(reflected: Mapping[str, Any], dialect: sa.Dialect) -> Column:
+    native = reflected["type"]
+    is_numbered = reflected.get("autoincrement") is True or "identity" in reflected
+    has_default = reflected["default"] is not None or is_numbered
+    is_writable = "computed" not in reflected and not _is_row_version(native, dialect)
+    return Column(reflected["name"], column_type(native, dialect), reflected["nullable"], has_default, is_writable)
+
+
 def referrers(database: Database, connection: sa.Connection, table: Table) -> list[Referrer]:
+    """The foreign keys, in any schema, that refer to a table."""
     inspector = sa.inspect(connection)
     own_schema = table.schema or inspector.default_schema_name
     found = []
@@ -88,7 +100,7 @@ def referrers(database: Database, connection: sa.Connection, table: Table) -> li
 
 
 def referrer_of(database: Database, schema: str, name: str, key: Any) -> Referrer:
-    """From a foreign key as SQLAlchemy reflects it."""
+    """A Referrer for a foreign key as SQLAlchemy reflects it. A query shows whether its table can be read."""
     try:
         with database.savepoint():
             database.all_rows(f"SELECT * FROM {database.quote(schema)}.{database.quote(name)} WHERE 1 = 0")
@@ -102,12 +114,14 @@ def referrer_of(database: Database, schema: str, name: str, key: Any) -> Referre
 
 
 def _is_row_version(native: Any, dialect: sa.Dialect) -> bool:
-    """SQL Server sets such a column itself."""
+    """Whether it is the kind of column that SQL Server sets itself."""
     return dialect.name == "mssql" and type(native).__name__ in ("TIMESTAMP", "ROWVERSION")
 
 
 def column_type(native: Any, dialect: sa.Dialect) -> ColumnType:
-    name, is_mysql = type(native).__name__, dialect.name in ("mysql", "mariadb")
+    """Our type for one that SQLAlchemy has reflected. Any that is not known is text."""
+    name = type(native).__name__
+    is_mysql = dialect.name in ("mysql", "mariadb")
     if name == "DOMAIN":
         return column_type(native.data_type, dialect)
     if name == "NUMBER":  # Oracle's, which SQLAlchemy counts among the integers too
@@ -119,10 +133,14 @@ def column_type(native: Any, dialect: sa.Dialect) -> ColumnType:
     if isinstance(native, sa.Boolean) or (name == "TINYINT" and getattr(native, "display_width", None) == 1):
         return ColumnType("boolean")
     if isinstance(native, sa.Integer):
-        bits = _INTEGER_BITS.get(name, 32 if name == "INTEGER" and dialect.name != "oracle" else 64)
+        bits = _INTEGER_BITS.get(name, 64)
+        if name == "INTEGER" and dialect.name != "oracle":
+            bits = 32
         return ColumnType("integer", bits=bits, unsigned=getattr(native, "unsigned", name == "TINYINT"))
     if name == "BIT" and is_mysql:
-        return ColumnType("boolean") if (native.length or 1) == 1 else ColumnType("integer", unsigned=True)
+        if (native.length or 1) == 1:
+            return ColumnType("boolean")
+        return ColumnType("integer", unsigned=True)
     if name == "MONEY" and dialect.name == "postgresql":  # as text, a comma would be taken to group its digits
         return ColumnType("decimal", precision=19, scale=2, currency=Currency("$", "."))
     if name == "MONEY":
@@ -133,24 +151,36 @@ def column_type(native: Any, dialect: sa.Dialect) -> ColumnType:
     if isinstance(native, sa.Numeric | sa.Float):
         return ColumnType("decimal", precision=native.precision, scale=native.precision and (native.scale or 0))
     if isinstance(native, sa.DateTime | sa.Time):
-        places = getattr(native, "fsp", None) or (0 if is_mysql else getattr(native, "precision", None))
-        if isinstance(native, sa.Time):
-            return TEXT if native.timezone else ColumnType("time", scale=places)
-        return ColumnType("datetime", zoned=native.timezone or name == "DATETIMEOFFSET", scale=places)
+        return _time_type(native, is_mysql)
     if isinstance(native, sa.Enum):
         return ColumnType("text", labels=tuple(native.enums))
     if isinstance(native, sa.String) and name != "SET":
         return ColumnType("text", length=native.length, padded=isinstance(native, sa.CHAR | sa.NCHAR))
     if isinstance(native, sa.LargeBinary | sa.BINARY | sa.VARBINARY) or name.endswith("BLOB"):
         return ColumnType("bytes", length=getattr(native, "length", None))
-    if isinstance(native, sa.Date | sa.Uuid):
-        return ColumnType("date" if isinstance(native, sa.Date) else "uuid")
+    if isinstance(native, sa.Date):
+        return ColumnType("date")
+    if isinstance(native, sa.Uuid):
+        return ColumnType("uuid")
     return TEXT
 
 
+def _time_type(native: sa.DateTime | sa.Time, is_mysql: bool) -> ColumnType:
+    usual_places = 0 if is_mysql else getattr(native, "precision", None)
+    places = getattr(native, "fsp", None) or usual_places
+    if isinstance(native, sa.DateTime):
+        zoned = native.timezone or type(native).__name__ == "DATETIMEOFFSET"
+        return ColumnType("datetime", zoned=zoned, scale=places)
+    if native.timezone:
+        return TEXT
+    return ColumnType("time", scale=places)
+
+
 def _oracle_number(precision: int | None, scale: int | None) -> ColumnType:
+    if precision is None and scale is None:
+        return ColumnType("decimal")
     if precision is None:
-        return ColumnType("decimal") if scale is None else ColumnType("decimal", precision=38, scale=scale)
+        return ColumnType("decimal", precision=38, scale=scale)
     scale = scale or 0
     if scale == 0 and precision <= 18:
         return ColumnType("integer")
@@ -158,6 +188,7 @@ def _oracle_number(precision: int | None, scale: int | None) -> ColumnType:
 
 
 def declared_name(type: ColumnType, in_key: bool, dialect: sa.Dialect) -> str:
+    """The type that `create` gives a column in this dialect."""
     # Most databases cannot index text of any length, and give a bare NUMERIC no places.
     length = type.length or (255 if in_key else None)
     native = {

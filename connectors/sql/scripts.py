@@ -59,11 +59,13 @@ def check_connection(connection: SqlConnection, texts: Sequence[str], context: C
 
 
 def _creates(texts: Sequence[str]) -> bool:
+    """Whether a statement makes something, so that a SQLite file need not exist yet."""
     return any(verb_of(sql) == "CREATE" for sql in statements_in(texts))
 
 
 @contextmanager
 def _script(connection: SqlConnection, context: Context, may_create: bool = False) -> Iterator[Database]:
+    """A connection for a step's statements, committed at the end unless the step has no transaction."""
     database = connector(connection, context, may_create)()
     try:
         database.begin_script(context.transaction)

@@ -40,6 +40,8 @@ class SequenceBehind(DatabaseError):
 
 @dataclass(frozen=True)
 class PostgresSequence:
+    """The sequence of a serial or identity column, and what the role may do with it."""
+
     column: str
     name: str
     increment: int
@@ -51,6 +53,7 @@ class PostgresSequence:
     role: str
 
     def advance(self, database: "Database", ids: pa.Array) -> None:
+        """Moves the sequence past these ids, and never back."""
         goal = _furthest(ids, self.increment, self.lowest, self.highest)
         while goal is not None:
             steps = self._steps_to(database, goal)
@@ -64,7 +67,7 @@ class PostgresSequence:
                 raise self._behind()
 
     def _steps_to(self, database: "Database", goal: int) -> int:
-        """As far as the sequence can go."""
+        """How many draws take the sequence to `goal`, or to its end if that comes first."""
         if not self.may_read:
             raise self._behind()
         last = self._ask(database, "pg_sequence_last_value(s)")
@@ -73,9 +76,12 @@ class PostgresSequence:
                 raise self._behind()
             last = self._ask(database, "nextval(s)")
         end = self.highest if self.increment > 0 else self.lowest
-        return min(-((last - goal) // self.increment), (end - last) // self.increment)
+        to_goal = -((last - goal) // self.increment)  # rounded up
+        to_end = (end - last) // self.increment
+        return min(to_goal, to_end)
 
     def _ask(self, database: "Database", expression: str, rows: str = "") -> Any:
+        """The value of an expression in which `s` is the sequence."""
         sequence = f"(SELECT CAST(CAST({database.marker(0)} AS text) AS regclass) AS s) q"
         return database.one_row(f"SELECT {expression} AS answer FROM {sequence}{rows}", [self.name])[0]
 
@@ -107,10 +113,12 @@ ColumnSequence = PostgresSequence | MariaDbSequence
 
 
 def _furthest(ids: pa.Array, increment: int, lowest: int, highest: int) -> int | None:
-    """Of the ids that a sequence could give. Its very last one is left out, since passing that would use it up."""
+    """The furthest id that the sequence could give. Its very last is left out, since passing that would use it up."""
     if increment < 0:
-        return pc.min(ids.filter(pc.and_(pc.greater(ids, lowest), pc.less_equal(ids, highest)))).as_py()
-    return pc.max(ids.filter(pc.and_(pc.greater_equal(ids, lowest), pc.less(ids, highest)))).as_py()
+        in_range = pc.and_(pc.greater(ids, lowest), pc.less_equal(ids, highest))
+        return pc.min(ids.filter(in_range)).as_py()
+    in_range = pc.and_(pc.greater_equal(ids, lowest), pc.less(ids, highest))
+    return pc.max(ids.filter(in_range)).as_py()
 
 
 def of_postgres(database: "Database", table: Table) -> list[ColumnSequence]:

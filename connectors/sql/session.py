@@ -21,6 +21,8 @@ HIDDEN = " (its own words are left out, since the job has a `sensitive` source)"
 
 
 class DatabaseError(SynclineError):
+    """A driver's error, put in words."""
+
     @property
     def is_lock_timeout(self) -> bool:
         return re.search("(?i)lock (wait )?timeout|lock not available", str(self)) is not None
@@ -40,12 +42,15 @@ def exactly(text: pa.Array) -> pa.Array:
 
 
 class Session(ABC):
+    """An open connection, with all that a source needs. `Database` adds what a target needs."""
+
     yields_text: ClassVar[bool] = False  # results come as text, whatever their type
     syntax = UNKNOWN
     driver_errors: tuple[type[Exception], ...] = ()
 
     def __init__(self, name: str, identity: str) -> None:
-        self.name, self.identity = name, identity
+        self.name = name
+        self.identity = identity
         self.former_identities: tuple[str, ...] = ()  # under which a step's state may have been stored before
         self.stop = Stop()
         self.sensitive = False
@@ -90,7 +95,7 @@ class Session(ABC):
         return None
 
     def refusal(self, error: Exception) -> Refusal | None:
-        """None where the fault is not in the data, as in an outage."""
+        """The error as a Refusal if the data is to blame. None for any other fault, such as an outage."""
         return None
 
     def message(self, error: Exception) -> str:
@@ -101,6 +106,7 @@ class Session(ABC):
         return type(getattr(error, "orig", None) or error).__name__ + HIDDEN
 
     def marker(self, number: int) -> str:
+        """What stands for a parameter in the driver's SQL. They are numbered from 0."""
         return "?"
 
     def escape(self, sql: str) -> str:
@@ -111,7 +117,7 @@ class Session(ABC):
         return self.escape(self.quote_plainly(name))
 
     def quote_plainly(self, name: str) -> str:
-        """For SQL that is still to go through `bind`."""
+        """A quoted name that is not yet escaped, for SQL that is still to go through `bind`."""
         return '"' + name.replace('"', '""') + '"'
 
     def bindable(self, value: Any) -> Any:
@@ -150,9 +156,12 @@ class Session(ABC):
 
     @contextmanager
     def explained(self, sql: str | None = None, times: int = 1) -> Iterator[None]:
-        """Around each call into the driver. The values bound to `sql` are never shown."""
+        """Wraps each call into the driver: logs `sql` without its values, heeds a stop, and translates errors."""
         if self.debug and sql:
-            self.debug(f"{self.name}: {' '.join(sql.split())}{f' -- {times:,} times' if times != 1 else ''}")
+            line = f"{self.name}: {' '.join(sql.split())}"
+            if times != 1:
+                line += f" -- {times:,} times"
+            self.debug(line)
         try:
             with self.stop.interrupting(self.interrupt):
                 yield
@@ -160,14 +169,14 @@ class Session(ABC):
             raise self._translated(error) from None
 
     def _translated(self, error: Exception) -> DatabaseError:
-        """Every error of a statement comes through here."""
+        """Our error for the driver's. Every error of a statement comes through here."""
+        reason = self.message_without_values(error) if self.sensitive else self.message(error)
         refusal = self.refusal(error)
+        if refusal is None:
+            return DatabaseError(answered(self.name, reason))
         if self.sensitive:
-            reason = self.message_without_values(error)
-            refusal = refusal and Refusal(reason, refusal.blocked)
-        else:
-            reason = self.message(error)
-        return refusal or DatabaseError(answered(self.name, reason))
+            return Refusal(reason, refusal.blocked)
+        return refusal
 
     def unreachable(self, error: Exception) -> DatabaseError:
         return DatabaseError(cannot_open(self.name, self.message(error)))

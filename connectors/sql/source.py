@@ -19,10 +19,15 @@ _WRITES = ("INSERT", "UPDATE", "DELETE", "MERGE", "REPLACE", "TRUNCATE", "CREATE
 
 
 class SqlSource:
+    """A source whose rows come from one query, with the step's conditions in it."""
+
     def __init__(
         self, database: Session, options: SqlSourceOptions, source: SourceDefinition, context: Context
     ) -> None:
-        self._database, self._options, self._source, self._context = database, options, source, context
+        self._database = database
+        self._options = options
+        self._source = source
+        self._context = context
         self._sql = ""
         self._text_columns: set[str] = set()
 

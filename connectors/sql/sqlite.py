@@ -38,6 +38,8 @@ _NAMES_ONLY = re.compile("SQLITE_(BUSY|FULL|READONLY|CONSTRAINT_(CHECK|FOREIGNKE
 
 
 class Sqlite(StagedDatabase):
+    """A connection to a SQLite file, through Python's own driver."""
+
     max_threads: ClassVar[int] = 1
     lock_clause: ClassVar[str] = ""  # a writer has the whole file to itself
     syntax = SYNTAXES["sqlite"]
@@ -45,11 +47,11 @@ class Sqlite(StagedDatabase):
 
     def __init__(self, name: str, path: Path, project_folder: Path, may_create: bool, stop: Stop) -> None:
         # Relative, so that a project that is moved keeps its state.
-        super().__init__(
-            name,
-            f"sqlite:{path.relative_to(project_folder) if path.is_relative_to(project_folder) else path}",
-        )
-        self._path, self._orphans, self.stop = path, 0, stop  # opening it may have to wait too
+        location = path.relative_to(project_folder) if path.is_relative_to(project_folder) else path
+        super().__init__(name, f"sqlite:{location}")
+        self.stop = stop  # opening it may have to wait too
+        self._path = path
+        self._orphans = 0  # rows that break a deferred foreign key
         self._is_pinned = False
         self._offsets: dict[tuple[str, str], list[str]] = {}
         if not path.is_file() and not (may_create and path.parent.is_dir()):
@@ -68,12 +70,14 @@ class Sqlite(StagedDatabase):
             raise DatabaseError(f"Cannot open the connection '{self.name}' ({self._path}): {error}.") from None
 
     def _execute(self, sql: str, parameters: Sequence[Any] = ()) -> sqlite3.Cursor:
+        """Runs a statement, and tries again while another writer has the file."""
         give_up = time.monotonic() + _PATIENCE
         while True:
             try:
                 return self._connection.execute(sql, parameters)
             except sqlite3.OperationalError as error:
-                if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > give_up:
+                is_busy = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+                if not is_busy or time.monotonic() > give_up:
                     raise
             self.stop.sleep(0.01)
 
@@ -89,8 +93,10 @@ class Sqlite(StagedDatabase):
         with self.explained(sql):
             cursor = self._execute(sql, parameters)
             selected = sum(1 for _ in cursor)
+        if cursor.rowcount > 0:
+            return cursor.rowcount
         # The driver's own count misses a statement that starts with WITH, and what a view's triggers do.
-        return cursor.rowcount if cursor.rowcount > 0 else selected or self._connection.total_changes - before
+        return selected or self._connection.total_changes - before
 
     def run_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> int:
         with self.explained(sql, len(rows)):
@@ -113,30 +119,34 @@ class Sqlite(StagedDatabase):
         unbound = substitute(sql, lambda _: "NULL", syntax=self.syntax)
         self.run(f"CREATE TEMP VIEW syncline_query AS {unbound}")
         columns = self.all_rows("SELECT name, type FROM pragma_table_info('syncline_query')")
-        names = [re.sub(r":[0-9]+$", "", name) for name, _ in columns]  # a view renames repeats to name:1
-        return [(name, column_type(declared)) for name, (_, declared) in zip(names, columns, strict=True)]
+        # A view renames repeats to name:1.
+        return [(re.sub(r":[0-9]+$", "", name), column_type(declared)) for name, declared in columns]
 
     def result_fold(self, sql: str, values: Mapping[str, Any], column: str) -> Fold | None:
         return fold_of(self, "syncline_query", column)
 
     def pin(self, sql: str, values: Mapping[str, Any]) -> None:
-        """By a copy. An open transaction would keep out every writer, and a waiting writer the children's reader."""
+        """Copies the query's rows. An open transaction would keep out writers, and they the children's reader."""
         if not self._is_pinned:
             text, parameters = self.bind(sql, values)
-            self.run(f"CREATE TEMP TABLE syncline_pinned ({', '.join(f'c{n}' for n in range(len(self._names())))})")
+            self.run(f"CREATE TEMP TABLE syncline_pinned ({_numbered_columns(len(self._names()))})")
             self.run(f"INSERT INTO temp.syncline_pinned {text}", parameters)
             self._is_pinned = True
 
     def query(self, sql: str, values: Mapping[str, Any], columns: Sequence[str]) -> Iterator[pa.Table]:
-        names, sql = self._names(), "SELECT * FROM temp.syncline_pinned" if self._is_pinned else sql
+        names = self._names()
+        if self._is_pinned:
+            sql = "SELECT * FROM temp.syncline_pinned"
         return (rows.rename_columns(names).select(columns) for rows in self.stream(*self.bind(sql, values)))
 
     def _names(self) -> list[str]:
         return [name for (name,) in self.all_rows("SELECT name FROM pragma_table_info('syncline_query')")]
 
     def table_names(self, schema: str | None) -> list[tuple[str | None, str]]:
+        if schema not in (None, "main"):
+            return []
         sql = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite!_%' ESCAPE '!'"
-        return [(None, name) for (name,) in self.all_rows(sql)] if schema in (None, "main") else []
+        return [(None, name) for (name,) in self.all_rows(sql)]
 
     def describe(self, schema: str | None, name: str) -> Table:
         return describe(self, name)
@@ -150,11 +160,15 @@ class Sqlite(StagedDatabase):
     def refusal(self, error: Exception) -> Refusal | None:
         if isinstance(error, sqlite3.IntegrityError | sqlite3.DataError | OverflowError):
             return Refusal(str(error), blocked=str(error).startswith(("UNIQUE", "FOREIGN KEY")))
-        return Refusal(str(error)) if str(error) == "malformed JSON" else None
+        if str(error) == "malformed JSON":
+            return Refusal(str(error))
+        return None
 
     def message_without_values(self, error: Exception) -> str:
         code = getattr(error, "sqlite_errorname", type(error).__name__)
-        return self.message(error) if _NAMES_ONLY.fullmatch(code) else code + HIDDEN
+        if _NAMES_ONLY.fullmatch(code):
+            return self.message(error)
+        return code + HIDDEN
 
     def type_name(self, type: ColumnType, in_key: bool) -> str:
         return declared_name(type)
@@ -188,29 +202,31 @@ class Sqlite(StagedDatabase):
         with super().savepoint():
             yield
             # A deferred foreign key would only speak up at the commit, when no row can be singled out.
-            if (orphans := self._count_orphans()) > self._orphans:
+            orphans = self._count_orphans()
+            if orphans > self._orphans:
                 raise Refusal("FOREIGN KEY constraint failed", blocked=True)
             self._orphans = orphans
 
     @cached_property
     def _deferring_tables(self) -> list[str]:
-        return [
-            name
-            for (name,) in self.all_rows(
-                "SELECT name FROM sqlite_master WHERE type = 'table' AND sql LIKE '%INITIALLY%DEFERRED%'"
-            )
-        ]
+        sql = "SELECT name FROM sqlite_master WHERE type = 'table' AND sql LIKE '%INITIALLY%DEFERRED%'"
+        return [name for (name,) in self.all_rows(sql)]
 
     def _count_orphans(self) -> int:
         sql = "SELECT count(*) FROM pragma_foreign_key_check(?)"
         return sum(self.one_row(sql, [name])[0] for name in self._deferring_tables)
 
     def bindable(self, value: Any) -> Any:
-        if isinstance(value, Decimal | Numeral):
+        if isinstance(value, Decimal):
+            return _number(str(value))
+        if isinstance(value, Numeral):
             number = _number(str(value))
-            return number if isinstance(value, Decimal) or str(number) == value else str(value)
+            # It stays text if a number would be spelled otherwise, as 1.10 would.
+            return number if str(number) == value else str(value)
+        if isinstance(value, datetime):
+            return value.isoformat(" ")
         if isinstance(value, date):
-            return value.isoformat(" ") if isinstance(value, datetime) else value.isoformat()
+            return value.isoformat()
         return super().bindable(value)
 
     def encoded(self, values: pa.ChunkedArray, column: Column | None) -> Iterable[Any]:
@@ -220,7 +236,9 @@ class Sqlite(StagedDatabase):
             return [text and _number(text) for text in as_text(values).to_pylist()]
         if type.kind in ("date", "datetime", "time"):
             text = as_text(values)
-            return (pc.replace_substring(text, "Z", "+00:00") if type.zoned else text).to_pylist()
+            if type.zoned:
+                text = pc.replace_substring(text, "Z", "+00:00")
+            return text.to_pylist()
         return values.to_pylist()
 
     def insert_into(self, table: Table, rows: pa.Table) -> str:
@@ -228,18 +246,21 @@ class Sqlite(StagedDatabase):
         return super().insert_into(table, rows).replace("INSERT", _verb("INSERT", table), 1)
 
     def stage(self, table: Table, rows: pa.Table) -> tuple[str, list[Any]]:
-        name, numbers = f"temp.syncline_stage_{rows.num_columns}", range(rows.num_columns)
+        name = f"temp.syncline_stage_{rows.num_columns}"
+        markers = ", ".join(["?"] * rows.num_columns)
         self.run("SAVEPOINT staging")
-        self.run(f"CREATE TABLE IF NOT EXISTS {name} ({', '.join(f'c{n}' for n in numbers)})")
+        self.run(f"CREATE TABLE IF NOT EXISTS {name} ({_numbered_columns(rows.num_columns)})")
         self.run(f"DELETE FROM {name}")
-        self.run_many(f"INSERT INTO {name} VALUES ({', '.join('?' for _ in numbers)})", self.tuples(table, rows))
+        self.run_many(f"INSERT INTO {name} VALUES ({markers})", self.tuples(table, rows))
         self.run("RELEASE staging")
         return f"{name} s", []
 
     def equal(self, table: Table, name: str, staged: str) -> str:
-        """Other programs may have stored the same value in another spelling."""
-        type, own = table.columns[name].type, f"t.{self.quote(name)}"
-        own += f" COLLATE {table.collations[name]}" if name in table.collations else ""
+        """The condition that a column equals a staged value, in any spelling that other programs may have stored."""
+        type = table.columns[name].type
+        own = f"t.{self.quote(name)}"
+        if name in table.collations:
+            own += f" COLLATE {table.collations[name]}"
         if type.zoned:
             spellings = sqlite_spellings.of_instant(staged, self._offsets_in(table, name))
         elif type.has_date:
@@ -253,6 +274,7 @@ class Sqlite(StagedDatabase):
         return f"{own} IN ({', '.join(spellings)})"
 
     def _offsets_in(self, table: Table, name: str) -> list[str]:
+        """The offsets from UTC that a column's values end in."""
         if (table.sql, name) not in self._offsets:
             ends = f"SELECT DISTINCT substr({self.quote(name)}, -6) AS zone FROM {table.sql}"
             sql = f"SELECT zone FROM ({ends}) WHERE zone GLOB '[+-][0-9][0-9]:[0-9][0-9]' AND zone <> '+00:00'"
@@ -273,7 +295,12 @@ def _verb(verb: str, table: Table) -> str:
     return f"{verb} OR ABORT" if table.settles_conflicts else verb
 
 
+def _numbered_columns(count: int) -> str:
+    return ", ".join(f"c{number}" for number in range(count))
+
+
 def _number(text: str) -> int | float:
+    """A decimal as SQLite stores it: as an integer if it is one of 64 bits, and else as a float."""
     whole, _, fraction = text.partition(".")
     is_integer = not fraction.strip("0") and whole.lstrip("-").isdigit() and -(2**63) <= int(whole) < 2**63
     return int(whole) if is_integer else float(text)

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from typing import Any
 
 from ...definitions.column_types import TEXT, ColumnType
 from ...delta.arrays import pc
@@ -25,11 +24,13 @@ _REFERRERS = """
 
 
 def column_type(declared: str) -> ColumnType:
-    """Follows SQLite's rules of affinity, in their order, and then the words that people use."""
+    """Our type for a declared one: by SQLite's rules of affinity, in their order, and then by the usual words."""
     name = declared.upper()
     sizes = [int(size) for size in re.findall("[0-9]+", name.partition("(")[2])]
     if "INT" in name:
-        return ColumnType("integer") if not re.search("INTERVAL|POINT", name) else replace(TEXT, numeric_affinity=True)
+        if re.search("INTERVAL|POINT", name):
+            return replace(TEXT, numeric_affinity=True)
+        return ColumnType("integer")
     if re.search("CHAR|CLOB|TEXT", name):
         return ColumnType("text", length=sizes[0] if sizes else None)
     if "BLOB" in name:
@@ -39,22 +40,25 @@ def column_type(declared: str) -> ColumnType:
     if re.search("REAL|FLOA|DOUB", name):
         return ColumnType("float", finite=True)
     if re.match("NUM|DEC|MONEY", name):
-        precision, scale = [*sizes, 0][:2] if sizes else (None, None)
-        return ColumnType("decimal", precision=precision, scale=scale, significant=_DIGITS)
+        if not sizes:
+            return ColumnType("decimal", significant=_DIGITS)
+        scale = sizes[1] if len(sizes) > 1 else 0
+        return ColumnType("decimal", precision=sizes[0], scale=scale, significant=_DIGITS)
     if re.match("DATETIME|TIMESTAMP", name):
         return ColumnType("datetime", zoned=bool(re.search("TZ|OFFSET|WITH TIME ZONE", name)))
-    for pattern, kind in (
-        ("BOOL|BIT$", "boolean"),
-        ("DATE$", "date"),
-        (r"TIME\b", "time"),
-        (".*BINARY|BYTEA", "bytes"),
-    ):
-        if re.match(pattern, name):
-            return ColumnType(kind)  # pyright: ignore[reportArgumentType]
+    if re.match("BOOL|BIT$", name):
+        return ColumnType("boolean")
+    if name == "DATE":
+        return ColumnType("date")
+    if re.match(r"TIME\b", name):
+        return ColumnType("time")
+    if re.match(".*BINARY|BYTEA", name):
+        return ColumnType("bytes")
     return replace(TEXT, numeric_affinity=True)
 
 
 def declared_name(type: ColumnType) -> str:
+    """The type that `create` gives a column."""
     if type.kind == "decimal":
         return f"DECIMAL({type.precision}, {type.scale})" if type.precision else "NUMERIC"
     if type.kind == "datetime":
@@ -65,34 +69,35 @@ def declared_name(type: ColumnType) -> str:
 
 
 def describe(database: Database, name: str) -> Table:
+    """A table or a view, with its columns and keys."""
     sql = database.quote(name)
     described = database.all_rows(
         'SELECT name, type, "notnull", dflt_value, pk, hidden FROM pragma_table_xinfo(?)', [name]
     )
-    primary_key = tuple(column[0] for column in sorted(described, key=lambda column: column[4]) if column[4])
-    columns, collations = {}, _key_collations(database, name)
+    key_parts = sorted((position, column) for column, *_, position, _ in described if position)
+    primary_key = tuple(column for _, column in key_parts)
+    collations = _key_collations(database, name)
+    columns = {}
     for column, declared, required, default, position, hidden in described:
         is_row_id = bool(position) and len(primary_key) == 1 and declared.upper() == "INTEGER"
         type = column_type(declared)
-        fold = _FOLDS.get(collations.get(column) or _collation(database, sql, column)) if type.kind == "text" else None
-        columns[column] = Column(
-            column, type, not required and not is_row_id, default is not None or is_row_id, not hidden, fold
-        )
-    indexes = database.all_rows('SELECT name FROM pragma_index_list(?) WHERE "unique" AND NOT partial', [name])
-    unique = (
-        database.all_rows("SELECT name FROM pragma_index_info(?) ORDER BY seqno", [index]) for (index,) in indexes
-    )
+        fold = None
+        if type.kind == "text":
+            fold = _FOLDS.get(collations.get(column) or _collation(database, sql, column))
+        nullable = not required and not is_row_id
+        has_default = default is not None or is_row_id
+        columns[column] = Column(column, type, nullable, has_default, not hidden, fold)
     entries = database.all_rows("SELECT type, sql FROM sqlite_master WHERE tbl_name = ? COLLATE NOCASE", [name])
     return Table(
-        name,
-        sql,
-        _identity(database, name),
-        columns,
-        primary_key,
-        tuple(tuple(column for (column,) in index) for index in unique),
-        _foreign_keys(database, name),
-        {column[0]: column[1] for column in described},
-        collations,
+        name=name,
+        sql=sql,
+        identity=_identity(database, name),
+        columns=columns,
+        primary_key=primary_key,
+        unique_keys=_unique_keys(database, name),
+        foreign_keys=_foreign_keys(database, name),
+        native_types={column: declared for column, declared, *_ in described},
+        collations=collations,
         rewrites=any(kind == "trigger" for kind, _ in entries),
         settles_conflicts=any(kind == "table" and re.search(r"(?i)\bON\s+CONFLICT\b", text) for kind, text in entries),
         hides_triggers=any(kind == "view" for kind, _ in entries),
@@ -102,7 +107,7 @@ def describe(database: Database, name: str) -> Table:
 
 
 def referrers(database: Database, table: Table) -> list[Referrer]:
-    """Every connection turns `foreign_keys` on, but SQLite can be built without them."""
+    """The foreign keys that refer to a table. There are none where SQLite was built without them."""
     if database.all_rows("PRAGMA foreign_keys") != [(1,)]:
         return []
     keys: dict[tuple[str, int, str], list[tuple[str, str | None]]] = {}
@@ -122,7 +127,7 @@ def _identity(database: Database, name: str) -> str:
 
 
 def _key_collations(database: Database, name: str) -> dict[str, str]:
-    """A primary key or a unique index may compare a column otherwise than the column itself does."""
+    """The collations of the table's keys, by column. A key may compare otherwise than its column does."""
     sql = """
         SELECT part.name, upper(coll) FROM pragma_index_list(?) list, pragma_index_xinfo(list.name) part
         WHERE "unique" AND NOT partial AND key AND upper(coll) IN ('NOCASE', 'RTRIM')
@@ -136,7 +141,7 @@ def fold_of(database: Database, table: str, column: str) -> Fold:
 
 
 def _collation(database: Database, table: str, column: str) -> str:
-    """No pragma tells a column's collation, but a UNION under it shows which values it takes for one."""
+    """A column's collation. No pragma tells it, but a UNION shows which values it takes for one."""
     none = f"SELECT {database.quote(column)} FROM {table} WHERE 0"
     for collation, twin in (("NOCASE", "A"), ("RTRIM", "a ")):
         if database.one_row(f"SELECT count(*) FROM ({none} UNION SELECT 'a' UNION SELECT ?)", [twin])[0] == 1:
@@ -144,13 +149,22 @@ def _collation(database: Database, table: str, column: str) -> str:
     return "BINARY"
 
 
+def _unique_keys(database: Database, name: str) -> tuple[tuple[str, ...], ...]:
+    keys = []
+    for (index,) in database.all_rows('SELECT name FROM pragma_index_list(?) WHERE "unique" AND NOT partial', [name]):
+        columns = database.all_rows("SELECT name FROM pragma_index_info(?) ORDER BY seqno", [index])
+        keys.append(tuple(column for (column,) in columns))
+    return tuple(keys)
+
+
 def _foreign_keys(database: Database, name: str) -> tuple[ForeignKey, ...]:
-    parts: dict[int, list[Any]] = {}
-    for number, *part in database.all_rows(
-        'SELECT id, "table", "from", "to" FROM pragma_foreign_key_list(?) ORDER BY seq', [name]
-    ):
-        parts.setdefault(number, []).append(part)
-    return tuple(
-        ForeignKey(tuple(p[1] for p in key), _identity(database, key[0][0]), tuple(p[2] for p in key if p[2]))
-        for key in parts.values()
-    )
+    sql = 'SELECT id, "table", "from", "to" FROM pragma_foreign_key_list(?) ORDER BY seq'
+    pairs_by_key: dict[tuple[int, str], list[tuple[str, str | None]]] = {}
+    for number, parent, column, referenced in database.all_rows(sql, [name]):
+        pairs_by_key.setdefault((number, parent), []).append((column, referenced))
+    keys = []
+    for (_, parent), pairs in pairs_by_key.items():
+        columns = tuple(column for column, _ in pairs)
+        referenced = tuple(other for _, other in pairs if other)
+        keys.append(ForeignKey(columns, _identity(database, parent), referenced))
+    return tuple(keys)

@@ -4,19 +4,22 @@ from collections.abc import Sequence
 
 
 def of_time(time: str) -> list[str]:
+    """The spellings of a time of day."""
     return [f"substr({form}, 12)" for form in _precisions(f"('1970-01-01 ' || {time})")]
 
 
 def of_moment(moment: str) -> list[str]:
-    """Of a date, or of a date and time without a zone."""
+    """The spellings of a date, or of a date and time without a zone."""
     day = f"CASE WHEN length({moment}) = 10 OR {moment} LIKE '% 00:00:00' THEN substr({moment}, 1, 10) END"
     return [day, *_with_either_separator(f"({moment} || substr(' 00:00:00', length({moment}) - 9))")]
 
 
 def of_instant(instant: str, offsets: Sequence[str]) -> list[str]:
-    """Of a time in UTC, there and at each of these offsets, which look like +02:00."""
+    """The spellings of a time in UTC, there and at each of these offsets, which look like +02:00."""
     naive = f"replace({instant}, '+00:00', '')"
-    spellings = [f"{form} || '{zone}'" for form in _with_either_separator(naive) for zone in ("Z", "+00:00")]
+    spellings = []
+    for form in _with_either_separator(naive):
+        spellings += [f"{form} || 'Z'", f"{form} || '+00:00'"]
     for offset in offsets:
         local = f"(datetime(substr({naive}, 1, 19), '{offset}') || substr({naive}, 20))"
         spellings += [f"{form} || '{offset}'" for form in _with_either_separator(local)]
@@ -24,11 +27,15 @@ def of_instant(instant: str, offsets: Sequence[str]) -> list[str]:
 
 
 def of_untyped(text: str) -> list[str]:
+    """A text, and the integer that it spells, for a column without a type."""
     return [text, f"CASE WHEN CAST(CAST({text} AS INTEGER) AS TEXT) = {text} THEN CAST({text} AS INTEGER) END"]
 
 
 def _with_either_separator(moment: str) -> list[str]:
-    return [spelling for form in _precisions(moment) for spelling in (form, f"replace({form}, ' ', 'T')")]
+    spellings = []
+    for form in _precisions(moment):
+        spellings += [form, f"replace({form}, ' ', 'T')"]
+    return spellings
 
 
 def _precisions(moment: str) -> list[str]:

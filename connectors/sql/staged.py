@@ -14,6 +14,8 @@ from .table import Table
 
 
 class StagedDatabase(Database):
+    """A database that joins a table `t` to a staged batch `s`, in place of a statement for each row."""
+
     batch_rows: ClassVar[int] = 50_000
     assigns_through_alias: ClassVar[bool] = False
 
@@ -28,6 +30,7 @@ class StagedDatabase(Database):
     def delete_from(self, table: Table, stage: str, parameters: list[Any], match: str, key: Sequence[str]) -> int: ...
 
     def equal(self, table: Table, name: str, staged: str) -> str:
+        """The condition that a column of `t` equals a staged value."""
         return f"t.{self.quote(name)} = {staged}"
 
     def fetch(
@@ -51,19 +54,18 @@ class StagedDatabase(Database):
         flags = [kept(name) for name in update.fields if kept(name) in update.rows.schema.names]
         names = [*update.key, *update.fields, *flags]
         stage, parameters = self.stage(table, self.with_flags_as_numbers(update).select(names))
-        assignments = self.assignments(
-            table,
-            update,
-            lambda name: f"s.c{names.index(name)}",
-            "t.",
-            "t." if self.assigns_through_alias else "",
-        )
-        match = " AND ".join(filter(None, [self.match(table, update.key), update.condition]))
+        target = "t." if self.assigns_through_alias else ""
+        assignments = self.assignments(table, update, lambda name: f"s.c{names.index(name)}", "t.", target)
+        match = self.match(table, update.key)
+        if update.condition:
+            match += f" AND {update.condition}"
         return self.update_from(table, stage, parameters, match, assignments)
 
     def delete(self, table: Table, keys: pa.Table) -> int:
         names = keys.schema.names
-        return self.delete_from(table, *self.stage(table, keys), self.match(table, names), names)
+        stage, parameters = self.stage(table, keys)
+        return self.delete_from(table, stage, parameters, self.match(table, names), names)
 
     def match(self, table: Table, key: Sequence[str]) -> str:
+        """The condition that joins `t` to `s`, whose first columns hold the key."""
         return " AND ".join(self.equal(table, name, f"s.c{number}") for number, name in enumerate(key))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from contextlib import nullcontext
+from typing import Any
 
 import pyarrow as pa
 from xxhash import xxh3_64_hexdigest
@@ -24,18 +25,23 @@ _ENDS_TRANSACTION = re.compile("savepoint|transaction termination", re.IGNORECAS
 
 
 class StatementTarget:
+    """A target that cannot be read back. Its identity is that of its statement, whatever the spacing."""
+
     columns: Mapping[str, Column] | None = None
     primary_key: tuple[str, ...] = ()
 
     def __init__(self, connect: Connect, options: SqlTargetOptions, context: Context) -> None:
-        self._connect, self._options, self._context = connect, options, context
+        self._connect = connect
+        self._options = options
+        self._context = context
         database = connect()
         try:
             if options.procedure:
-                database.call(options.procedure, [])
+                database.call(options.procedure, [])  # which fails where there are no procedures
         finally:
             database.close_quietly()
-        self.name, self.wanted = options.procedure or "sql", options.field_names()
+        self.name = options.procedure or "sql"
+        self.wanted = options.field_names()
         statement = options.procedure or " ".join((options.sql or "").split())
         self.identity = f"{database.identity}/statement/{xxh3_64_hexdigest(statement.encode())}"
         self.former_identities = database.formerly(self.identity)
@@ -58,16 +64,19 @@ class StatementTarget:
 
 
 class _StatementWriter:
+    """Runs the statement for each row, under a savepoint so that a refusal costs only that row."""
+
     def __init__(self, database: Database, options: SqlTargetOptions, shape: Shape, context: Context) -> None:
-        self._database, self._context, self._begun = database, context, False
+        self._database = database
+        self._context = context
+        self._begun = False
         self._fields = Table("", "", "", {name: slot.column for name, slot in shape.slots.items()})
-        # A field's name need not be a valid :name.
-        self._aliases = (
-            {name: name for name in shape.slots}
-            if options.sql
-            else {f"a{n}": name for n, name in enumerate(shape.slots)}
-        )
-        self._names: list[str] = []
+        if options.sql:
+            self._aliases = {name: name for name in shape.slots}
+        else:
+            # A procedure gets every field, and a field's name need not be a valid :name.
+            self._aliases = {f"a{number}": name for number, name in enumerate(shape.slots)}
+        self._names: list[str] = []  # of the statement's parameters, in order
 
         def marker(name: str) -> str:
             self._names.append(name)
@@ -83,15 +92,11 @@ class _StatementWriter:
         if self._context.transaction and not self._begun:
             self._database.begin()
             self._begun = True
-        fields, bound = list(self._aliases), self._context.values.bound
-        records = [
-            dict(zip(fields, row, strict=True))
-            for row in self._database.tuples(self._fields, rows.select(list(self._aliases.values())))
-        ]
+        records = self._database.tuples(self._fields, rows.select(list(self._aliases.values())))
         outcomes: Outcomes = {}
         # One row at a time: bisecting a batch would run a procedure's side effects again.
         for row, record in enumerate(records):
-            values = [record[n] if n in record else self._database.bindable(bound[n]) for n in self._names]
+            values = self._parameters(record)
             try:
                 with self._database.savepoint() if self._begun else nullcontext():
                     if not self._database.affects_rows(self._sql, values) and self._must_match:
@@ -103,6 +108,17 @@ class _StatementWriter:
                     raise
                 raise DatabaseError(f"{error} A target that commits by itself needs `transaction: false`.") from None
         return outcomes
+
+    def _parameters(self, record: tuple[Any, ...]) -> list[Any]:
+        """The value of each `:name`: the record's field, or else the job's parameter or setting."""
+        fields = dict(zip(self._aliases, record, strict=True))
+        values = []
+        for name in self._names:
+            if name in fields:
+                values.append(fields[name])
+            else:
+                values.append(self._database.bindable(self._context.values.bound[name]))
+        return values
 
     def transaction_id(self) -> str | None:
         return self._database.transaction_id() if self._begun else None

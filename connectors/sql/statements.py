@@ -13,30 +13,36 @@ from .table import Table
 
 
 def insert(database: Database, table: Table, rows: pa.Table, fields: Sequence[str]) -> int:
-    """A cell that is left out gets its column's default, so rows go in groups that leave out the same."""
+    """Inserts rows. A cell that is left out gets its default, so they go in groups that leave out the same."""
     optional = [name for name in fields if kept(name) in rows.schema.names and table.columns[name].has_default]
-    if not len(rows) or not optional:
-        return database.insert(table, rows.select(fields)) if len(rows) else 0
+    if not len(rows):
+        return 0
+    if not optional:
+        return database.insert(table, rows.select(fields))
     left_out = np.column_stack([mask(rows[kept(name)]) & ~present(rows[name]) for name in optional])
     patterns, groups = np.unique(np.packbits(left_out, axis=1), axis=0, return_inverse=True)
     count = 0
     for number, pattern in enumerate(np.unpackbits(patterns, axis=1)):
         omitted = {name for name, omit in zip(optional, pattern, strict=False) if omit}
-        count += database.insert(
-            table, keep_where(rows, groups == number).select([f for f in fields if f not in omitted])
-        )
+        given = [name for name in fields if name not in omitted]
+        count += database.insert(table, keep_where(rows, groups == number).select(given))
     return count
 
 
 def update(
     database: Database, table: Table, rows: pa.Table, key: Sequence[str], shape: Shape, condition: str | None = None
 ) -> int:
-    fields, flags = [], []
+    """Updates rows by their key. A field that every row leaves out is not part of the statement."""
+    fields = []
+    flags = []
     for name in shape.value_names:
-        keeps = pc.sum(rows[kept(name)], min_count=0).as_py() if kept(name) in rows.schema.names else 0
-        if keeps < len(rows):
+        left_out = 0
+        if kept(name) in rows.schema.names:
+            left_out = pc.sum(rows[kept(name)], min_count=0).as_py()
+        if left_out < len(rows):
             fields.append(name)
-            flags += [kept(name)] if keeps else []
+            if left_out:
+                flags.append(kept(name))
     if not fields:
         return 0
     only_blanks = [name for name in fields if shape.slots[name].overwrite == "blanks"]

@@ -10,6 +10,8 @@ from ..protocols import ForeignKey
 
 @dataclass(frozen=True)
 class Table:
+    """A table or a view: its columns and keys, and what else decides how it is written."""
+
     name: str
     sql: str  # quoted, with its schema
     identity: str

@@ -7,19 +7,31 @@ from .sql_text import unquoted
 
 
 class NoSuchTable(DefinitionError):
-    pass
+    """A job names a table that its database lacks."""
 
 
 def find_table(database: Database, name: str, place: Place) -> tuple[str | None, str]:
+    """The table's schema and name as the database spells them. A dot may also be part of the name."""
     schema, dot, rest = name.partition(".")
+    readings: list[tuple[str | None, str]] = [(None, name)]
+    if dot:
+        readings.append((unquoted(schema), rest))
     known: list[str] = []
-    for wanted_schema, wanted in [(None, name), *([(unquoted(schema), rest)] if dot else [])]:
+    for wanted_schema, wanted in readings:
         tables = database.table_names(wanted_schema)
-        for fold in (str, str.casefold):
-            found = [table for table in tables if fold(table[1]) in (fold(wanted), fold(unquoted(wanted)))]
-            if found:
-                return min(found, key=lambda table: table[0] != wanted_schema)
+        found = _called(wanted, tables)
+        if found:
+            # Schemas too may differ only in case.
+            return min(found, key=lambda table: table[0] != wanted_schema)
         known += [f"{schema}.{table}" if wanted_schema else table for _, table in tables]
     raise NoSuchTable(
         f"{place}: the connection '{database.name}' has no table '{name}'. {suggestion(name, known, 'tables')}"
     )
+
+
+def _called(wanted: str, tables: list[tuple[str | None, str]]) -> list[tuple[str | None, str]]:
+    """The tables of exactly this name or, if there are none, of this name in another case."""
+    spellings = (wanted, unquoted(wanted))
+    exact = [(schema, name) for schema, name in tables if name in spellings]
+    folded = [spelling.casefold() for spelling in spellings]
+    return exact or [(schema, name) for schema, name in tables if name.casefold() in folded]

@@ -23,23 +23,28 @@ def schema_of(columns: Sequence[Column]) -> pa.Schema:
 
 def typed(raw: pa.Table, columns: Sequence[Column]) -> tuple[pa.Table, dict[str, Mask]]:
     """The rows, and by column the cells that did not fit their own type and are now null."""
-    arrays, unfit = [], {}
+    arrays = []
+    unfit = {}
     for column, given in zip(columns, raw.columns, strict=True):
-        arrays.append(values := convert(given, column.type).values)
+        values = convert(given, column.type).values
+        arrays.append(values)
         if values.null_count != given.null_count:
             unfit[column.name] = present(given) & ~present(values)
     return pa.table(arrays, schema_of(columns)), unfit
 
 
 def with_status(raw: pa.Table, columns: Sequence[Column], shape: Shape) -> pa.Table:
-    """A value that does not fit its own column equals nothing, so its row is in doubt and the step writes over it."""
+    """The typed rows with their status. One with a value that does not fit is in doubt, so it is written over."""
     rows, unfit = typed(raw, columns)
-    doubts = [cells for name, cells in unfit.items() if name in shape.slots and shape.slots[name].overwrite == "always"]
-    doubtful = np.any([np.zeros(len(rows), bool), *doubts], axis=0)
+    doubtful = np.zeros(len(rows), bool)
+    for name, cells in unfit.items():
+        if name in shape.slots and shape.slots[name].overwrite == "always":
+            doubtful |= cells
     return put(rows, STATUS, np.where(doubtful, Status.IN_DOUBT, Status.DELIVERED).astype(np.int8))
 
 
 def gathered(tables: Iterable[pa.Table], columns: Sequence[Column]) -> pa.Table:
+    """A result's tables as one, typed."""
     return stack([typed(raw, columns)[0] for raw in tables], schema_of(columns))
 
 
@@ -50,20 +55,27 @@ def selected(
 
 
 def complete(rows: pa.Table, names: Iterable[str]) -> Mask:
-    return np.all([np.ones(len(rows), bool), *(present(rows[name]) for name in names)], axis=0)
+    """Which rows have a value in each of these columns."""
+    has_all = np.ones(len(rows), bool)
+    for name in names:
+        has_all &= present(rows[name])
+    return has_all
 
 
 def keys_of(rows: pa.Table, table: Table, names: Sequence[str]) -> Keys:
+    """The rows' keys, compared as the table compares them."""
     return Keys.of([table.columns[name].comparable(rows[name]) for name in names])
 
 
 def distinct(keys: pa.Table, table: Table) -> pa.Table:
-    """Without repeats and nulls."""
+    """The keys without repeats and nulls."""
     keys = keep_where(keys, complete(keys, keys.schema.names))
-    return keep_where(keys, Index(keys_of(keys, table, keys.schema.names)).firsts() == np.arange(len(keys)))
+    firsts = Index(keys_of(keys, table, keys.schema.names)).firsts()
+    return keep_where(keys, firsts == np.arange(len(keys)))
 
 
 def fetched(database: Database, table: Table, columns: Sequence[Column], keys: pa.Table) -> pa.Table:
+    """The table's rows under these keys, typed."""
     return gathered(database.fetch(table, columns, distinct(keys, table)), columns)
 
 
@@ -73,11 +85,12 @@ def matched(found: pa.Table, rows: pa.Table, table: Table, key: Sequence[str]) -
 
 
 def is_among(rows: pa.Table, others: pa.Table, table: Table, key: Sequence[str]) -> Mask:
+    """Which of `rows` have a key that one of `others` has."""
     return Index(keys_of(others, table, key)).find(keys_of(rows, table, key)) >= 0
 
 
 def require_keys(database: Database, table: Table, keys: pa.Table) -> None:
-    """After a write. A row that is not under the key that it was sent with would be added again by every run."""
+    """Refuses a write whose rows are not under the keys that they were sent with. Each run would add them again."""
     if not (len(keys) and (table.rewrites or table.hides_triggers)):
         return
     names = keys.schema.names
@@ -96,7 +109,7 @@ def require_keys(database: Database, table: Table, keys: pa.Table) -> None:
 
 
 def require_exact_matches(database: Database, table: Table, keys: pa.Table) -> None:
-    """Before a delete, which would also take each row whose key only the database counts as equal."""
+    """Refuses a delete that would also take a row whose key only the database counts as equal."""
     columns = [table.columns[name] for name in keys.schema.names]
     if table.hides_collations and any(column.type.kind == "text" for column in columns):
         _require_no_others(table, keys, fetched(database, table, columns, keys))
