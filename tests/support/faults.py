@@ -24,7 +24,9 @@ IS_WHOLE = os.environ.get("FAULTS") == "whole"  # as under `make faults`
 SEED = int(os.environ.get("FAULTS_SEED", "1"))
 whole_only = pytest.mark.skipif(not IS_WHOLE, reason="`make faults` runs it")
 
-_LOADED = [f"connectors.{name}" for name in ("files.delimited", "http.json_target", "sql.mariadb", "sql.postgres")]
+_LOADED = [
+    f"connectors.{name}" for name in ("files.delimited", "http.target.json_caller", "sql.mariadb", "sql.postgres")
+]
 _LOADED += ["state.shared", "tasks.actions", "tasks.sequence", "tasks.step"]
 _DURABLE = [
     (folders, "replace_durably"),
