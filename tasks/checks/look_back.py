@@ -13,7 +13,7 @@ from ..planning.filters import look_back_parameters, scope_of
 from ..resolving import ResolvedSource, ResolvedStep
 from .clocks import NEWEST_VALUE, SERVICE_CLOCK, SQL_CLOCK
 from .stored_sql import StoredSql
-from .views import view_queries
+from .views import stored_sql_of
 
 _CLOCK_NAMES = {"now": "the present time", "today": "today's date", "newest": "that of the newest row"}
 
@@ -28,19 +28,13 @@ def refuse_stored_look_back(source: ResolvedSource, run: RunContext) -> None:
     """`validate` has checked the job's own SQL. What a view or a function does is known only to its database."""
     for step in run.job.steps:
         for number, mirrored in _mirrored_sources(step).items():
-            if mirrored.place == source.place and source.filters_rows:
-                problem = view_look_back_problem(step, run.job.definition.parameters, view_queries(source, run), number)
+            if mirrored.place != source.place or not source.filters_rows:
+                continue
+            stored = stored_sql_of(source, run)
+            if any(_has_moving_date(one.body) for one in stored):
+                problem = _problem(step, number, run.job.definition.parameters, stored)
                 if problem:
                     raise problem[0].error(problem[1])
-
-
-def view_look_back_problem(
-    step: ResolvedStep, parameters: Mapping[str, Parameter], stored: Sequence[StoredSql], number: int | None = None
-) -> tuple[Place, str] | None:
-    """The problem of the step's source, or of its children's of this `number`, given the views and functions in it."""
-    if not any(_has_moving_date(one.body) for one in stored):
-        return None
-    return _problem(step, number, parameters, stored)
 
 
 def _mirrored_sources(step: ResolvedStep) -> dict[int | None, ResolvedSource]:

@@ -43,7 +43,7 @@ _SQLITE = """
 _DEFINITIONS = {"postgres": _POSTGRES, "sqlite": _SQLITE, "mariadb": _MARIADB, "mysql": _MARIADB}
 
 
-def view_queries(source: ResolvedSource, run: RunContext) -> list[StoredSql]:
+def stored_sql_of(source: ResolvedSource, run: RunContext) -> list[StoredSql]:
     """Each view and function whose name is in the source's SQL, or in that of another one of them."""
     name = source.connection or ""
     connection = run.connection(name, source.place)
