@@ -4,24 +4,20 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
 from ...connectors.files.finding import Match
-from ...connectors.files.recalling import RecallingSource
 from ...connectors.given import GivenSource, as_table, types_of
-from ...connectors.protocols import BrokenRecord, Chunk, Reading, Selection, Source
+from ...connectors.protocols import BrokenRecord, Selection, Source
 from ...definitions.column_types import ColumnType
 from ...definitions.errors import SynclineError, plural
 from ...definitions.names import loosely
 from ...definitions.placeholders import all_of
-from ...definitions.results import Note
 from ...delta.arrays import Mask, choose, keep_where, mask, present, put, slices
 from ...delta.cells import Cells, Flaws, flaws_in
-from ...delta.nesting import flatten
 from ...delta.rejects import report
 from ...delta.rows import FILE, LINE, ORIGIN, RECORD, absent, flaw
 from ...delta.spelling import PLAIN, Spelling
@@ -32,11 +28,9 @@ from ..checks.look_back import refuse_stored_look_back
 from ..context import RunContext
 from ..hooks import Hook
 from ..resolving import ResolvedSource
-from .columns import Columns
 from .earlier_files import REASON, earlier_files, replacing_step
-from .feed_memory import OWN, SourceReview
-from .late_paths import ByName, _is_taken, below
-from .lost_columns import ColumnsRead, Presence, about_later_files, listed
+from .feed_memory import SourceReview
+from .reviewed_columns import ReviewedColumns
 
 if TYPE_CHECKING:
     from ...delta.expressions import Expression, Query
@@ -74,13 +68,13 @@ class _Rejected:
     unreadable: dict[str, Mask]  # by column, the rows whose value there is at fault
 
 
-class Feed(Columns):
+class Feed(ReviewedColumns):
     def __init__(
         self, resolved: ResolvedSource, source: Source, run: RunContext, files: list[str], remembers_lines: bool = False
     ) -> None:
         """`files` is the step's list of files, to which this adds."""
-        super().__init__(run, Reading({}), resolved.may_lack_values)
-        self._resolved, self.source, self._files = resolved, source, files
+        super().__init__(resolved, source, run)
+        self._files = files
         self._conversions: dict[str, ColumnType] = {}
         self._where: Expression | None = None
         self._whole: pa.Table | None = None
@@ -88,10 +82,7 @@ class Feed(Columns):
         self._lines: list[tuple[int, int, np.ndarray]] | None = [] if remembers_lines else None
         self.own_files: set[int] = set()
         self.unusable: list[pa.Table] = []  # reject entries for records that never became rows
-        self.review = SourceReview({}, resolved)
         self._spellings: dict[str, Spelling] = {}  # of the columns under `types`
-        self._presence: dict[str, Presence] = {}  # by the path of the records
-        self._matched: list[ByName] = []
 
     def open(
         self,
@@ -102,10 +93,7 @@ class Feed(Columns):
     ) -> None:
         """A source with nothing to read has no columns, and is then taken to have the `assumed` ones."""
         definition, place = self._resolved.definition, self._resolved.place
-        self.review = review or self.review
-        if isinstance(self.source, RecallingSource):
-            self.source.hints = self.review.memory.choices
-            self.source.spellings = self.review.memory.spellings
+        self._recall(review or self.review)
         self.reading = self.source.open([*wanted, *definition.types])
         self.types, self.has_paths = dict(self.reading.columns), self.reading.has_paths
         if self.is_void:
@@ -128,7 +116,7 @@ class Feed(Columns):
     def tables(self, size: int | None = None) -> Iterator[pa.Table]:
         """The used columns as they are read, to be passed through `prepare`."""
         if not (self.is_void or self.reading.is_prepared):
-            self._refuse_forgotten_commas()
+            self._refuse_forgotten_commas(self.selection.kinds if self._whole is None else ())
         if self._whole is None:
             tables = self._read(self.selection)
         else:
@@ -137,11 +125,7 @@ class Feed(Columns):
         for rows in tables:
             yield from slices(rows, size) if size else [rows]
         if not (self.is_void or self.reading.is_prepared):
-            self.reading.notes += self._about_columns()
-
-    def load_by_name(self, by_name: ByName) -> list[Note]:
-        self._matched.append(by_name)  # children that are split off a column have a target of their own
-        return super().load_by_name(by_name)
+            self.reading.notes += self._about_columns([self._files[file] for file in sorted(self.own_files)])
 
     def prepare(self, rows: pa.Table) -> tuple[pa.Table, Flaws]:
         flaws = flaws_in(rows)
@@ -188,46 +172,6 @@ class Feed(Columns):
         self.review.memory.spellings.declared = declared
         for column, spelling in (spellings | self._spellings).items():
             self.review.state(column, spelling)
-
-    def _refuse_forgotten_commas(self) -> None:
-        """Text that an expression or a query sees is not respelled, so its 1.250 would stop being 1250."""
-        respelled = self.selection.kinds if self._whole is None else {}
-        for name, uses in self._uses.items():
-            usage = self.review.memory.spellings.recall(name)
-            is_number = self.types[name] is None and any(use and use.is_number for use in uses)
-            if usage and usage.style == "comma" and is_number and name not in respelled:
-                raise self._resolved.place.error(
-                    f"'{name}' had a decimal comma {usage.origin}, but the job now also reads it as text, so a field "
-                    f"would take it with a decimal point. Add `types: {{{name}: decimal}}`, "
-                    "or set `decimal_mark` on its field."
-                )
-
-    def _about_columns(self) -> list[Note]:
-        """Ends the review of this read, once the fields are known. The notes are on columns that have gone."""
-        later = {}
-        if isinstance(self.source, RecallingSource):
-            self.review.memory.choices = dict(self.source.hints)
-            if set(self.reading.columns) <= set(self.types):  # a query may leave out what it does not name
-                later = about_later_files(self.source.columns_by_file, self._is_matched)
-        seen = self.reading.seen_paths
-        reads = {
-            OWN: ColumnsRead(self.types, self._uses, self._is_matched, self._presence.get(OWN), [*self._late, *later])
-        }
-        for path, inner in self._nested.items():
-            is_taken = partial(_is_matched_by, [inner._by_name] if inner._by_name else [])
-            reads[path] = ColumnsRead(inner.types, inner._uses, is_taken, self._presence.get(path), below(seen, path))
-        subject = listed([self._files[file] for file in sorted(self.own_files)]) or "the source"
-        return [*later.values(), *self.review.finish(reads, subject)]
-
-    def _is_matched(self, name: str) -> bool:
-        return _is_matched_by(self._matched, name)
-
-    def _count_paths(self, chunk: Chunk, selection: Selection) -> None:
-        self._presence.setdefault(OWN, Presence()).count(chunk.rows, selection.columns, chunk.file)
-        for path, inner in selection.nested.items():
-            presence = self._presence.setdefault(path, Presence())
-            if path in chunk.rows.schema.names and pa.types.is_list(chunk.rows[path].type):
-                presence.count(flatten(chunk.rows[path])[0], inner.columns, chunk.file)
 
     def _read(self, selection: Selection) -> Iterator[pa.Table]:
         declared = {n: t for n, t in self._conversions.items() if t.is_number or t.has_date or t.kind == "bytes"}
@@ -385,10 +329,6 @@ class Feed(Columns):
         if not rejected:
             return sound_rows, _Rejected(pa.table({}), {})
         return sound_rows, _Rejected(unified(rejected), {name: np.concatenate(m) for name, m in unreadable.items()})
-
-
-def _is_matched_by(targets: Sequence[ByName], name: str) -> bool:
-    return any(_is_taken(name, target) for target in targets)
 
 
 def _hooked(hook: Hook, rows: pa.Table) -> pa.Table:
