@@ -78,7 +78,8 @@ def reason_to_keep(opened: OpenStep, dependents: Counter[Dependents]) -> str | N
         elif kind.table not in announced and Allowance.of(opened, kind.table).max_percent < 100:
             return (
                 f"the database cascades to {kind.table}, whose rows Syncline cannot see; "
-                "if the role may read all of them before you approve, they can be counted and undone"
+                "they can be counted and undone if, before you approve, the role may read them all "
+                "and a target that is a view shows the column that they refer to"
             )
     for name, count in (going - Counter(announced)).items():
         reason = Allowance.of(opened, name).reason_to_hold(count, partial(table.count_rows, opened.shape, name))
