@@ -86,8 +86,11 @@ class Batch:
         if options.multiple == "latest":
             new &= {one.files[-1].name for one in matches if one.files}
         portions = [_among(whole, matches, names) for names in (begun, new) if names]
-        if options.once and options.multiple == "combine" and len(begun | new) < len(marks) and not options.archive:
-            portions = [replace(portion, partial=True) for portion in portions]  # the others were read before
+        read_before = [mark for name, mark in marks.items() if name not in begun | new]
+        if options.archive:  # a file that only waits to be archived belongs to an earlier delivery
+            read_before = [mark for mark in read_before if mark and mark.settled]
+        if options.once and options.multiple == "combine" and read_before:
+            portions = [replace(portion, partial=True) for portion in portions]
         return portions if marks else [replace(whole, matches=matches)]
 
     def begin(self, step: AnyResolved, portion: Portion) -> None:
