@@ -15,7 +15,7 @@ from psycopg.pq import TransactionStatus
 from xxhash import xxh3_64_intdigest
 
 from ..connectors.sql.logins import answered, cannot_open
-from ..connectors.sql.postgres_link import message_of, open_link
+from ..connectors.sql.postgres.link import message_of, open_link
 from ..definitions.errors import SynclineError
 from .database import Database, Link
 from .schema import MIGRATIONS

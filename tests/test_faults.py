@@ -99,7 +99,9 @@ def run_until_killed(folder, number):
 @pytest.fixture(scope="module")
 def processes():
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "syncline.tasks.step", "syncline.connectors.sql.postgres", "pandas"])
+    context.set_forkserver_preload(
+        [__name__, "syncline.tasks.step", "syncline.connectors.sql.postgres.database", "pandas"]
+    )
     return context
 
 

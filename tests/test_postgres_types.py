@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.workspace import counts
-from syncline.connectors.sql import postgres_types
+from syncline.connectors.sql.postgres import types as postgres_types
 from syncline.definitions.column_types import JSON, TEXT, ColumnType
 from syncline.delta.structures import restructured
 

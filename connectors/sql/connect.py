@@ -57,7 +57,7 @@ def _connector(connection: SqlConnection, context: Context, may_create: bool) ->
         raise context.place.error(f"the ODBC connection '{name}' can only be a source. Give it a `url` instead.")
     scheme, address, password = split_url(connection)
     if scheme in ("sqlite", "sqlite+pysqlite"):
-        from .sqlite import Sqlite
+        from .sqlite.database import Sqlite
 
         file = unquote(address.partition("?")[0])
         if not file.startswith("/") or file in ("/", "/:memory:"):
@@ -67,12 +67,12 @@ def _connector(connection: SqlConnection, context: Context, may_create: bool) ->
     backend, _, driver = scheme.partition("+")
     if backend in ("postgresql", "postgres") and driver in ("", "psycopg", "psycopg2"):
         with needing_extra("postgres", what):
-            from .postgres import Postgres
+            from .postgres.database import Postgres
         return partial(Postgres, name, f"postgresql://{address}", password)
     if backend in ("mariadb", "mysql") and driver in ("", "pymysql"):
         with needing_extra("mysql", what):
-            from .mariadb import MariaDb
+            from .mariadb.database import MariaDb
         return partial(MariaDb, name, f"{backend}+pymysql://{address}", password)
-    from .general import General
+    from .sqlalchemy_database import SqlAlchemyDatabase
 
-    return partial(General, name, f"{scheme}://{address}", password)
+    return partial(SqlAlchemyDatabase, name, f"{scheme}://{address}", password)

@@ -25,7 +25,8 @@ SEED = int(os.environ.get("FAULTS_SEED", "1"))
 whole_only = pytest.mark.skipif(not IS_WHOLE, reason="`make faults` runs it")
 
 _LOADED = [
-    f"connectors.{name}" for name in ("files.delimited", "http.target.json_caller", "sql.mariadb", "sql.postgres")
+    f"connectors.{name}"
+    for name in ("files.delimited", "http.target.json_caller", "sql.mariadb.database", "sql.postgres.database")
 ]
 _LOADED += ["state.shared", "tasks.actions", "tasks.sequence", "tasks.step"]
 _DURABLE = [

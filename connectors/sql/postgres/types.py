@@ -8,14 +8,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from ...definitions.column_types import ColumnType, Currency
-from ...delta.arrays import pc
-from ...delta.bisect import isolate
-from ...delta.shape import Column, Fold
-from ...delta.spelling import where
-from ...delta.values import Typed
-from .database import Database
-from .session import Refusal
+from ....definitions.column_types import ColumnType, Currency
+from ....delta.arrays import pc
+from ....delta.bisect import isolate
+from ....delta.shape import Column, Fold
+from ....delta.spelling import where
+from ....delta.values import Typed
+from ..database import Database
+from ..session import Refusal
 
 Ask = Callable[[str, pa.Array], pa.Array]
 

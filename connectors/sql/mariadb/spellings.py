@@ -7,9 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from ...delta.arrays import pc
-from ...delta.spelling import where
-from ...delta.values import Typed
+from ....delta.arrays import pc
+from ....delta.spelling import where
+from ....delta.values import Typed
 
 Ask = Callable[[str, Sequence[Any]], list[Any]]
 

@@ -14,23 +14,23 @@ import pymysql
 import sqlalchemy as sa
 from pymysql.constants import FIELD_TYPE, FLAG, SERVER_STATUS
 
-from ...definitions.column_types import JSON, TEXT, ColumnType
-from ...definitions.placeholders import placeholders
-from ...delta.shape import Column, Fold
-from ...delta.text import as_text
-from ..protocols import OnDelete, Referrer
-from . import sequences
-from .cursors import tables_of
-from .database import Database, Update
-from .general import General
-from .mariadb_collations import Collation
-from .mariadb_packing import SHORT_TYPES, packed, unpacked
-from .mariadb_spellings import respelling
-from .reflection import referrer_of, reflect
-from .session import DatabaseError, Refusal
-from .sql_text import from_mariadb, outer_words, verb_of
-from .staged import StagedDatabase
-from .table import Table
+from ....definitions.column_types import JSON, TEXT, ColumnType
+from ....definitions.placeholders import placeholders
+from ....delta.shape import Column, Fold
+from ....delta.text import as_text
+from ...protocols import OnDelete, Referrer
+from .. import sequences
+from ..cursors import tables_of
+from ..database import Database, Update
+from ..reflection import referrer_of, reflect
+from ..session import DatabaseError, Refusal
+from ..sql_text import from_mariadb, outer_words, verb_of
+from ..sqlalchemy_database import SqlAlchemyDatabase
+from ..staged import StagedDatabase
+from ..table import Table
+from .collations import Collation
+from .packing import SHORT_TYPES, packed, unpacked
+from .spellings import respelling
 
 _BLOCKED = {1062, 1169, 1216, 1217, 1451, 1452, 1586}
 _REFUSED = {1048, 1264, 1265, 1292, 1364, 1365, 1366, 1369, 1406, 1411, 1416, 1526, 1644, 1690, 3140, 3819, 4025}
@@ -60,11 +60,11 @@ _RESULT_TYPES = {
 }
 
 
-class MariaDb(StagedDatabase, General):
+class MariaDb(StagedDatabase, SqlAlchemyDatabase):
     max_parameters: ClassVar[int] = 10_000
     yields_text: ClassVar[bool] = True
     assigns_through_alias: ClassVar[bool] = True
-    driver_errors = (pymysql.Error, *General.driver_errors)
+    driver_errors = (pymysql.Error, *SqlAlchemyDatabase.driver_errors)
 
     # A read-only transaction cannot make the temporary table.
     fetch = Database.fetch
@@ -72,7 +72,7 @@ class MariaDb(StagedDatabase, General):
     def __init__(self, name: str, url: str, password: str | None) -> None:
         # The driver would spell a password in Latin-1, where the server's own clients use UTF-8.
         login = {"password": password.encode()} if password else {}
-        General.__init__(self, name, url, None, {"charset": "utf8mb4", "connect_timeout": 15, **login})
+        SqlAlchemyDatabase.__init__(self, name, url, None, {"charset": "utf8mb4", "connect_timeout": 15, **login})
         self._reopen = lambda: MariaDb(name, url, password)
         self._stages: dict[tuple[str, ...], str] = {}
         self._lock = Lock()
@@ -219,7 +219,7 @@ class MariaDb(StagedDatabase, General):
             return [self._referrer(*constraint, pairs) for constraint, pairs in keys.items()]
 
     def _referrers_of_view(self, schema: str | None, name: str, definition: str) -> list[Referrer]:
-        from .view_bases import base_of  # sqlglot takes a while to import
+        from ..view_bases import base_of  # sqlglot takes a while to import
 
         base = base_of(definition, "mysql")
         if base is not None:

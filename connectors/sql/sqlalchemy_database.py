@@ -20,10 +20,11 @@ from ...definitions.stopping import Stop
 from ...delta.shape import Column
 from ...delta.values import type_of
 from ..protocols import Referrer
-from . import postgres_transactions, sequences
+from . import sequences
 from .cursors import tables_of
 from .database import Database
 from .later_results import ToTheEnd, finish, skip_counts
+from .postgres import transactions as postgres_transactions
 from .reflection import declared_name, referrers, reflect, table_names
 from .session import HIDDEN, Refusal
 from .sqlstates import blames_data
@@ -39,7 +40,7 @@ _INTERRUPTIONS = {
 _RAISED_BY_USER = re.compile(r"\(([5-9]\d{4}|\d{6,})\) \(SQL\w+\)|^\(([5-9]\d{4}|\d{6,}), b|^ORA-20\d{3}:")
 
 
-class General(Database):
+class SqlAlchemyDatabase(Database):
     """A database that is reached through SQLAlchemy, with statements that any dialect takes."""
 
     driver_errors = (exc.SQLAlchemyError,)

@@ -3,13 +3,13 @@
 import re
 from dataclasses import replace
 
-from ...definitions.column_types import TEXT, ColumnType
-from ...delta.arrays import pc
-from ...delta.shape import Column, Fold
-from ..protocols import ForeignKey, OnDelete, Referrer
-from .database import Database
-from .session import exactly
-from .table import Table, named_in
+from ....definitions.column_types import TEXT, ColumnType
+from ....delta.arrays import pc
+from ....delta.shape import Column, Fold
+from ...protocols import ForeignKey, OnDelete, Referrer
+from ..database import Database
+from ..session import exactly
+from ..table import Table, named_in
 
 _DIGITS = 15  # of a fraction, which SQLite stores as a float
 _FOLDS = {"NOCASE": lambda text: pc.ascii_lower(text), "RTRIM": lambda text: pc.ascii_rtrim(text, " ")}

@@ -1,6 +1,6 @@
 """Asks PostgreSQL what became of a transaction whose commit was never answered."""
 
-from .database import Database
+from ..database import Database
 
 # Transaction numbers mean something only while this stays the same. They are handed out again after a restore, on a
 # promoted standby, and after a crash. A crash may leave the main process running, but always resets the statistics.

@@ -9,21 +9,22 @@ from typing import Any, ClassVar, cast
 import psycopg
 import pyarrow as pa
 
-from ...definitions.column_types import ColumnType
-from ...delta.shape import Column, Fold
-from ...delta.text import as_text
-from ..protocols import Recent, Referrer, Survey
-from . import postgres_transactions, sequences
-from .database import Database, Update
-from .postgres_catalog import describe, referrers, result_fold
-from .postgres_copy import array_literals, copy_in, copy_out
-from .postgres_link import message_of, open_link, servers_of
-from .postgres_seals import Seal, survey, written_since
-from .postgres_types import declared_name, described_type
-from .session import HIDDEN, DatabaseError, Refusal
-from .sqlstates import blames_data
-from .staged import StagedDatabase
-from .table import Table
+from ....definitions.column_types import ColumnType
+from ....delta.shape import Column, Fold
+from ....delta.text import as_text
+from ...protocols import Recent, Referrer, Survey
+from .. import sequences
+from ..database import Database, Update
+from ..postgres_seals import Seal, survey, written_since
+from ..session import HIDDEN, DatabaseError, Refusal
+from ..sqlstates import blames_data
+from ..staged import StagedDatabase
+from ..table import Table
+from . import transactions
+from .catalog import describe, referrers, result_fold
+from .copy import array_literals, copy_in, copy_out
+from .link import message_of, open_link, servers_of
+from .types import declared_name, described_type
 
 _SETTINGS = """
     SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex; SET LOCAL jit = off;
@@ -216,10 +217,10 @@ class Postgres(StagedDatabase):
         self.run(f"BEGIN; SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL random_page_cost = 1.1; {_SETTINGS}")
 
     def transaction_id(self) -> str | None:
-        return postgres_transactions.transaction_id(self)
+        return transactions.transaction_id(self)
 
     def committed(self, transaction_id: str) -> bool | None:
-        return postgres_transactions.committed(self, transaction_id)
+        return transactions.committed(self, transaction_id)
 
     def sequences(self, table: Table) -> list[sequences.ColumnSequence]:
         return sequences.of_postgres(self, table)

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from xxhash import xxh3_128_hexdigest
 
-from ...delta.arrays import pc
-from ...delta.shape import Fold
-from ..protocols import ForeignKey, OnDelete, Referrer
-from .database import Database
-from .postgres_transactions import EPOCH
-from .postgres_types import Ask, column_of
-from .session import exactly
-from .table import Table, named_in
+from ....delta.arrays import pc
+from ....delta.shape import Fold
+from ...protocols import ForeignKey, OnDelete, Referrer
+from ..database import Database
+from ..session import exactly
+from ..table import Table, named_in
+from .transactions import EPOCH
+from .types import Ask, column_of
 
 # A table with its partitions, and the tables that inherit from it.
 _FAMILY = """
@@ -120,7 +120,7 @@ def _referrers(database: Database, relation: str, schema: str | None, name: str)
             Referrer(other_schema, other, tuple(columns), tuple(referenced), OnDelete.of(rule), readable)
             for other_schema, other, columns, referenced, rule, readable in database.all_rows(_REFERRERS, [relation])
         ]
-    from .view_bases import base_of  # sqlglot takes a while to import
+    from ..view_bases import base_of  # sqlglot takes a while to import
 
     base = base_of(reads[0][-1], "postgres")
     unclear = []

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
-from ...delta.arrays import pc, whole
-from .session import DatabaseError
+from ....delta.arrays import pc, whole
+from ..session import DatabaseError
 
 # A row of these has at most 64 kB, and so stays below `max_allowed_packet`.
 SHORT_TYPES = re.compile(r"(VAR)?CHAR|DATE(TIME)?|TIMESTAMP|DECIMAL|(TINY|SMALL|MEDIUM|BIG)INT|INTEGER")

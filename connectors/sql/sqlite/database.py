@@ -13,23 +13,23 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from ...definitions.column_types import ColumnType
-from ...definitions.parameters import Numeral
-from ...definitions.placeholders import substitute
-from ...definitions.sql_syntax import SYNTAXES
-from ...definitions.stopping import Stop
-from ...delta.arrays import pc
-from ...delta.shape import Column, Fold
-from ...delta.text import as_text
-from ...delta.values import type_of
-from ..protocols import Referrer
-from . import sqlite_spellings
-from .cursors import tables_of
-from .session import HIDDEN, DatabaseError, Refusal
-from .sql_text import unquoted
-from .sqlite_catalog import column_type, declared_name, describe, fold_of, referrers
-from .staged import StagedDatabase
-from .table import Table
+from ....definitions.column_types import ColumnType
+from ....definitions.parameters import Numeral
+from ....definitions.placeholders import substitute
+from ....definitions.sql_syntax import SYNTAXES
+from ....definitions.stopping import Stop
+from ....delta.arrays import pc
+from ....delta.shape import Column, Fold
+from ....delta.text import as_text
+from ....delta.values import type_of
+from ...protocols import Referrer
+from ..cursors import tables_of
+from ..session import HIDDEN, DatabaseError, Refusal
+from ..sql_text import unquoted
+from ..staged import StagedDatabase
+from ..table import Table
+from . import spellings
+from .catalog import column_type, declared_name, describe, fold_of, referrers
 
 _PATIENCE = 60  # seconds to wait for another writer
 _WAIT = 0.2  # of them at a time, since SQLite's own wait cannot be interrupted
@@ -262,16 +262,16 @@ class Sqlite(StagedDatabase):
         if name in table.collations:
             own += f" COLLATE {table.collations[name]}"
         if type.zoned:
-            spellings = sqlite_spellings.of_instant(staged, self._offsets_in(table, name))
+            forms = spellings.of_instant(staged, self._offsets_in(table, name))
         elif type.has_date:
-            spellings = sqlite_spellings.of_moment(staged)
+            forms = spellings.of_moment(staged)
         elif type.kind == "time":
-            spellings = sqlite_spellings.of_time(staged)
+            forms = spellings.of_time(staged)
         elif not table.native_types[name]:
-            spellings = sqlite_spellings.of_untyped(staged)
+            forms = spellings.of_untyped(staged)
         else:
             return f"{own} = {staged}"
-        return f"{own} IN ({', '.join(spellings)})"
+        return f"{own} IN ({', '.join(forms)})"
 
     def _offsets_in(self, table: Table, name: str) -> list[str]:
         """The offsets from UTC that a column's values end in."""
