@@ -30,6 +30,7 @@ _COMPARABLE = 2**30  # transactions; an xmin has 32 bits, and wraps around
 
 
 def survey(database: StagedDatabase, table: Table, earlier: str | None) -> Survey:
+    """The table's row count and its present seal, and whether that equals the `earlier` one."""
     rows, weight = _weigh(database, f"{table.sql} t")
     (horizon,) = database.one_row("SELECT txid_snapshot_xmin(txid_current_snapshot())")
     seal = [table.version, rows, weight, int(horizon)]
@@ -39,6 +40,7 @@ def survey(database: StagedDatabase, table: Table, earlier: str | None) -> Surve
 def written_since(
     database: StagedDatabase, table: Table, key: Sequence[Column], earlier: str, survey: Survey, most: int
 ) -> Recent | None:
+    """The keys of the rows written since the `earlier` seal. None if they are too many, or cannot be told."""
     version, rows, _, horizon = json.loads(earlier)
     # A partition that is attached brings rows with their old xmin.
     is_plain, newest = database.one_row(
@@ -58,19 +60,23 @@ def written_since(
 
 
 def _before(horizon: int) -> str:
+    """The condition that a row was written by a transaction before the horizon."""
     return f"age(t.xmin) > age('{horizon % 2**32}'::xid)"
 
 
 class Seal:
-    """`reader` is still in the snapshot of the survey."""
+    """Works out a table's next seal from what a run writes. `reader` is still in the snapshot of the survey."""
 
     def __init__(self, reader: StagedDatabase, writer: StagedDatabase, table: Table, seal: str) -> None:
-        self._reader, self._writer, self._table = reader, writer, table
+        self._reader = reader
+        self._writer = writer
+        self._table = table
         _, self._rows, self._weight, self._horizon = json.loads(seal)
         self._background = ThreadPoolExecutor(1)
         self._replaced: list[Future[tuple[int, int]]] = []
         self._written: list[pa.Table] = []
-        self._written_rows = self._replaced_rows = 0
+        self._written_rows = 0
+        self._replaced_rows = 0
         # True of a row that nobody has written since the survey, unless an older transaction was still open then.
         self.surveyed = _before(self._horizon)
 
@@ -85,7 +91,7 @@ class Seal:
             self._written.append(keys)
 
     def finish(self) -> str | None:
-        """To be called before the commit, while nobody else can touch the written rows."""
+        """The new seal, or None if there is none. Call it before the commit, while the written rows are locked."""
         if max(self._written_rows, self._replaced_rows) * _SCAN_GAIN > self._rows:
             return self._by_scan()
         ours = [self._weigh_keys(self._writer, keys, _OWN) for keys in self._written]
@@ -103,14 +109,15 @@ class Seal:
         self._background.shutdown(cancel_futures=True)
 
     def _by_scan(self) -> str | None:
-        """Nobody else has written if each row is ours or as surveyed, and there are as many of each as is due."""
+        """The new seal from the whole table, if each row is ours or as surveyed and there are as many as is due."""
         writes = _WRITES.format(f"{self._table.sql} t")
         rows, weight, own, surveyed = self._writer.one_row(
             f"SELECT {_SUMS}, coalesce(sum(n) FILTER (WHERE {_OWN}), 0), "
             f"coalesce(sum(n) FILTER (WHERE {self.surveyed}), 0) FROM {writes}"
         )
-        is_alone = (own, surveyed, rows) == (self._written_rows, self._rows - self._replaced_rows, own + surveyed)
-        return json.dumps([self._table.version, int(rows), int(weight), self._horizon]) if is_alone else None
+        if own != self._written_rows or surveyed != self._rows - self._replaced_rows or rows != own + surveyed:
+            return None
+        return json.dumps([self._table.version, int(rows), int(weight), self._horizon])
 
     def _weigh_as_surveyed(self, keys: pa.Table) -> tuple[int, int]:
         with self._reader.one_read():
@@ -128,5 +135,6 @@ class Seal:
 
 
 def _weigh(database: StagedDatabase, rows: str, parameters: list[object] | None = None) -> tuple[int, int]:
+    """The number of these rows, and the sum over the hashes of their xmin."""
     count, weight = database.one_row(f"SELECT {_SUMS} FROM {_WRITES.format(rows)}", parameters or ())
     return int(count), int(weight)

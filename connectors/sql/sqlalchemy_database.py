@@ -54,7 +54,7 @@ class SqlAlchemyDatabase(Database):
         except (exc.ArgumentError, ValueError):
             raise invalid from None
         super().__init__(name, f"{url.get_backend_name()}://{url.host}:{url.port}/{url.database}")
-        self._result: Iterator[pa.Table] = iter(())  # of the query that `result_types` has started
+        self._rows: Iterator[pa.Table] = iter(())  # of the query that `result_types` has started
         try:
             engine = sa.create_engine(url, poolclass=sa.NullPool, hide_parameters=True, connect_args=options or {})
         except (ImportError, exc.NoSuchModuleError) as error:
@@ -143,11 +143,11 @@ class SqlAlchemyDatabase(Database):
         self.require_one_statement(sql)
         tables = self.stream(*self.bind(sql, values))
         first = next(tables)
-        self._result = chain([first], tables)
+        self._rows = chain([first], tables)
         return [(field.name, _result_type(field.type)) for field in first.schema]
 
     def query(self, sql: str, values: Mapping[str, Any], columns: Sequence[str]) -> Iterator[pa.Table]:
-        return (rows.select(columns) for rows in self._result)
+        return (rows.select(columns) for rows in self._rows)
 
     def table_names(self, schema: str | None) -> list[tuple[str | None, str]]:
         with self.explained():

@@ -15,6 +15,8 @@ _PRINTABLE = [chr(code) for code in range(32, 127)]
 
 @dataclass(frozen=True)
 class _Rules:
+    """What a few questions to the server have shown of a collation."""
+
     pads: bool  # trailing spaces mean nothing
     ascii: Callable[[pa.Array], pa.Array] | None  # folds printable ASCII without the server
     letters: dict[str, str]  # by weight, where a text's weight is that of its letters in a row
@@ -22,25 +24,34 @@ class _Rules:
 
 @dataclass(frozen=True)
 class Collation:
+    """A collation, and a way to ask the server about it."""
+
     charset: str
     name: str
     ask: Ask
 
     def fold(self, text: pa.Array) -> pa.Array:
+        """The texts in a form that is equal just where the collation takes them for equal."""
         rules = self._rules
         if rules.pads:
             text = pc.ascii_rtrim(text, " ")
+        if not rules.ascii:
+            return self._by_weight(text)
         is_plain = pc.or_(pc.ascii_is_printable(text), pc.equal(text, ""))
-        if rules.ascii and pc.all(is_plain, min_count=0).as_py():
+        if pc.all(is_plain, min_count=0).as_py():
             return rules.ascii(text)
-        rest = (where(pc.invert(is_plain), text) if rules.ascii else text).dictionary_encode()
-        spelled = pa.array(
-            [self._spelled(weight) for weight in self._weights(rest.dictionary.to_pylist())], pa.string()
-        )
-        return pc.coalesce(spelled.take(rest.indices), rules.ascii(text) if rules.ascii else text)
+        others = where(pc.invert(is_plain), text)
+        return pc.coalesce(self._by_weight(others), rules.ascii(text))
+
+    def _by_weight(self, text: pa.Array) -> pa.Array:
+        """Folds by asking the server for the weight of each distinct text."""
+        encoded = text.dictionary_encode()
+        weights = self._weights(encoded.dictionary.to_pylist())
+        spelled = pa.array([self._spelled(weight) for weight in weights], pa.string())
+        return spelled.take(encoded.indices)
 
     def _spelled(self, weight: str) -> str:
-        """As the ASCII text of the same weight, so that é can meet e; else as the weight itself."""
+        """The ASCII text of this weight, so that é can meet e; or else the weight itself."""
         letters = self._rules.letters
         if letters:
             width = len(next(iter(letters)))
@@ -63,9 +74,12 @@ class Collation:
     def _rules(self) -> _Rules:
         pads = self.ask(f"SELECT {self._value} = {self._value}", ["a", "a "]) == ["1"]
         *weights, pair = self._weights([*_PRINTABLE, "ab"])
+        in_a_row = pair == weights[_PRINTABLE.index("a")] + weights[_PRINTABLE.index("b")]
+        has_one_width = len({len(weight) for weight in weights}) == 1
+        # A fold stands in for the server if its letters and the weights match one to one.
         for fold_letter, fold in ((str, lambda text: text), (str.lower, pc.ascii_lower)):
             classes = set(zip(weights, map(fold_letter, _PRINTABLE), strict=True))
             if len(classes) == len(set(weights)) == len({letter for _, letter in classes}):
-                in_a_row = pair == weights[_PRINTABLE.index("a")] + weights[_PRINTABLE.index("b")]
-                return _Rules(pads, fold, dict(classes) if in_a_row and len(set(map(len, weights))) == 1 else {})
+                letters = dict(classes) if in_a_row and has_one_width else {}
+                return _Rules(pads, fold, letters)
         return _Rules(pads, None, {})

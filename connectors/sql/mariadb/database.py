@@ -12,9 +12,9 @@ from typing import Any, ClassVar
 import pyarrow as pa
 import pymysql
 import sqlalchemy as sa
-from pymysql.constants import FIELD_TYPE, FLAG, SERVER_STATUS
+from pymysql.constants import FIELD_TYPE, SERVER_STATUS
 
-from ....definitions.column_types import JSON, TEXT, ColumnType
+from ....definitions.column_types import ColumnType
 from ....definitions.placeholders import placeholders
 from ....delta.shape import Column, Fold
 from ....delta.text import as_text
@@ -30,6 +30,7 @@ from ..staged import StagedDatabase
 from ..table import Table
 from .collations import Collation
 from .packing import SHORT_TYPES, packed, unpacked
+from .results import abandon, fields_of, is_rounded, result_type
 from .spellings import respelling
 
 _BLOCKED = {1062, 1169, 1216, 1217, 1451, 1452, 1586}
@@ -37,8 +38,6 @@ _REFUSED = {1048, 1264, 1265, 1292, 1364, 1365, 1366, 1369, 1406, 1411, 1416, 15
 # The errors whose text has names in it, but never a value.
 _NAMES_ONLY = {1048, 1142, 1143, 1205, 1213, 1264, 1265, 1305, 1364, 1406, 1451, 1452, 2006, 2013, 3819, 4025}
 _GEOMETRIES = ("geometry", "point", "linestring", "polygon", "collection")  # how their names end
-_BINARY_CHARSET = 63
-_ANY_PLACES = 31
 _SINGLE = ColumnType("float", bits=32)
 _REFERRERS = """
     SELECT table_schema, table_name, constraint_name, column_name, referenced_column_name
@@ -50,17 +49,11 @@ _VIEW = """
     SELECT view_definition FROM information_schema.views
     WHERE table_schema = coalesce(%s, database()) AND table_name = BINARY %s
 """
-_RESULT_TYPES = {
-    **dict.fromkeys((FIELD_TYPE.TINY, FIELD_TYPE.SHORT, FIELD_TYPE.INT24, FIELD_TYPE.LONG), ColumnType("integer")),
-    **dict.fromkeys((FIELD_TYPE.FLOAT, FIELD_TYPE.DOUBLE), ColumnType("float")),
-    **dict.fromkeys((FIELD_TYPE.DATETIME, FIELD_TYPE.TIMESTAMP), ColumnType("datetime", extended="mariadb")),
-    FIELD_TYPE.DATE: ColumnType("date", extended="mariadb"),
-    FIELD_TYPE.TIME: ColumnType("text", extended="mariadb"),  # it may be a span, which few targets take as a time
-    FIELD_TYPE.JSON: JSON,
-}
 
 
 class MariaDb(StagedDatabase, SqlAlchemyDatabase):
+    """A connection that SQLAlchemy opens and reflects through, and whose statements go straight to PyMySQL."""
+
     max_parameters: ClassVar[int] = 10_000
     yields_text: ClassVar[bool] = True
     assigns_through_alias: ClassVar[bool] = True
@@ -89,8 +82,9 @@ class MariaDb(StagedDatabase, SqlAlchemyDatabase):
             return cursor.executemany(sql, rows) or 0
 
     def _start(self, sql: str, parameters: Sequence[Any]) -> Any:
-        """Values stay text: typing them in Arrow is far quicker than in the driver."""
-        cursor, decoders = self._driver.cursor(pymysql.cursors.SSCursor), self._driver.decoders
+        """A cursor on a streamed result. Values stay text: typing them in Arrow is far quicker."""
+        cursor = self._driver.cursor(pymysql.cursors.SSCursor)
+        decoders = self._driver.decoders
         self._driver.decoders = {FIELD_TYPE.BIT: lambda bits: str(int.from_bytes(bits))}
         try:
             with self.explained(sql):
@@ -108,9 +102,7 @@ class MariaDb(StagedDatabase, SqlAlchemyDatabase):
                     for _ in cursor.fetchall_unbuffered():
                         pass
         except BaseException:
-            # Otherwise the driver would read the rest of the result when the cursor is collected.
-            if cursor._result:
-                cursor._result.unbuffered_active = False
+            abandon(cursor)
             raise
 
     def stream(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[pa.Table]:
@@ -126,43 +118,52 @@ class MariaDb(StagedDatabase, SqlAlchemyDatabase):
         def read() -> Iterator[pa.Table]:
             with self.one_read():
                 cursor = self._start(*self.bind(sql, values))
-                fields.extend(getattr(cursor._result, "fields", ()))
+                fields.extend(fields_of(cursor))
                 yield from self._tables(cursor)
 
         tables = read()
-        self._result = chain([next(tables)], tables)
-        for field in filter(_is_rounded, fields):
-            raise DatabaseError(f"The server would round the FLOAT '{field.name}' to six digits. CAST it AS DOUBLE.")
-        return [(field.name, _SINGLE if floats.get(field.name) else _result_type(field)) for field in fields]
+        self._rows = chain([next(tables)], tables)
+        columns = []
+        for field in fields:
+            if is_rounded(field):
+                raise DatabaseError(
+                    f"The server would round the FLOAT '{field.name}' to six digits. CAST it AS DOUBLE."
+                )
+            type = _SINGLE if floats.get(field.name) else result_type(field)
+            columns.append((field.name, type))
+        return columns
 
     def _float_columns(self, sql: str, values: Mapping[str, Any]) -> dict[str, bool]:
         """Each column of a query, and whether it would come rounded. Empty for a statement that is no subquery."""
         try:
             with self.one_read():
                 cursor = self._start(*self.bind(f"SELECT * FROM ({sql}\n) q LIMIT 0", values))
-                fields = cursor._result.fields
+                fields = fields_of(cursor)
                 list(self._tables(cursor))
         except DatabaseError:  # a CALL, say; a real mistake is reported when the statement itself runs
             return {}
-        return {field.name: _is_rounded(field) for field in fields}
+        return {field.name: is_rounded(field) for field in fields}
 
     def _with_whole_floats(self, sql: str, floats: Mapping[str, bool]) -> str:
+        """The query with each FLOAT turned into a DOUBLE, which the server prints whole."""
         cells = []
         for name, is_float in floats.items():
             quoted = self.quote_plainly(name)
             cells.append(f"{quoted} + 0e0 AS {quoted}" if is_float else quoted)
-        words = set(outer_words(sql))
+        words = set(outer_words(sql, self.syntax))
         if "ORDER" in words and not words & {"LIMIT", "FETCH"}:
             sql += f"\nLIMIT {2**64 - 1}"  # without one, the order of a subquery is dropped
         return f"SELECT {', '.join(cells)} FROM ({sql}\n) q"
 
     def result_fold(self, sql: str, values: Mapping[str, Any], column: str) -> Fold | None:
-        if verb_of(sql) == "CALL":
+        if verb_of(sql, self.syntax) == "CALL":
             return None
         text, parameters = self.bind(sql, values)
         cell = f"(SELECT {self.quote(column)} FROM ({text}\n) q LIMIT 0)"
         charset, collation = self._ask(f"SELECT CHARSET({cell}), COLLATION({cell})", parameters * 2)
-        return None if charset == "binary" else Collation(charset, collation, self._ask).fold
+        if charset == "binary":
+            return None
+        return Collation(charset, collation, self._ask).fold
 
     def describe(self, schema: str | None, name: str) -> Table:
         with self.explained():
@@ -244,7 +245,7 @@ class MariaDb(StagedDatabase, SqlAlchemyDatabase):
         return second
 
     def _ask(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
-        """Mapping threads ask while this connection is reading."""
+        """One row from a second connection, since mapping threads ask while this one is reading."""
         with self._lock:
             return self._second.one_row(sql, parameters)
 
@@ -256,8 +257,9 @@ class MariaDb(StagedDatabase, SqlAlchemyDatabase):
     def refusal(self, error: Exception) -> Refusal | None:
         number = error.args[0] if isinstance(error, pymysql.Error) and error.args else None
         is_signalled = str(getattr(error, "sqlstate", None)).startswith("45")  # by a trigger, with any number
-        is_refusal = is_signalled or number in _BLOCKED | _REFUSED
-        return Refusal(self.message(error), blocked=number in _BLOCKED) if is_refusal else None
+        if is_signalled or number in _BLOCKED | _REFUSED:
+            return Refusal(self.message(error), blocked=number in _BLOCKED)
+        return None
 
     def message_without_values(self, error: Exception) -> str:
         is_signalled = str(getattr(error, "sqlstate", None)).startswith("45")
@@ -272,52 +274,63 @@ class MariaDb(StagedDatabase, SqlAlchemyDatabase):
         return sql.replace("%", "%%")
 
     def standard(self, sql: str) -> str:
-        text = from_mariadb(sql, not self._driver.server_status & SERVER_STATUS.SERVER_STATUS_NO_BACKSLASH_ESCAPES)
+        backslash_escapes = not self._driver.server_status & SERVER_STATUS.SERVER_STATUS_NO_BACKSLASH_ESCAPES
+        text = from_mariadb(sql, backslash_escapes)
         # The job's checks, such as for a filter that has changed, have found its names without knowing the dialect.
-        if unclear := sorted(set(placeholders(text)) ^ set(placeholders(sql))):
+        unclear = set(placeholders(text)) ^ set(placeholders(sql))
+        if unclear:
             raise DatabaseError(
-                f"A # comment or a \\' leaves it unclear whether ':{unclear[0]}' is a parameter. Use -- and ''."
+                f"A # comment or a \\' leaves it unclear whether ':{min(unclear)}' is a parameter. Use -- and ''."
             )
-        return text
+        return super().standard(text)
 
     def type_name(self, type: ColumnType, in_key: bool) -> str:
         if type.kind in ("text", "uuid"):
-            length = 36 if type.kind == "uuid" else type.length or (255 if in_key else None)
-            return f"{f'VARCHAR({length})' if length else 'LONGTEXT'} CHARACTER SET utf8mb4 COLLATE utf8mb4_bin"
+            return f"{_text_type_name(type, in_key)} CHARACTER SET utf8mb4 COLLATE utf8mb4_bin"
         if type.kind == "bytes":
             return "VARBINARY(255)" if in_key else "LONGBLOB"
         if type.kind == "integer" and type.unsigned:
             return "BIGINT UNSIGNED"
         if type.kind == "decimal" and not type.precision:
             return "DECIMAL(65, 30)"
-        return f"{type.kind.upper()}(6)" if type.kind in ("datetime", "time") else super().type_name(type, in_key)
+        if type.kind in ("datetime", "time"):
+            return f"{type.kind.upper()}(6)"
+        return super().type_name(type, in_key)
 
     def selected(self, table: Table, column: Column) -> str:
-        # A FLOAT is printed to six digits, and a BIT as bytes.
-        suffix = {"FLOAT": " + 0e0" if column.type.kind == "float" else "", "BIT": " + 0"}
-        return super().selected(table, column) + suffix.get(table.native_types[column.name], "")
+        own = super().selected(table, column)
+        native = table.native_types[column.name]
+        if native == "FLOAT" and column.type.kind == "float":
+            return f"{own} + 0e0"  # or it is printed to six digits
+        if native == "BIT":
+            return f"{own} + 0"  # or it is printed as bytes
+        return own
 
     def select(
         self, table: Table, columns: Sequence[Column], where: str | None, values: Mapping[str, Any]
     ) -> Iterator[pa.Table]:
-        own = {column.name: column for column in columns}
-        short = [
-            c for c in own.values() if SHORT_TYPES.fullmatch(table.native_types[c.name]) and c.type.kind != "bytes"
-        ]
+        """The table's rows. Their short cells travel packed into one."""
+        short = []
+        others = []
+        for column in {column.name: column for column in columns}.values():
+            if SHORT_TYPES.fullmatch(table.native_types[column.name]) and column.type.kind != "bytes":
+                short.append(column)
+            else:
+                others.append(column)
         if len(short) < 2:
             yield from super().select(table, columns, where, values)
             return
-        others = [column for column in own.values() if column not in short]
-        cells = packed({self.selected(table, c): table.native_types[c.name].endswith("CHAR") for c in short})
-        for rows in self.select_as(
-            ", ".join([cells, *(self.selected(table, c) for c in others)]), table, where, values
-        ):
+        is_text = {self.selected(table, column): table.native_types[column.name].endswith("CHAR") for column in short}
+        cells = [packed(is_text), *(self.selected(table, column) for column in others)]
+        names = [column.name for column in (*short, *others)]
+        for rows in self.select_as(", ".join(cells), table, where, values):
             arrays = [*unpacked(rows[0], len(short)), *rows.columns[1:]]
-            yield pa.table(arrays, [column.name for column in (*short, *others)]).select([c.name for c in columns])
+            yield pa.table(arrays, names).select([column.name for column in columns])
 
     def encoded(self, values: pa.ChunkedArray, column: Column | None) -> Iterable[Any]:
-        is_plain = pa.types.is_temporal(values.type) and not getattr(values.type, "tz", None)
-        return as_text(values).to_pylist() if is_plain else super().encoded(values, column)
+        if pa.types.is_temporal(values.type) and not getattr(values.type, "tz", None):
+            return as_text(values).to_pylist()
+        return super().encoded(values, column)
 
     def reading(self) -> None:
         # For the session, since a statement such as DROP would end the transaction and then run.
@@ -347,7 +360,7 @@ class MariaDb(StagedDatabase, SqlAlchemyDatabase):
 
     @cached_property
     def _may_stage(self) -> bool:
-        """Temporary tables take a right of their own. Without it, rows go one at a time."""
+        """Whether the role may make temporary tables. If not, rows go one at a time."""
         try:
             self.run("CREATE TEMPORARY TABLE syncline_probe (n INT)")
         except DatabaseError:
@@ -355,39 +368,51 @@ class MariaDb(StagedDatabase, SqlAlchemyDatabase):
         return True
 
     def update(self, table: Table, update: Update) -> int:
-        return super().update(table, update) if self._may_stage else Database.update(self, table, update)
+        if self._may_stage:
+            return super().update(table, update)
+        return Database.update(self, table, update)
 
     def delete(self, table: Table, keys: pa.Table) -> int:
-        return super().delete(table, keys) if self._may_stage else Database.delete(self, table, keys)
+        if self._may_stage:
+            return super().delete(table, keys)
+        return Database.delete(self, table, keys)
 
     def stage(self, table: Table, rows: pa.Table) -> tuple[str, list[Any]]:
         names = rows.schema.names
-        if (stage := self._stages.get((table.sql, *names))) is None:
-            stage = self._stages[table.sql, *names] = f"syncline_stage_{len(self._stages)}"
-            # The outer join lets every column take NULL; the index serves a table that has none on its key.
-            columns = ", ".join(
-                f"{f't.{self.quote(c)}' if c in table.columns else '0'} AS c{n}" for n, c in enumerate(names)
-            )
-            prefix = "(100)" if table.native_types[names[0]].endswith(("TEXT", "BLOB")) else ""
-            indexed = any(names[0] == key[0] for key in (table.primary_key, *table.unique_keys) if key)
-            self.run(
-                f"CREATE TEMPORARY TABLE {stage} {'' if indexed else f'(KEY (c0{prefix}))'} "
-                f"SELECT {columns} FROM (SELECT 1) one LEFT JOIN {table.sql} t ON FALSE LIMIT 0"
-            )
+        layout = (table.sql, *names)
+        if layout not in self._stages:
+            self._stages[layout] = f"syncline_stage_{len(self._stages)}"
+            self._create_stage(self._stages[layout], table, names)
+        stage = self._stages[layout]
+        markers = ", ".join(["%s"] * len(names))
         self.run(f"DELETE FROM {stage}")
-        self.run_many(f"INSERT INTO {stage} VALUES ({', '.join('%s' for _ in names)})", self.tuples(table, rows))
+        self.run_many(f"INSERT INTO {stage} VALUES ({markers})", self.tuples(table, rows))
         return f"{stage} s", []
+
+    def _create_stage(self, stage: str, table: Table, names: Sequence[str]) -> None:
+        """Makes a temporary table with the types of these columns. A name that the table lacks is a flag."""
+        columns = []
+        for number, name in enumerate(names):
+            value = f"t.{self.quote(name)}" if name in table.columns else "0"
+            columns.append(f"{value} AS c{number}")
+        # The stage needs an index only where the table has none on its key.
+        if any(key and key[0] == names[0] for key in (table.primary_key, *table.unique_keys)):
+            index = ""
+        elif table.native_types[names[0]].endswith(("TEXT", "BLOB")):
+            index = "(KEY (c0(100)))"
+        else:
+            index = "(KEY (c0))"
+        # The outer join lets every column take NULL.
+        self.run(
+            f"CREATE TEMPORARY TABLE {stage} {index} "
+            f"SELECT {', '.join(columns)} FROM (SELECT 1) one LEFT JOIN {table.sql} t ON FALSE LIMIT 0"
+        )
 
     def update_from(self, table: Table, stage: str, parameters: list[Any], match: str, assignments: str) -> int:
         return self.run(f"UPDATE {stage} JOIN {table.sql} t ON {match} SET {assignments}")
 
     def delete_from(self, table: Table, stage: str, parameters: list[Any], match: str, key: Sequence[str]) -> int:
         return self.run(f"DELETE t FROM {stage} JOIN {table.sql} t ON {match}")
-
-
-def _is_rounded(field: Any) -> bool:
-    """The server prints only six digits of a FLOAT, unless its places are declared."""
-    return field.type_code == FIELD_TYPE.FLOAT and field.scale >= _ANY_PLACES
 
 
 def _own_type(reflected: ColumnType, declared: str) -> ColumnType:
@@ -399,14 +424,9 @@ def _own_type(reflected: ColumnType, declared: str) -> ColumnType:
     return reflected
 
 
-def _result_type(field: Any) -> ColumnType:
-    if field.type_code == FIELD_TYPE.LONGLONG:
-        return ColumnType("integer", unsigned=bool(field.flags & FLAG.UNSIGNED))
-    if field.type_code == FIELD_TYPE.BIT:
-        return ColumnType("boolean") if field.length == 1 else ColumnType("integer", unsigned=True)
-    if field.type_code == FIELD_TYPE.NEWDECIMAL:
-        digits = field.length - bool(field.scale) - (not field.flags & FLAG.UNSIGNED)
-        return ColumnType("decimal", precision=max(digits, field.scale, 1), scale=field.scale)
-    if field.charsetnr == _BINARY_CHARSET and field.type_code >= FIELD_TYPE.TINY_BLOB:
-        return ColumnType("bytes")
-    return _RESULT_TYPES.get(field.type_code, TEXT)
+def _text_type_name(type: ColumnType, in_key: bool) -> str:
+    if type.kind == "uuid":
+        return "VARCHAR(36)"
+    if type.length:
+        return f"VARCHAR({type.length})"
+    return "VARCHAR(255)" if in_key else "LONGTEXT"

@@ -11,7 +11,9 @@ from ..session import DatabaseError
 
 # A row of these has at most 64 kB, and so stays below `max_allowed_packet`.
 SHORT_TYPES = re.compile(r"(VAR)?CHAR|DATE(TIME)?|TIMESTAMP|DECIMAL|(TINY|SMALL|MEDIUM|BIG)INT|INTEGER")
-_SEPARATOR, _NULL = b"\xff", b"\xfe"  # neither occurs in UTF-8
+# Neither byte occurs in UTF-8.
+_SEPARATOR = b"\xff"
+_NULL = b"\xfe"
 
 
 def packed(cells: Mapping[str, bool]) -> str:
@@ -22,6 +24,7 @@ def packed(cells: Mapping[str, bool]) -> str:
 
 
 def unpacked(rows: pa.ChunkedArray, width: int) -> list[pa.Array]:
+    """The `width` columns of text that `packed` joined."""
     cells = pc.split_pattern(whole(rows).cast(pa.binary()), _SEPARATOR).flatten()
     if len(cells) != len(rows) * width:
         raise DatabaseError("A row is larger than the server's `max_allowed_packet`. Raise that to 1 MB or more.")

@@ -26,7 +26,7 @@ def for_each(ask: Ask, expression: str, texts: Sequence[str]) -> list[Any]:
 
 
 def respelling(declared: str, charset: str | None, ask: Ask) -> Callable[[pa.Array], Typed] | None:
-    """`declared` is the column's type as information_schema gives it."""
+    """The function that spells values as a column would, if it needs one. `declared` is information_schema's."""
     name, _, details = declared.partition("(")
     if name == "binary":
         size = int(details.partition(")")[0])
@@ -38,10 +38,13 @@ def respelling(declared: str, charset: str | None, ask: Ask) -> Callable[[pa.Arr
         return partial(_respelled, _years, "not a year of four digits")
     if name in ("inet4", "inet6"):
         return partial(_respelled, partial(for_each, ask, f"CAST(%s AS {name})"), f"not an {name} address")
-    return partial(_within, charset, ask) if charset not in (None, "utf8mb4") else None
+    if charset not in (None, "utf8mb4"):
+        return partial(_within, charset, ask)
+    return None
 
 
 def _respelled(spell: Callable[[list[Any]], list[Any]], reason: str, values: pa.Array) -> Typed:
+    """The values as `spell` gives them. One that it makes None is rejected for `reason`."""
     encoded = values.dictionary_encode()
     spelled = pa.array(spell(encoded.dictionary.to_pylist()), values.type).take(encoded.indices)
     if spelled.null_count == values.null_count:
@@ -54,8 +57,15 @@ def _without(unfit: pa.Array, values: pa.Array, reason: str) -> Typed:
 
 
 def _in_order(members: list[str], texts: list[str]) -> list[str | None]:
-    chosen = (set(filter(None, text.split(","))) for text in texts)
-    return [",".join(m for m in members if m in some) if some.issubset(members) else None for some in chosen]
+    """Each list as a SET stores it: in the order of its members. None for one with a stranger in it."""
+    spelled: list[str | None] = []
+    for text in texts:
+        chosen = set(filter(None, text.split(",")))
+        if chosen.issubset(members):
+            spelled.append(",".join(member for member in members if member in chosen))
+        else:
+            spelled.append(None)
+    return spelled
 
 
 def _years(texts: list[str]) -> list[str | None]:
@@ -63,8 +73,9 @@ def _years(texts: list[str]) -> list[str | None]:
 
 
 def _within(charset: str, ask: Ask, text: pa.Array) -> Typed:
-    """In a comparison the server turns what the character set lacks into `?`, which could match another row."""
-    letters = list(set("".join(text.filter(pc.invert(pc.string_is_ascii(text))).unique().to_pylist())))
+    """Rejects texts with a character that the set lacks. The server would compare it as `?`, and match other rows."""
+    not_ascii = text.filter(pc.invert(pc.string_is_ascii(text)))
+    letters = list(set("".join(not_ascii.unique().to_pylist())))
     kept = for_each(ask, f"CONVERT(%s USING {charset})", letters)
     lost = "".join(f"\\x{{{ord(letter):x}}}" for letter, back in zip(letters, kept, strict=True) if letter != back)
     if not lost:

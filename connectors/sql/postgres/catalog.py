@@ -134,32 +134,36 @@ def _referrers(database: Database, relation: str, schema: str | None, name: str)
 
 
 def describe(database: Database, schema: str, name: str, ask: Ask) -> Table:
+    """A table or a view, with its columns and keys."""
     sql = f"{database.quote(schema)}.{database.quote(name)}"
     oid, kind, estimate, guarded, epoch, rewrites, is_heap, files, may_update = database.one_row(_TABLE, [sql % ()] * 2)
     # Only rows in this server's own heap have an xmin. Row security and rules change what a statement sees.
     is_plain = is_heap and not guarded
     described = database.all_rows(_COLUMNS, [oid, oid])
     names = {column[-1]: column[0] for column in described}
-    unique = [(primary, tuple(map(names.__getitem__, key))) for primary, key in database.all_rows(_UNIQUE, [oid])]
-    foreign = tuple(
-        ForeignKey(
-            tuple(map(names.__getitem__, key)),
-            f"{database.identity}/{database.quote(other_schema)}.{database.quote(table)}",
-            tuple(to),
-        )
-        for key, other_schema, table, to in database.all_rows(_FOREIGN, [oid])
-    )
+    primary_key = ()
+    unique_keys = []
+    for is_primary, numbers in database.all_rows(_UNIQUE, [oid]):
+        key = tuple(names[number] for number in numbers)
+        unique_keys.append(key)
+        if is_primary:
+            primary_key = key
+    foreign_keys = []
+    for numbers, parent_schema, parent, referenced in database.all_rows(_FOREIGN, [oid]):
+        key = tuple(names[number] for number in numbers)
+        identity = f"{database.identity}/{database.quote(parent_schema)}.{database.quote(parent)}"
+        foreign_keys.append(ForeignKey(key, identity, tuple(referenced)))
     # A copy of the database, or a table that joins the family, brings other rows with old transaction numbers.
     version = xxh3_128_hexdigest(json.dumps([epoch, files, described]).encode())
     return Table(
-        name,
-        sql,
-        f"{database.identity}/{sql}",
-        {column[0]: column_of(database, column, ask) for column in described},
-        next((key for primary, key in unique if primary), ()),
-        tuple(key for _, key in unique),
-        foreign,
-        {column[0]: column[7] for column in described},
+        name=name,
+        sql=sql,
+        identity=f"{database.identity}/{sql}",
+        columns={column[0]: column_of(database, column, ask) for column in described},
+        primary_key=primary_key,
+        unique_keys=tuple(unique_keys),
+        foreign_keys=tuple(foreign_keys),
+        native_types={column[0]: column[7] for column in described},
         estimated_rows=int(estimate) if estimate > 0 else None,
         rewrites=rewrites,
         takes_copy=kind in "rp" and not guarded,

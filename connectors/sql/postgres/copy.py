@@ -20,7 +20,7 @@ _SLICE_ROWS = 2_000  # small, so that the server works on one slice while the ne
 
 
 def array_literals(rows: pa.Table) -> list[str]:
-    """One for each column. They are escaped together, since a small batch costs only its calls."""
+    """An array literal for each column. They are escaped together, since a small batch costs only its calls."""
     text = pa.concat_arrays([as_text(column) for column in rows.columns])
     escaped = pc.replace_substring(pc.replace_substring(text, "\\", "\\\\"), '"', '\\"')
     items = pc.binary_join_element_wise('"', escaped, '"', "").fill_null("NULL")
@@ -29,6 +29,7 @@ def array_literals(rows: pa.Table) -> list[str]:
 
 
 def copy_in(connection: psycopg.Connection[Any], statement: str, rows: pa.Table) -> int:
+    """Feeds the rows to a COPY FROM as CSV, and returns how many the server took."""
     columns = [as_text(column) if _needs_spelling(column) else column for column in rows.columns]
     options = pyarrow.csv.WriteOptions(include_header=False, batch_size=_SLICE_ROWS)
     with connection.cursor() as cursor:
@@ -46,13 +47,15 @@ def _needs_spelling(values: pa.ChunkedArray) -> bool:
 
 
 def copy_out(connection: psycopg.Connection[Any], statement: str) -> Iterator[pa.Table]:
-    """Every column as text. psycopg's own iterator costs five times as much a row as libpq's call."""
+    """The rows of a COPY TO, as text. It calls libpq, since psycopg's iterator costs five times as much a row."""
     server = connection.pgconn
     server.send_query_params(statement.encode(), None)  # the extended protocol takes one statement only
     while server.flush():
         select.select([], [server.socket], [])
     width = _results(connection)
-    next_row, text, first = server.get_copy_data, bytearray(), True
+    next_row = server.get_copy_data
+    text = bytearray()
+    first = True
     while True:
         size, row = next_row(1)
         if size > 0:
@@ -63,7 +66,8 @@ def copy_out(connection: psycopg.Connection[Any], statement: str) -> Iterator[pa
             _wait(connection)
         else:
             yield _parsed(text, width)
-            text, first = bytearray(), False
+            text = bytearray()
+            first = False
     _results(connection)
     if text or first:
         yield _parsed(text, width)

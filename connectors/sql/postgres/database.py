@@ -10,6 +10,7 @@ import psycopg
 import pyarrow as pa
 
 from ....definitions.column_types import ColumnType
+from ....definitions.sql_syntax import SYNTAXES
 from ....delta.shape import Column, Fold
 from ....delta.text import as_text
 from ...protocols import Recent, Referrer, Survey
@@ -41,8 +42,11 @@ _SCANS_FROM = 10_000  # rows in a batch
 
 
 class Postgres(StagedDatabase):
+    """A connection to PostgreSQL. Results come as text, which Arrow types."""
+
     yields_text: ClassVar[bool] = True
     lock_clause: ClassVar[str] = " FOR UPDATE OF t"
+    syntax = SYNTAXES["postgresql"]
     driver_errors = (psycopg.Error,)
 
     def __init__(self, name: str, url: str, password: str | None) -> None:
@@ -64,7 +68,9 @@ class Postgres(StagedDatabase):
     def _execute(self, sql: Any, parameters: Sequence[Any] = ()) -> psycopg.Cursor[Any]:
         # Statements with parameters are bound by the server; `%` is doubled in all of them.
         with self.explained(sql):
-            return self._connection.execute(sql, parameters) if parameters else self._connection.execute(sql % ())
+            if parameters:
+                return self._connection.execute(sql, parameters)
+            return self._connection.execute(sql % ())
 
     def run(self, sql: str, parameters: Sequence[Any] = ()) -> int:
         return self._execute(sql, parameters).rowcount
@@ -86,7 +92,7 @@ class Postgres(StagedDatabase):
         return self._execute(sql, parameters).fetchall()
 
     def _with_literals(self, sql: str, parameters: Sequence[Any]) -> str:
-        """COPY takes no parameters, so the driver quotes them."""
+        """The statement with its values quoted by the driver, since COPY takes no parameters."""
         with self.explained():
             return psycopg.ClientCursor(self._connection).mogrify(sql.encode(), list(parameters))
 
@@ -98,10 +104,13 @@ class Postgres(StagedDatabase):
             self._require_snapshot()
 
     def _require_snapshot(self) -> None:
-        """A table that was truncated, rewritten or replaced after a snapshot was taken looks empty in it."""
-        if self._only_reads:
-            for (name,) in self.all_rows(_REWRITTEN):
-                raise DatabaseError(f"{name} was truncated or rebuilt while the step was reading. Run again.")
+        """Fails if a table was truncated, rewritten or replaced after the snapshot, in which it would look empty."""
+        if not self._only_reads:
+            return
+        rewritten = self.all_rows(_REWRITTEN)
+        if rewritten:
+            name = rewritten[0][0]
+            raise DatabaseError(f"{name} was truncated or rebuilt while the step was reading. Run again.")
 
     def limit_lock_wait(self, seconds: float) -> None:
         self.run(f"SET LOCAL lock_timeout = '{seconds}s'")
@@ -115,10 +124,10 @@ class Postgres(StagedDatabase):
             # `binary` takes the extended protocol, which allows one statement only.
             result = self._connection.execute(f"SELECT * FROM ({text}\n) q LIMIT 0".encode(), binary=True).pgresult
         assert result is not None
-        columns = [
-            ((result.fname(n) or b"").decode(), described_type(self, result.ftype(n), result.fmod(n)))
-            for n in range(result.nfields)
-        ]
+        columns = []
+        for number in range(result.nfields):
+            name = (result.fname(number) or b"").decode()
+            columns.append((name, described_type(self, result.ftype(number), result.fmod(number))))
         self._money = {name for name, type in columns if type.currency}
         return columns
 
@@ -130,7 +139,12 @@ class Postgres(StagedDatabase):
 
     def query(self, sql: str, values: Mapping[str, Any], columns: Sequence[str]) -> Iterator[pa.Table]:
         text, parameters = self.bind(sql, values)
-        cells = (self.quote(name) + ("::numeric" if name in self._money else "") for name in columns)
+        cells = []
+        for name in columns:
+            cell = self.quote(name)
+            if name in self._money:
+                cell += "::numeric"
+            cells.append(cell)
         tables = self.stream(f"SELECT {', '.join(cells)} FROM ({text}\n) q", parameters)
         return (rows.rename_columns(list(columns)) for rows in tables)
 
@@ -158,10 +172,10 @@ class Postgres(StagedDatabase):
     def _ask(self, expression: str, values: pa.Array) -> pa.Array:
         """An expression over `v`, for each value. Mapping threads ask while this connection is reading."""
         sql = f"SELECT {expression} FROM unnest(%s::text[]) WITH ORDINALITY u(v, n) ORDER BY n"
+        parameters = array_literals(pa.table([values], ["v"]))
         with self._lock:
-            return pa.concat_tables(self._second.stream(sql, array_literals(pa.table([values], ["v"]))))[
-                0
-            ].combine_chunks()
+            answers = pa.concat_tables(self._second.stream(sql, parameters))
+        return answers[0].combine_chunks()
 
     def close(self) -> None:
         if "_second" in vars(self):
@@ -203,9 +217,12 @@ class Postgres(StagedDatabase):
         return declared_name(type)
 
     def selected(self, table: Table, column: Column) -> str:
+        own = super().selected(table, column)
         if column.type.currency:
-            return f"{super().selected(table, column)}::numeric"
-        return super().selected(table, column) + ("::text" if column.respell else "")
+            return f"{own}::numeric"
+        if column.respell:
+            return f"{own}::text"
+        return own
 
     def reading(self) -> None:
         # One snapshot for the survey and for the rows that it vouches for.
@@ -227,7 +244,10 @@ class Postgres(StagedDatabase):
 
     def call(self, procedure: str, arguments: Sequence[str]) -> str:
         kinds = self.all_rows("SELECT prokind FROM pg_proc WHERE oid = to_regproc(%s)", [procedure])
-        return super().call(procedure, arguments).replace("CALL", "SELECT" if kinds == [("f",)] else "CALL", 1)
+        statement = super().call(procedure, arguments)
+        if kinds == [("f",)]:  # a function
+            return statement.replace("CALL", "SELECT", 1)
+        return statement
 
     def encoded(self, values: pa.ChunkedArray, column: Column | None) -> Iterable[Any]:
         # Text has no type until the server gives it the one that its place needs.
@@ -237,7 +257,8 @@ class Postgres(StagedDatabase):
         has_money = any(table.columns[name].type.currency for name in rows.schema.names)
         if table.takes_copy and len(rows) >= _WORTH_COPY and not has_money:
             names = ", ".join(map(self.quote, rows.schema.names))
-            with self.explained(sql := f"COPY {table.sql} ({names}) FROM STDIN (FORMAT csv)" % ()):
+            sql = f"COPY {table.sql} ({names}) FROM STDIN (FORMAT csv)" % ()
+            with self.explained(sql):
                 return copy_in(self._connection, sql, rows)
         stage, parameters = self.stage(table, rows)
         return self.run(f"{self.insert_into(table, rows)} OVERRIDING SYSTEM VALUE SELECT * FROM {stage}", parameters)
@@ -245,10 +266,8 @@ class Postgres(StagedDatabase):
     def stage(self, table: Table, rows: pa.Table) -> tuple[str, list[Any]]:
         names = rows.schema.names
         typed = ", ".join(f"c{n}::{self._cast(table, name)} AS c{n}" for n, name in enumerate(names))
-        arrays, aliases = (
-            ", ".join("%s::text[]" for _ in names),
-            ", ".join(f"c{n}" for n in range(len(names))),
-        )
+        arrays = ", ".join("%s::text[]" for _ in names)
+        aliases = ", ".join(f"c{n}" for n in range(len(names)))
         return f"(SELECT {typed} FROM unnest({arrays}) u({aliases})) s", array_literals(rows)
 
     def _cast(self, table: Table, name: str) -> str:

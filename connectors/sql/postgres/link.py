@@ -38,8 +38,11 @@ def servers_of(url: str, connection: psycopg.Connection[Any]) -> list[str]:
 
 
 def message_of(error: Exception) -> str:
+    """An error's message, with its detail or hint unless that quotes the whole row."""
     details = error.diag if isinstance(error, psycopg.Error) else None
     if details is None or not details.message_primary:
         return str(error).partition("\n")[0]
     detail = details.message_detail or details.message_hint or ""
-    return details.message_primary + (f". {detail}" if detail and not detail.startswith("Failing row") else "")
+    if detail and not detail.startswith("Failing row"):
+        return f"{details.message_primary}. {detail}"
+    return details.message_primary

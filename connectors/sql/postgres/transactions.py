@@ -17,7 +17,7 @@ def transaction_id(database: Database) -> str:
 
 
 def committed(database: Database, transaction_id: str) -> bool | None:
-    """None also while it is still in progress, and once it is too old for the server to remember."""
+    """Whether the transaction was committed. None while it is in progress, and once the server has forgotten it."""
     epoch, _, number = transaction_id.partition("/")
     if [epoch] != list(database.one_row(f"SELECT {EPOCH} AS epoch")):
         return None

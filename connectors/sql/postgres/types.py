@@ -86,6 +86,7 @@ def _money_type(database: Database) -> ColumnType:
 
 
 def result_type(oid: int, modifier: int) -> ColumnType:
+    """A built-in type, with the length, precision or places that its modifier encodes."""
     type = _BY_OID.get(oid, _TEXT)
     if modifier < 0 or oid not in _BY_OID or type.syntax:
         return type
@@ -93,7 +94,9 @@ def result_type(oid: int, modifier: int) -> ColumnType:
         precision, scale = divmod(modifier - 4, 1 << 16)
         scale = (scale ^ 1024) - 1024  # eleven bits with a sign
         return replace(type, precision=precision if 0 <= scale <= precision else None, scale=scale)
-    return replace(type, length=modifier - 4) if type.kind == "text" else replace(type, scale=modifier)
+    if type.kind == "text":
+        return replace(type, length=modifier - 4)
+    return replace(type, scale=modifier)
 
 
 def declared_name(type: ColumnType) -> str:
@@ -108,11 +111,14 @@ def declared_name(type: ColumnType) -> str:
             return "numeric(20)" if type.unsigned and type.bits == 64 else "bigint"
         case "float":
             return "real" if type.bits == 32 else "double precision"
+        case "bytes":
+            return "bytea"
         case kind:
-            return "bytea" if kind == "bytes" else kind
+            return kind
 
 
 def column_of(database: Database, described: Any, ask: Ask) -> Column:
+    """A column from its row in the catalog, with the functions that compare and spell its values as it does."""
     name, oid, modifier, required, fills, writable, type_name, bare, modified, labels, collation, _ = described
     type = replace(described_type(database, oid, modifier), labels=labels and tuple(labels))
     column = Column(name, type, not required, fills, writable)
@@ -144,15 +150,17 @@ def _lower_case(ask: Ask) -> Fold:
 
 
 def _respelled(cast: Fold, text: pa.Array) -> Typed:
-    """Only the server knows how it writes a jsonb, an interval or an array, and whether the text is one."""
+    """The texts as the server writes them back. Only it can tell of a jsonb, an interval or an array."""
     encoded = text.dictionary_encode()
-    distinct, answers = encoded.dictionary, {}
+    distinct = encoded.dictionary
+    answers = {}
 
     def attempt(start: int, stop: int) -> None:
         answers.update(enumerate(cast(distinct[start:stop]).to_pylist(), start))
 
     refused: dict[int, object] = {**isolate(len(distinct), attempt, Refusal)}
     refused |= {number: _CUT for number, answer in answers.items() if answer is None}
-    values, faults = ([found.get(n) for n in range(len(distinct))] for found in (answers, refused))
+    values = [answers.get(number) for number in range(len(distinct))]
+    faults = [refused.get(number) for number in range(len(distinct))]
     reasons = pa.array([fault and str(fault) for fault in faults], pa.string()).take(encoded.indices)
     return Typed(pa.array(values, pa.string()).take(encoded.indices), reasons if refused else None)
