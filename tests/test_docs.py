@@ -82,8 +82,9 @@ def test_every_command_and_flag_is_in_the_manual():
 def test_every_link_and_named_test_exists(page):
     text = page.read_text()
     paths = [page.parent / link for link in re.findall(r"\]\((?!https?:)([^)#]+)", text)]
-    paths += [ROOT / "tests" / name for name in re.findall(r"`(test_\w+\.py)`", text)]
     assert [path for path in paths if not path.exists()] == []
+    tests = {path.name for path in (ROOT / "tests").rglob("test_*.py")}
+    assert set(re.findall(r"`(test_\w+\.py)`", text)) - tests == set()
     for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)", text):
         headings = re.findall(r"(?m)^#+ (.*)", (page.parent / (name or page.name)).read_text())
         assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings], name
