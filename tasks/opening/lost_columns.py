@@ -171,7 +171,7 @@ class Comparison:
             return None
         for similar in get_close_matches(loosely(known.name), new, n=1, cutoff=_SIMILAR):
             return new[similar]
-        if len(new) == 1 and not self.read.presence:
+        if len(new) == 1 and not self.read.presence and set(new.values()).isdisjoint(self.read.used):
             return new.popitem()[1]
         return None
 
