@@ -1,10 +1,12 @@
-"""The commands that read a project's definitions."""
+"""The commands that read a project's definitions: `validate` and `list`."""
 
 from datetime import UTC, datetime
 from itertools import islice
+from typing import Any
 
 from ..definitions.errors import DefinitionError, UsageError, plural
-from ..definitions.project import load_project
+from ..definitions.project import Project, load_project
+from ..definitions.results import RunResult
 from ..tasks.checks.checkup import Checkup, check_project
 from ..tasks.checks.findings import Findings
 from .commands import Common
@@ -30,11 +32,15 @@ def validate(connect: bool, common: Common) -> int:
         checkup = Checkup(problems=list(error.problems))
     print_findings(checkup)
     if common.json:
-        warnings = {"warnings": checkup.warnings} if connect else {}
-        print_json({"valid": not checkup.problems, "jobs": checkup.jobs, "problems": checkup.problems, **warnings})
+        report = {"valid": not checkup.problems, "jobs": checkup.jobs, "problems": checkup.problems}
+        if connect:
+            report["warnings"] = checkup.warnings
+        print_json(report)
     elif not checkup.problems:
-        warned = f", and {plural(len(checkup.warnings), 'warning')}" if checkup.warnings else ""
-        say(f"No problems in {plural(len(checkup.jobs), 'job')}{warned}.")
+        summary = f"No problems in {plural(len(checkup.jobs), 'job')}"
+        if checkup.warnings:
+            summary += f", and {plural(len(checkup.warnings), 'warning')}"
+        say(f"{summary}.")
     return UsageError.exit_code if checkup.problems else 0
 
 
@@ -46,44 +52,61 @@ def print_findings(findings: Findings) -> None:
 
 
 def list_jobs(text: str, common: Common) -> int:
-    from ..definitions.timetable import next_runs
+    """Lists the jobs whose name or description holds `text`."""
     from ..flows.blocks import allow_secret_blocks
     from ..state.ledger import Ledger
-    from .reports import local_time
 
     project = load_project(common.project, common.env)
     allow_secret_blocks(project)
-    latest, jobs, now = Ledger(project).latest(), [], datetime.now(UTC)
+    latest = Ledger(project).latest()
+    now = datetime.now(UTC)
+    jobs = []
     for name in project.job_paths:
-        try:
-            definition = project.load_job(name).job
-            description, schedules, valid = definition.description, definition.schedule, True
-        except DefinitionError:
-            description, schedules, valid = None, [], False
-        if text.casefold() in f"{name}\n{description or ''}".casefold():
-            last = latest.get(name)
-            run = {
-                "next_runs": [moment.isoformat() for moment in islice(next_runs(schedules, now), _NEXT_RUNS)],
-                "last_run": last and last.run,
-                "last_status": last and last.status,
-                "last_started": last and last.started,
-            }
-            jobs.append({"job": name, "description": description, "valid": valid, **run})
+        job = _describe(project, name, latest.get(name), now)
+        if text.casefold() in f"{name}\n{job['description'] or ''}".casefold():
+            jobs.append(job)
     if common.json:
         print_json(jobs)
-    elif not jobs:
-        say(f"No job matches '{plain(text)}'." if text else "No jobs yet. Draft one with `syncline new`.")
+    elif jobs:
+        print_table(["job", "next run", "last status", "last run", "description"], map(_table_row, jobs))
+    elif text:
+        say(f"No job matches '{plain(text)}'.")
     else:
-        invalid = paint("not valid: see `syncline validate`", "red")
-        rows = (
-            [
-                plain(job["job"]),
-                local_time(next(iter(job["next_runs"]), None)),
-                status_word(job["last_status"] or "never run"),
-                local_time(job["last_started"]),
-                plain(" ".join((job["description"] or "").split())) if job["valid"] else invalid,
-            ]
-            for job in jobs
-        )
-        print_table(["job", "next run", "last status", "last run", "description"], rows)
+        say("No jobs yet. Draft one with `syncline new`.")
     return 0
+
+
+def _describe(project: Project, name: str, last: RunResult | None, now: datetime) -> dict[str, Any]:
+    """A job as `list --json` shows it."""
+    from ..definitions.timetable import next_runs
+
+    try:
+        definition = project.load_job(name).job
+    except DefinitionError:
+        definition = None
+    schedules = definition.schedule if definition else []
+    return {
+        "job": name,
+        "description": definition and definition.description,
+        "valid": definition is not None,
+        "next_runs": [moment.isoformat() for moment in islice(next_runs(schedules, now), _NEXT_RUNS)],
+        "last_run": last and last.run,
+        "last_status": last and last.status,
+        "last_started": last and last.started,
+    }
+
+
+def _table_row(job: dict[str, Any]) -> list[str]:
+    from .reports import local_time
+
+    if job["valid"]:
+        description = plain(" ".join((job["description"] or "").split()))
+    else:
+        description = paint("not valid: see `syncline validate`", "red")
+    return [
+        plain(job["job"]),
+        local_time(next(iter(job["next_runs"]), None)),
+        status_word(job["last_status"] or "never run"),
+        local_time(job["last_started"]),
+        description,
+    ]

@@ -1,7 +1,7 @@
 """The `demo` command."""
 
 import sys
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,8 +20,8 @@ from .terminal import paint, print_json, remark, say
 
 
 def run_demo(folder: Path, name: str, common: Common) -> int:
-    def tell(text: str) -> None:
-        (remark if common.json else say)(text)
+    """Makes the sample project `name` in the folder, and runs its jobs on two days' data."""
+    tell = remark if common.json else say
 
     example = {"shop": shop, "tills": tills, "exports": exports}[name]
     subject, day_one, day_two, outcome = example.STORY
@@ -31,7 +31,10 @@ def run_demo(folder: Path, name: str, common: Common) -> int:
     jobs = {name: load_checked(project, name) for name in example.JOBS}
     requests = [Request(project, jobs[name]) for name in in_order(job_graph(list(jobs.values())))]
     tell(f"Made a sample project in {folder}: {subject}. Starting Prefect…")
-    with prefect_server(make_home(project)), serving(folder) if example is exports else nullcontext():
+    with ExitStack() as stack:
+        stack.enter_context(prefect_server(make_home(project)))
+        if example is exports:
+            stack.enter_context(serving(folder))
         tell(paint(f"\n{day_one}", "bold"))
         results = run_requests(requests, common, tip=False)
         example.next_day(folder)

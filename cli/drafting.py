@@ -13,6 +13,7 @@ from ..definitions.project import NAME, PROJECT_FILE, Project, load_project
 from ..flows.blocks import allow_secret_blocks
 from ..tasks.checks.checkup import check_job
 from ..tasks.drafting import UNWRITTEN, draft_job
+from ..tasks.drafting.draft import Draft
 from .commands import Common
 from .definitions import print_findings
 from .reports import command
@@ -28,6 +29,7 @@ _QUERY = re.compile(r"\s*\(*\s*(select|with)\s", re.IGNORECASE)
 def new(
     name: str, source: str | None, target: str | None, key: Sequence[str], options: Sequence[str], common: Common
 ) -> int:
+    """Drafts a job's file from a source and a table, checks it, and says what to do next."""
     project = load_project(common.project, common.env)
     allow_secret_blocks(project)
     if not NAME.fullmatch(name):
@@ -42,58 +44,87 @@ def new(
     try:
         draft = draft_job(project, name, reads | _options(options), {"connection": connection, "table": table}, key)
     except SynclineError as error:
-        hint = " Here a source's key is given as --with KEY=VALUE." * bool(re.search(r"[Ss]et (it|`)", str(error)))
-        raise UsageError("\n".join(map(_unplaced, str(error).splitlines())) + hint) from None
-    if has_schema := (project.folder / JOB_SCHEMA).exists():
+        message = "\n".join(map(_without_place, str(error).splitlines()))
+        if re.search(r"[Ss]et (it|`)", str(error)):
+            message += " Here a source's key is given as --with KEY=VALUE."
+        raise UsageError(message) from None
+    text = draft.text()
+    if (project.folder / JOB_SCHEMA).exists():
         write_schemas(project)
+        text = JOB_MODELINE + text
     path = project.folder / "jobs" / f"{name}.yaml"
-    if not write_new(path, JOB_MODELINE * has_schema + draft.text()):
+    if not write_new(path, text):
         raise taken
     found = check_job(load_project(project.folder, common.env), name)
     if common.json:
-        placed = {one: getattr(draft, one) for one in ("key", "fields", "guesses", "unfilled")}
-        findings = {"problems": found.problems, "warnings": found.warnings}
-        print_json({"job": name, "file": str(path), **placed, "unused": list(draft.unused), **findings})
+        report = {
+            "job": name,
+            "file": str(path),
+            "key": draft.key,
+            "fields": draft.fields,
+            "guesses": draft.guesses,
+            "unfilled": draft.unfilled,
+            "unused": list(draft.unused),
+            "problems": found.problems,
+            "warnings": found.warnings,
+        }
+        print_json(report)
     else:
-        lookups = sum(not isinstance(origin, str) for origin in draft.fields.values())
-        keyed = f"the key {', '.join(draft.key)}" if draft.key else "no key"
-        say(
-            plain(
-                f"Drafted jobs/{name}.yaml: {plural(len(draft.fields), 'field')}, {plural(lookups, 'lookup')}, {keyed}."
-            )
-        )
-        for title, names in (
-            ("Guessed, so check", [*(["the key"] if draft.key and draft.key_note else []), *draft.guesses]),
-            ("Not filled in the table", draft.unfilled),
-            ("Not loaded from the source", draft.unused),
-        ):
-            if names:
-                say(plain(f"{title}: {', '.join(list(names)[:_SHOWN])}{', …' if len(names) > _SHOWN else '.'}"))
+        _print_draft(name, draft)
     print_findings(found)
     if not common.json:
-        next_step = command("validate --connect" if found.problems else f"plan {name}", common)
-        say(f"{'Complete' if found.problems else 'Read'} it, then: {next_step}")
+        if found.problems:
+            say(f"Complete it, then: {command('validate --connect', common)}")
+        else:
+            say(f"Read it, then: {command(f'plan {name}', common)}")
     return 3 if found.problems else 0
 
 
+def _print_draft(name: str, draft: Draft) -> None:
+    fields = plural(len(draft.fields), "field")
+    lookups = plural(sum(not isinstance(origin, str) for origin in draft.fields.values()), "lookup")
+    key = f"the key {', '.join(draft.key)}" if draft.key else "no key"
+    say(plain(f"Drafted jobs/{name}.yaml: {fields}, {lookups}, {key}."))
+    guesses = list(draft.guesses)
+    if draft.key and draft.key_note:
+        guesses.insert(0, "the key")
+    _print_names("Guessed, so check", guesses)
+    _print_names("Not filled in the table", list(draft.unfilled))
+    _print_names("Not loaded from the source", list(draft.unused))
+
+
+def _print_names(title: str, names: list[str]) -> None:
+    if len(names) > _SHOWN:
+        say(plain(f"{title}: {', '.join(names[:_SHOWN])}, …"))
+    elif names:
+        say(plain(f"{title}: {', '.join(names)}."))
+
+
 def _ask(flag: str, form: str, project: Project, common: Common) -> str:
+    """The value of a missing flag, as typed at the terminal. Without a terminal, it raises an error."""
     connections = suggestion("", project.connections, "connections")
     if not common.json and sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
         print(plain(f"{connections} {flag[2:].capitalize()}, as {form}: "), end="", file=sys.stderr, flush=True)
-        if answer := sys.stdin.readline().strip():
+        answer = sys.stdin.readline().strip()
+        if answer:
             return answer
     raise UsageError(f"`syncline new` needs {flag} {form}. {connections}")
 
 
 def _source(project: Project, text: str) -> dict[str, Any]:
+    """A step's `source`, from what was given as --source."""
     connection, what = _as_file(project, text) or _split(project, text, "--source")
-    type = str(project.connections[connection].get("type"))
-    key = "query" if type == "sql" and _QUERY.match(what) else _READS.get(type, "path")
-    return {"connection": connection, **({key: what} if what else {})}
+    source = {"connection": connection}
+    kind = str(project.connections[connection].get("type"))
+    if kind == "sql" and _QUERY.match(what):
+        source["query"] = what
+    elif what:
+        source[_READS.get(kind, "path")] = what
+    return source
 
 
 def _as_file(project: Project, text: str) -> tuple[str, str] | None:
-    """A path, as a shell completes it, is a file of the connection whose folder holds it."""
+    """For a path, as a shell completes it: the connection whose folder holds it, and the file's name there."""
     if ":" in text and not Path(text[:200]).is_file():
         return None
     file = Path(text).resolve()
@@ -110,6 +141,7 @@ def _as_file(project: Project, text: str) -> tuple[str, str] | None:
 
 
 def _split(project: Project, text: str, flag: str) -> tuple[str, str]:
+    """The two parts of CONNECTION:WHAT."""
     connection, colon, what = text.partition(":")
     if not colon or connection not in project.connections:
         hint = suggestion(connection if colon else "", project.connections, "connections")
@@ -118,19 +150,25 @@ def _split(project: Project, text: str, flag: str) -> tuple[str, str]:
 
 
 def _options(options: Sequence[str]) -> dict[str, Any]:
-    """A value is YAML where it is a list or a mapping, and else text."""
+    """The source's keys that were given with --with. A value is YAML if it is a list or a mapping, and else text."""
     found = {}
     for option in options:
         key, equals, value = option.partition("=")
         if not equals:
             raise UsageError(f"--with takes KEY=VALUE, as in sheet=Items, and not '{option}'.")
+        if not value.startswith(("[", "{")):
+            found[key] = value
+            continue
         try:
-            found[key] = YAML(typ="base").load(value) if value[:1] in ("[", "{") else value
+            found[key] = YAML(typ="base").load(value)
         except YAMLError:
             raise UsageError(f"--with {key} is not valid YAML. Write it like [a, b] or {{a: 10, b: 20}}.") from None
     return found
 
 
-def _unplaced(problem: str) -> str:
+def _without_place(problem: str) -> str:
+    """The problem without the name of the job's file, which does not exist yet."""
     text = problem.removeprefix(f"{UNWRITTEN}: ")
-    return text[:1].upper() + text[1:] if text != problem else text
+    if text == problem:
+        return problem
+    return text[:1].upper() + text[1:]

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 
 def main() -> None:
+    """Runs the command that the process was started with, and ends the process."""
     # Imports make a great many objects and no garbage. `run` turns collection on again after its last one.
     gc.disable()
     code = invoke(sys.argv[1:])
@@ -15,7 +16,8 @@ def main() -> None:
         sys.stderr.flush()
     except BrokenPipeError:
         pass
-    if (hooks := sys.modules.get("syncline.tasks.hooks")) and hooks.loaded_modules:
+    hooks = sys.modules.get("syncline.tasks.hooks")
+    if hooks and hooks.loaded_modules:
         sys.exit(code)  # a user's module may have work to do at exit
     # Everything is committed and sent by now, and taking Prefect's modules apart would take a third of a second.
     os._exit(code)

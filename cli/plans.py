@@ -16,7 +16,7 @@ from .reports import print_plan
 
 
 def show_plan(request: Request, limit: int, common: Common) -> tuple[dict[str, Any], int]:
-    """Prints it unless JSON is wanted. Returns that JSON, and the exit code."""
+    """Works out the plan, and prints it unless JSON is wanted. Returns that JSON, and the exit code."""
     import_arrow_alone()
     from ..tasks.planning.preview import preview
 
@@ -27,5 +27,10 @@ def show_plan(request: Request, limit: int, common: Common) -> tuple[dict[str, A
     if not common.json:
         print_plan(result, samples)
     document = result.to_json()
-    steps = [step | asdict(samples[step["name"]]) if step["name"] in samples else step for step in document["steps"]]
+    steps = []
+    for step in document["steps"]:
+        if step["name"] in samples:
+            steps.append(step | asdict(samples[step["name"]]))
+        else:
+            steps.append(step)
     return document | {"steps": steps}, EXIT_CODES[result.status]

@@ -5,19 +5,23 @@ import time
 from threading import Lock
 from typing import Any
 
-_PATIENCE = 1.0  # seconds before a bar appears
+_DELAY_SECONDS = 1.0  # before a bar appears
 
 
 class ProgressBar:
+    """Shows the progress that it is called with, from any thread. Does nothing without a terminal."""
+
     def __init__(self) -> None:
-        self._stream, self._started, self._lock = sys.stderr, time.monotonic(), Lock()
+        self._stream = sys.stderr
+        self._started = time.monotonic()
+        self._lock = Lock()
         self._bar: Any = None
         self._activity: tuple[str, str] | None = None
-        self._shows = self._stream.isatty()
+        self._is_enabled = self._stream.isatty()
 
     def __call__(self, step: str, activity: str, rows: int, share: float | None, file: str | None = None) -> None:
         with self._lock:
-            if not self._shows or time.monotonic() - self._started < _PATIENCE:
+            if not self._is_enabled or time.monotonic() - self._started < _DELAY_SECONDS:
                 return
             self._bar = self._bar or self._start()
             if self._activity != (step, activity):
@@ -29,7 +33,7 @@ class ProgressBar:
 
     def close(self) -> None:
         with self._lock:
-            self._shows = False
+            self._is_enabled = False
             if self._bar:
                 self._bar.stop()
 

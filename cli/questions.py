@@ -12,10 +12,11 @@ from .terminal import plain, remark
 
 
 def with_answers(requests: Sequence[Request], common: Common) -> Sequence[Request]:
-    """Jobs that share a parameter share its answer, as they do a `-p`."""
+    """The requests, with the missing parameters filled in. Jobs share an answer, as they do a `-p`."""
     if common.json or not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
         return requests
-    answers, answered = dict[str, str](), list[Request]()
+    answers: dict[str, str] = {}
+    answered: list[Request] = []
     for request in requests:
         declared = request.job.definition.parameters
         for name in lacking(declared, {*request.parameters, *request.project.raw_settings, *answers}):
@@ -26,10 +27,14 @@ def with_answers(requests: Sequence[Request], common: Common) -> Sequence[Reques
 
 
 def _ask(name: str, parameter: Parameter) -> str:
-    question = plain((parameter.prompt or name) + (f" ({', '.join(parameter.choices)})" if parameter.choices else ""))
+    """Asks until the answer is valid for the parameter. An empty one gives up."""
+    question = parameter.prompt or name
+    if parameter.choices:
+        question += f" ({', '.join(parameter.choices)})"
     while True:
-        print(f"{question}: ", end="", file=sys.stderr, flush=True)
-        if not (answer := sys.stdin.readline().strip()):
+        print(f"{plain(question)}: ", end="", file=sys.stderr, flush=True)
+        answer = sys.stdin.readline().strip()
+        if not answer:
             raise UsageError(f"The parameter '{name}' is required, so nothing was done.")
         try:
             parameter.typed(answer)

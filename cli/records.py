@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from ..definitions.errors import UsageError, plural, suggestion
@@ -14,7 +15,7 @@ from .terminal import paint, plain, print_json, say
 
 
 def project_of(common: Common) -> Project:
-    """With its state in reach, which may take a Secret block."""
+    """The project, made ready to open its state, whose password may be in a Secret block."""
     project = load_project(common.project, common.env)
     if project.state and needs_block(repr(project.connections)):
         from ..flows.blocks import allow_secret_blocks
@@ -30,7 +31,8 @@ def show(run: str, common: Common) -> int:
         print_json(result.to_json())
         return 0
     print_run(result, common)
-    for kind in ledger.details(run := result.run or ""):
+    run = result.run or ""
+    for kind in ledger.details(run):
         try:
             ledger.require(run, kind)
         except Removed as removed:
@@ -44,7 +46,8 @@ def show(run: str, common: Common) -> int:
 def rejects(run: str, step: str | None, to: Path | None, common: Common) -> int:
     ledger = Ledger(project_of(common))
     found = ledger.find(run)
-    if step and step not in (steps := [one.name for one in found.steps]):
+    steps = [one.name for one in found.steps]
+    if step and step not in steps:
         raise UsageError(f"Run {run} has no step '{step}'. {suggestion(step, steps, 'steps')}")
     if to:
         _export(ledger, found.run or "", step, to, common)
@@ -76,19 +79,28 @@ def _export(ledger: Ledger, run: str, step: str | None, to: Path, common: Common
 
 
 def _print_rejects(ledger: Ledger, run: str, only: str | None, common: Common) -> None:
+    """Prints the entries as they are read, since there may be millions."""
     from ..state.run_rows import rejects_of
 
-    step = None
-    # Written as they come, since there may be millions.
-    for entry in rejects_of(ledger, run, only):
-        if common.json:
-            sys.stdout.write(("[" if step is None else ",\n ") + json.dumps(entry))
-        else:
-            if entry["step"] != step:
-                say(paint(plain(entry["step"]), "bold"))
-            say(f"  {reject_line(entry)}")
-        step = entry["step"]
+    entries = rejects_of(ledger, run, only)
     if common.json:
-        print("[]" if step is None else "]")
-    elif step is None:
+        _print_json_list(entries)
+        return
+    step = None
+    for entry in entries:
+        if entry["step"] != step:
+            step = entry["step"]
+            say(paint(plain(step), "bold"))
+        say(f"  {reject_line(entry)}")
+    if step is None:
         say(f"The {'step' if only else 'run'} has no rejects or warnings.")
+
+
+def _print_json_list(entries: Iterable[object]) -> None:
+    """Prints nothing until the first entry is read, so that an error before it is the only JSON value."""
+    has_begun = False
+    for entry in entries:
+        separator = ",\n " if has_begun else "["
+        sys.stdout.write(separator + json.dumps(entry))
+        has_begun = True
+    print("]" if has_begun else "[]")

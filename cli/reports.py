@@ -22,22 +22,29 @@ _LONGEST_VALUE = 60
 
 def command(words: str, common: Common) -> str:
     """A command to copy, which works from the same folder."""
-    options = [
-        *(["--env", common.env] if common.env else []),
-        *(["--project", str(common.project)] if common.project else []),
-    ]
+    options = []
+    if common.env:
+        options += ["--env", common.env]
+    if common.project:
+        options += ["--project", str(common.project)]
     return paint(f"syncline {words} {shlex.join(options)}".rstrip(), "bold")
 
 
 def local_time(stamp: str | None) -> str:
-    return datetime.fromisoformat(stamp).astimezone().strftime("%Y-%m-%d %H:%M:%S") if stamp else ""
+    if not stamp:
+        return ""
+    return datetime.fromisoformat(stamp).astimezone().strftime("%Y-%m-%d %H:%M:%S")
 
 
 def duration(run: RunResult) -> str:
-    return took(seconds_of(run)) if run.started and run.ended else ""
+    """How long the run took. Empty if it has not ended."""
+    if not run.started or not run.ended:
+        return ""
+    return took(seconds_of(run))
 
 
 def print_run(run: RunResult, common: Common, rejects: Iterable[Mapping[str, Any]] = ()) -> None:
+    """Prints a run's counts, its notes, these rejects, and the commands that lead on from it."""
     short = short_id(run.run)
     details = ", ".join(filter(None, [f"{run.command} {short}", local_time(run.started), duration(run)]))
     say(f"{paint(run.job, 'bold')}: {status_word(run.status)} {paint(f'({details})', 'dim')}")
@@ -62,17 +69,23 @@ def print_run(run: RunResult, common: Common, rejects: Iterable[Mapping[str, Any
 
 
 def _count_cells(step: StepResult, names: list[str]) -> list[str]:
-    has_counts = step.kind == "data" or step.had_data is not None
-    return [f"{getattr(step.counts, name):,}" if has_counts else "" for name in names]
+    if step.kind != "data" and step.had_data is None:
+        return [""] * len(names)
+    return [f"{getattr(step.counts, name):,}" for name in names]
 
 
 def print_plan(plan: RunResult, samples: Mapping[str, "Sample"]) -> None:
     for step in plan.steps:
-        counts, sample = step.counts, samples.get(step.name)
-        headline = _intentions(counts) if step.status in ("success", "warning") else status_word(step.status)
-        say(f"{paint(plain(step.name), 'bold')}: {headline if step.kind == 'data' else step.kind}")
+        if step.kind != "data":
+            headline = step.kind
+        elif step.status in ("success", "warning"):
+            headline = _planned_counts(step.counts)
+        else:
+            headline = status_word(step.status)
+        say(f"{paint(plain(step.name), 'bold')}: {headline}")
+        sample = samples.get(step.name)
         if sample:
-            _print_sample(sample, counts)
+            _print_sample(sample, step.counts)
         _print_notes(step, "")
     say(paint("This is a plan: nothing was written.", "dim"))
 
@@ -89,19 +102,31 @@ def _print_sample(sample: "Sample", counts: Counts) -> None:
 
 
 def reject_line(entry: Mapping[str, Any]) -> str:
-    place = f"{entry['file']}:{entry['line']}" if entry["file"] else None
-    value = None if entry["value"] is None else shown_value(entry["value"])
-    cell = " = ".join(filter(None, [entry["field"], value]))
-    parts = [place, entry["key"] and f"[{entry['key']}]", cell and f"{cell}:", entry["reason"]]
+    """A reject or a warning on one line: `! FILE:LINE [KEY] FIELD = VALUE: REASON`."""
+    cell = []
+    if entry["field"]:
+        cell.append(entry["field"])
+    if entry["value"] is not None:
+        cell.append(shown_value(entry["value"]))
+
+    parts = []
+    if entry["file"]:
+        parts.append(f"{entry['file']}:{entry['line']}")
+    if entry["key"]:
+        parts.append(f"[{entry['key']}]")
+    if cell:
+        parts.append(f"{' = '.join(cell)}:")
+    if entry["reason"]:
+        parts.append(entry["reason"])
     mark = paint("!", "red") if entry["kind"] == "rejected" else paint(f"! {entry['kind']}:", "yellow")
-    return f"{mark} {plain(' '.join(filter(None, parts)))}"
+    return f"{mark} {plain(' '.join(parts))}"
 
 
-def _intentions(counts: Counts) -> str:
+def _planned_counts(counts: Counts) -> str:
     verbs = {"add": counts.added, "change": counts.changed, "delete": counts.deleted, "hold": counts.held}
     verbs |= {"reject": counts.rejected, "defer": counts.deferred, "skip": counts.skipped}
-    intended = ", ".join(f"{count:,} to {verb}" for verb, count in verbs.items() if count)
-    return f"{intended or 'no changes'} ({counts.read:,} read, {counts.unchanged:,} unchanged)"
+    planned = ", ".join(f"{count:,} to {verb}" for verb, count in verbs.items() if count)
+    return f"{planned or 'no changes'} ({counts.read:,} read, {counts.unchanged:,} unchanged)"
 
 
 def _print_difference(difference: "Difference") -> None:
@@ -113,11 +138,13 @@ def _print_difference(difference: "Difference") -> None:
             old = shown_value(difference.before[name])
             say(f"      {plain(name)}: {paint(old, 'red')} → {paint(shown_value(new), 'green')}")
         return
-    values = ", ".join(
-        f"{plain(n)}: {shown_value(v)}" for n, v in (difference.after or difference.before).items() if v is not None
-    )
-    remark = {"held": f"{difference.kind}  ", "changed": "sent again"}.get(difference.operation, "")
-    say(f"  {head}  {paint(remark + values, 'dim')}")
+    row = difference.after or difference.before
+    text = ", ".join(f"{plain(name)}: {shown_value(value)}" for name, value in row.items() if value is not None)
+    if difference.operation == "held":
+        text = f"{difference.kind}  {text}"
+    elif difference.operation == "changed":
+        text = f"sent again{text}"
+    say(f"  {head}  {paint(text, 'dim')}")
 
 
 def _print_rest(count: int, mark: str) -> None:
@@ -133,9 +160,12 @@ def _print_notes(step: StepResult, prefix: str) -> None:
 
 
 def shown_value(text: str | None) -> str:
+    """A value, shortened, and in quotes if it could otherwise be misread."""
     if text is None:
         return "NULL"
-    shown = plain(text if len(text) <= _LONGEST_VALUE else text[: _LONGEST_VALUE - 1] + "…")
-    return (
-        shown if shown and shown == shown.strip() and not {",", ":"} & set(shown) and shown != "NULL" else f'"{shown}"'
-    )
+    if len(text) > _LONGEST_VALUE:
+        text = text[: _LONGEST_VALUE - 1] + "…"
+    shown = plain(text)
+    if shown in ("", "NULL") or shown != shown.strip() or "," in shown or ":" in shown:
+        return f'"{shown}"'
+    return shown

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, nullcontext, redirect_stdout
+from contextlib import ExitStack, closing, redirect_stdout
 from dataclasses import replace
 from itertools import islice
 
@@ -29,7 +29,8 @@ _SHOWN_REJECTS = 5
 
 def plan(job: str, parameters: list[str], full: bool, steps: list[str], limit: int, common: Common) -> int:
     project = load_project(common.project, common.env)
-    (request,) = with_answers([Request(project, load_checked(project, job), _pairs(parameters), full, steps)], common)
+    request = Request(project, load_checked(project, job), _pairs(parameters), full, steps)
+    (request,) = with_answers([request], common)
     document, code = show_plan(request, limit, common)
     if common.json:
         print_json(document)
@@ -44,48 +45,67 @@ def run(names: Sequence[str], every: bool, parameters: list[str], full: bool, st
     if not requests:
         raise UsageError("There is no job to run. Add one as jobs/NAME.yaml.")
     results, code = _run_chain(with_answers(requests, common), common, tip=True)
-    if common.json:
-        print_json(results[0].to_json() if len(names) == 1 else [result.to_json() for result in results])
+    if common.json and len(names) == 1:
+        print_json(results[0].to_json())
+    elif common.json:
+        print_json([result.to_json() for result in results])
     return code
 
 
 def run_requests(requests: Sequence[Request], common: Common, tip: bool = True) -> list[RunResult]:
-    """Runs each in turn, with the jobs that it leads to, and unless JSON is wanted prints it."""
+    """Runs each request in turn, with the jobs that it leads to. Prints each run, unless JSON is wanted."""
     return _run_chain(requests, common, tip)[0]
 
 
 def _run_chain(requests: Sequence[Request], common: Common, tip: bool) -> tuple[list[RunResult], int]:
-    """With the exit code: the worst of all jobs that were asked for or linked."""
-    project, launched = requests[0].project, list[Launched]()
+    """The results of the requests, and the worst exit code of all jobs that were asked for or linked."""
+    project = requests[0].project
     chain = Chain(project, requests)
     import_arrow_alone()
     if not chain.has_hooks:
         postpone_prefects_extras()
-    if requests[1:]:
-        for request in (request for request in requests if not request.reads_blocks):
-            request.context()  # a wrong call stops them all before any is run
-    with prefect_server(make_home(project)) if requests[1:] else nullcontext():
-        while not any(one.was_cancelled for one in launched[-1:]) and (call := chain.next_call()):
+    launches: list[Launched] = []
+    with ExitStack() as stack:
+        if len(requests) > 1:
+            for request in requests:
+                if not request.reads_blocks:
+                    request.context()  # a wrong call stops them all before any is run
+            stack.enter_context(prefect_server(make_home(project)))  # one server for them all
+        for call in iter(chain.next_call, None):
             with closing(ProgressBar()) as bar, redirect_stdout(sys.stderr), switching_promptly():
                 call.request = replace(call.request, progress=bar)
-                launched.append(launch(call, chain, remark, imports_done))
-            for result in _with_linked([launched[-1].result]):
-                _report(project, result, launched[-1].server, common)
-    if tip and launched[-1].server.kind == "embedded":
+                launched = launch(call, chain, remark, imports_done)
+            launches.append(launched)
+            for result in _with_linked([launched.result]):
+                _report(project, result, launched.server, common)
+            if launched.was_cancelled:
+                break
+
+    last = launches[-1]
+    if tip and last.server.kind == "embedded":
         remark(
             paint("Tip: ", "dim")
             + command("server start", common)
             + paint(" shows the dashboard and makes runs start sooner.", "dim")
         )
-    first_runs = {result.job: result for result in reversed(list(_with_linked(one.result for one in launched)))}
-    results = sorted(
-        (first_runs[one.job.name] for one in requests if one.job.name in first_runs), key=lambda r: r.started or ""
-    )
+    results = _first_runs(requests, launches)
     codes = {EXIT_CODES[result.status] for result in chain.results}
-    return results, 1 if 1 in codes or launched[-1].was_cancelled else max(codes)
+    if 1 in codes or last.was_cancelled:  # a failure is worse than a warning, whose code is higher
+        return results, 1
+    return results, max(codes)
+
+
+def _first_runs(requests: Sequence[Request], launches: list[Launched]) -> list[RunResult]:
+    """The first run of each job that was asked for, in the order they started."""
+    by_job: dict[str, RunResult] = {}
+    for result in _with_linked(launched.result for launched in launches):
+        by_job.setdefault(result.job, result)
+    results = [by_job[request.job.name] for request in requests if request.job.name in by_job]
+    return sorted(results, key=lambda result: result.started or "")
 
 
 def _with_linked(results: Iterable[RunResult]) -> Iterator[RunResult]:
+    """Each result, followed by those of the jobs that it led to."""
     for result in results:
         yield result
         yield from _with_linked(result.linked)
@@ -104,7 +124,11 @@ def _report(project: Project, result: RunResult, server: Server, common: Common)
 
 
 def _pairs(parameters: list[str]) -> dict[str, str]:
+    """The values that were given as NAME=VALUE, by name."""
+    values = {}
     for text in parameters:
-        if "=" not in text:
+        name, equals, value = text.partition("=")
+        if not equals:
             raise UsageError(f"Write a parameter as -p NAME=VALUE, not -p {text}.")
-    return {name: value for name, _, value in (text.partition("=") for text in parameters)}
+        values[name] = value
+    return values

@@ -90,9 +90,10 @@ def _home(common: Common) -> Path:
 
 
 def _print_status(running: Running | None, common: Common) -> int:
-    if common.json:
-        details = {"url": running.url, "pid": running.pid, "login": running.login} if running else {}
-        print_json({"running": running is not None, **details})
+    if common.json and running:
+        print_json({"running": True, "url": running.url, "pid": running.pid, "login": running.login})
+    elif common.json:
+        print_json({"running": False})
     elif running:
         say(f"Dashboard:    {running.url}")
         say(f"Sign in with: {running.login}")

@@ -10,7 +10,8 @@ from .commands import Common
 from .language.schema import job_schema, project_schema
 from .terminal import paint, plain, print_json, say
 
-JOB_SCHEMA, PROJECT_SCHEMA = "schemas/job.json", "schemas/project.json"
+JOB_SCHEMA = "schemas/job.json"
+PROJECT_SCHEMA = "schemas/project.json"
 JOB_MODELINE = f"# yaml-language-server: $schema=../{JOB_SCHEMA}\n"
 
 _PROJECT = f"""\
@@ -66,15 +67,18 @@ def init(folder: Path, common: Common) -> int:
         raise UsageError(
             f"{folder.resolve()} is a project already. Add a job with `syncline new`, or name a new folder."
         )
-    made = [name for name, text in _FILES.items() if write_new(folder / name, text)]
-    made += [name for name, text in _schemas(load_project(folder)).items() if write_new(folder / name, text)]
+    made = _write_missing(folder, _FILES)
+    made += _write_missing(folder, _schemas(load_project(folder)))
     kept = [name for name in (*_FILES, JOB_SCHEMA, PROJECT_SCHEMA) if name not in made]
     if common.json:
         print_json({"project": str(folder.resolve()), "made": sorted(made), "kept": kept})
         return 0
     say(f"Made a project in {plain(folder.resolve())}: {', '.join(sorted(made))}.")
     if kept:
-        say(f"Left as they were: {', '.join(kept)}." + " Keep .env out of git." * (".gitignore" in kept))
+        text = f"Left as they were: {', '.join(kept)}."
+        if ".gitignore" in kept:
+            text += " Keep .env out of git."
+        say(text)
     say("\nNext:")
     if folder.resolve() != Path.cwd():
         say(paint(f"  cd {plain(shlex.quote(str(folder)))}", "bold"))
@@ -97,12 +101,22 @@ def schema(common: Common) -> int:
 
 def write_schemas(project: Project) -> None:
     for name, text in _schemas(project).items():
-        (path := project.folder / name).parent.mkdir(exist_ok=True)
+        path = project.folder / name
+        path.parent.mkdir(exist_ok=True)
         path.write_text(text, encoding="utf-8")
 
 
+def _write_missing(folder: Path, files: dict[str, str]) -> list[str]:
+    """Writes those of the files that do not exist yet, and returns their names."""
+    written = []
+    for name, text in files.items():
+        if write_new(folder / name, text):
+            written.append(name)
+    return written
+
+
 def write_new(path: Path, text: str) -> bool:
-    """False, and nothing is written, if something has that name."""
+    """Writes a new file. Returns False, and writes nothing, if something has that name."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.exists() or path.is_symlink():

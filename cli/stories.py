@@ -25,19 +25,20 @@ def explain(job: str, key: str, common: Common) -> int:
     import_arrow_alone()
     from ..tasks.mending.explaining import stories
 
-    if not (told := stories(project, resolved, key)):
+    found = stories(project, resolved, key)
+    if not found:
         raise UsageError(
             f"No step of '{job}' knows the key '{key}'. Write it as the target holds it, and a key of several "
             "fields with commas between them."
         )
-    cut = Ledger(project).removed_until(job, "changes")
+    removed_until = Ledger(project).removed_until(job, "changes")
     if common.json:
-        print_json({"job": job, "key": key, "steps": list(map(asdict, told)), "removed_until": cut})
+        print_json({"job": job, "key": key, "steps": list(map(asdict, found)), "removed_until": removed_until})
         return 0
-    for story in told:
+    for story in found:
         _print_story(story, job, key)
-    if cut:
-        say(paint(f"What runs wrote up to {local_time(cut)} is no longer kept: see `retention`.", "dim"))
+    if removed_until:
+        say(paint(f"What runs wrote up to {local_time(removed_until)} is no longer kept: see `retention`.", "dim"))
     return 0
 
 
@@ -46,7 +47,8 @@ def _print_story(story: "Story", job: str, key: str) -> None:
     if story.unconfirmed_by:
         run = short_id(story.unconfirmed_by)
         say(f"  Run {run} may have had a change for it that did not arrive: syncline show {run}")
-    if reject := story.reject:
+    reject = story.reject
+    if reject:
         say(f"  In run {short_id(reject['run'])}, {local_time(reject['time'])}:\n  {reject_line(reject)}")
     if story.fields:
         rows = (
@@ -81,7 +83,10 @@ def _print_event(event: "Event", job: str) -> None:
 
 
 def _run(run: str, its_job: str | None, job: str) -> str:
-    return short_id(run) + ("" if its_job == job else f" of {its_job}")
+    """The run's short id, with its job if that is not the one being explained."""
+    if its_job == job:
+        return short_id(run)
+    return f"{short_id(run)} of {its_job}"
 
 
 def _place(file: str | None, line: int | None) -> str:

@@ -14,12 +14,17 @@ _STYLE = re.compile(r"\x1b\[[0-9]+m")
 
 
 def plain(value: Any) -> str:
-    """A value from a source may hold line breaks, or codes that the terminal would obey."""
-    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], "" if value is None else str(value))
+    """The value as text, with line breaks and other codes that the terminal would obey written as escapes."""
+    if value is None:
+        return ""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], str(value))
 
 
 def paint(text: str, colour: str | None) -> str:
-    return f"\x1b[{_COLOURS[colour]}m{text}\x1b[0m" if colour else text
+    """The text in a colour or style. `say` and `remark` take that off again where there is no terminal."""
+    if not colour:
+        return text
+    return f"\x1b[{_COLOURS[colour]}m{text}\x1b[0m"
 
 
 def status_word(status: str) -> str:
@@ -27,6 +32,7 @@ def status_word(status: str) -> str:
 
 
 def say(text: str = "") -> None:
+    """Prints a line on standard output."""
     _write(text, sys.stdout)
 
 
@@ -38,6 +44,7 @@ def _write(text: str, stream: TextIO) -> None:
 
 
 def remark(text: str) -> None:
+    """Prints a line on standard error."""
     _write(text, sys.stderr)
 
 
@@ -55,12 +62,22 @@ def print_error(message: str, as_json: bool) -> None:
 def print_table(
     header: Sequence[str], rows: Iterable[Sequence[str]], numbers: Sequence[str] = (), indent: str = ""
 ) -> None:
-    """Nothing is cut or wrapped, so that a line can be copied or searched."""
+    """Prints a table, with the columns named in `numbers` aligned to the right.
+
+    Nothing is cut or wrapped, so that a line can be copied or searched.
+    """
     lines = [[paint(name, "dim") for name in header], *rows]
-    widths = [max(len(_STYLE.sub("", cell)) for cell in column) for column in zip(*lines, strict=True)]
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
     for line in lines:
-        gaps = (" " * (width - len(_STYLE.sub("", cell))) for cell, width in zip(line, widths, strict=True))
-        cells = (
-            gap + cell if name in numbers else cell + gap for name, cell, gap in zip(header, line, gaps, strict=True)
-        )
+        cells = []
+        for name, cell, width in zip(header, line, widths, strict=True):
+            padding = " " * (width - _width(cell))
+            if name in numbers:
+                cells.append(padding + cell)
+            else:
+                cells.append(cell + padding)
         say((indent + "  ".join(cells)).rstrip())
+
+
+def _width(cell: str) -> int:
+    return len(_STYLE.sub("", cell))

@@ -1,5 +1,6 @@
-"""Each command's arguments and help. The work is imported only when a command is called."""
+"""The application, and the arguments that several commands share."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,9 +15,12 @@ def _version() -> str:
 
 
 def _job_names(context: Any) -> list[str]:
-    from ..completing import job_names
+    """The names that a shell offers for a job. Cyclopts keeps any error here from the prompt."""
+    from ...definitions.project import load_project
 
-    return job_names(context)
+    given = context.get("--project")
+    folder = (given and given.raw) or os.environ.get("SYNCLINE_PROJECT")
+    return list(load_project(folder).job_paths)
 
 
 app = App(
@@ -32,6 +36,8 @@ app = App(
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class Common:
+    """The options that every command takes."""
+
     env: Annotated[str | None, Parameter(help="An environment from syncline.yaml.", env_var="SYNCLINE_ENV")] = None
     project: Annotated[
         Path | None,

@@ -18,7 +18,9 @@ def init(
     """Start a project, with one job that runs as it is. Overwrites nothing."""
     from .. import starting
 
-    return starting.init(common.project if common.project and folder == Path() else folder, common)
+    if common.project and folder == Path():
+        folder = common.project
+    return starting.init(folder, common)
 
 
 @app.command
@@ -61,5 +63,8 @@ def completion(
     from ..terminal import print_json
 
     script = app.generate_completion(shell=shell)
-    print_json({"shell": shell, "script": script}) if common.json else print(script)
+    if common.json:
+        print_json({"shell": shell, "script": script})
+    else:
+        print(script)
     return 0

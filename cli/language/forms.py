@@ -23,15 +23,21 @@ Schema = dict[str, Any]
 
 @dataclass(frozen=True)
 class Form:
+    """What may be written for one key: as a schema for an editor, and in words for the reference."""
+
     schema: Schema
     words: str
 
 
-def spelled(pattern: str, words: str, *examples: str, number: str | None = None) -> Form:
-    """`number` is the JSON type that it may also have."""
-    schema = {"type": ["string", number] if number else "string", "pattern": f"^({pattern})$"}
-    hints = {"patternErrorMessage": f"Must be {words}.", **({"examples": list(examples)} if examples else {})}
-    return Form(schema | hints | ({"minimum": 0} if number else {}), words)
+def matching(pattern: str, words: str, *examples: str, number: str | None = None) -> Form:
+    """Text that matches a pattern. `number` is the JSON type that it may also have."""
+    schema: Schema = {"type": "string", "pattern": f"^({pattern})$", "patternErrorMessage": f"Must be {words}."}
+    if examples:
+        schema["examples"] = list(examples)
+    if number:
+        schema["type"] = ["string", number]
+        schema["minimum"] = 0
+    return Form(schema, words)
 
 
 def either(*forms: Form) -> Form:
@@ -39,6 +45,7 @@ def either(*forms: Form) -> Form:
 
 
 def choice(*words: str) -> Form:
+    """One of these words. An editor reads one that looks like a number as that number, so both are allowed."""
     numbers = [float(word) if "." in word else int(word) for word in words if word[0].isdigit()]
     return Form({"enum": [*words, *numbers]}, ", ".join(f"`{word}`" for word in words))
 
@@ -49,8 +56,10 @@ def list_of(item: Form) -> Form:
 
 def one_or_list(item: Form) -> Form:
     # Under `if`, an editor says what is wrong inside the form that was meant. But it offers words only from anyOf.
-    schema = {"if": {"type": "array"}, "then": list_of(item).schema, "else": item.schema}
-    schema = either(item, list_of(item)).schema if "enum" in item.schema else schema
+    if "enum" in item.schema:
+        schema = either(item, list_of(item)).schema
+    else:
+        schema = {"if": {"type": "array"}, "then": list_of(item).schema, "else": item.schema}
     return Form(schema, f"{item.words}; one or a list")
 
 
@@ -61,32 +70,36 @@ def mapping_of(value: Form) -> Form:
 def or_null(form: Form) -> Form:
     if "enum" in form.schema:
         return Form({"enum": [*form.schema["enum"], None]}, form.words)
-    if isinstance(types := form.schema.get("type"), str | list):
-        return Form(form.schema | {"type": [*([types] if isinstance(types, str) else types), "null"]}, form.words)
+    types = form.schema.get("type")
+    if isinstance(types, str):
+        types = [types]
+    if isinstance(types, list):
+        return Form(form.schema | {"type": [*types, "null"]}, form.words)
     return Form({"if": {"type": "null"}, "else": form.schema}, form.words)
 
 
 TEXT = Form({"$ref": "#/definitions/text"}, "text")
-_TIME, _DAY = "[0-9]{1,6} ?[smhd]|0", "[0-9]{4}-?[0-9]{2}-?[0-9]{2}"
-_FLAG = spelled("[Tt](rue|RUE)?|[Ff](alse|ALSE)?|[Yy](es|ES)?|[Nn][Oo]?|[Oo]([Nn]|ff|FF)|[01]", "true or false")
+_TIME = "[0-9]{1,6} ?[smhd]|0"
+_DAY = "[0-9]{4}-?[0-9]{2}-?[0-9]{2}"
+_FLAG = matching("[Tt](rue|RUE)?|[Ff](alse|ALSE)?|[Yy](es|ES)?|[Nn][Oo]?|[Oo]([Nn]|ff|FF)|[01]", "true or false")
 _ZERO = {"maximum": 0}
-_DURATION = spelled(_TIME, "a duration such as 90s, 15m, 2h or 30d", number="integer")
-_OR_UNLIMITED = spelled(f"{_TIME}|unlimited", "a duration, or unlimited", "unlimited", number="integer")
-_AMOUNT = spelled(r"[0-9]+(\.[0-9]+)? ?%?|unlimited", "a number, a percentage or unlimited", number="number")
+_DURATION = matching(_TIME, "a duration such as 90s, 15m, 2h or 30d", number="integer")
+_OR_UNLIMITED = matching(f"{_TIME}|unlimited", "a duration, or unlimited", "unlimited", number="integer")
+_AMOUNT = matching(r"[0-9]+(\.[0-9]+)? ?%?|unlimited", "a number, a percentage or unlimited", number="number")
 # By the name of the function that reads it.
 _READ_BY = {
     "_duration": Form(_DURATION.schema | _ZERO, "a duration"),
     "_age": Form(_OR_UNLIMITED.schema | _ZERO, _OR_UNLIMITED.words),
     "_timeout": Form(_OR_UNLIMITED.schema | {"type": "string"}, _OR_UNLIMITED.words),
     "_limit": _AMOUNT,
-    "_debug_until": spelled(_DAY, "a date"),
-    "_bytes": spelled(r"[0-9]+(\.[0-9]+)? ?[KMGkmg][Ii]?[Bb]", "a size such as 512MB or 2GB"),
-    "_every": spelled("[1-9][0-9]{0,3} ?(s|m|h|d|mo)", "an interval such as 15m, 6h, 5d or 1mo"),
-    "_cron": spelled(r"\s*(@\w+|\S+(\s+\S+){4,5})\s*", "a cron line of five or six fields"),
-    "_gap": spelled("[1-9][0-9]{0,8} ?/ ?([1-9][0-9]{0,5})?[smh]", "a rate such as 10/s or 100/15m"),
-    "_function_name": spelled(r"[^\s:]+:[^\s:.]+", "module:function"),
-    "_port": spelled(r"[0-9]{1,5}|.*\$\{.*", "a number", number="integer"),
-    "parse_type": spelled(
+    "_debug_until": matching(_DAY, "a date"),
+    "_bytes": matching(r"[0-9]+(\.[0-9]+)? ?[KMGkmg][Ii]?[Bb]", "a size such as 512MB or 2GB"),
+    "_every": matching("[1-9][0-9]{0,3} ?(s|m|h|d|mo)", "an interval such as 15m, 6h, 5d or 1mo"),
+    "_cron": matching(r"\s*(@\w+|\S+(\s+\S+){4,5})\s*", "a cron line of five or six fields"),
+    "_gap": matching("[1-9][0-9]{0,8} ?/ ?([1-9][0-9]{0,5})?[smh]", "a rate such as 10/s or 100/15m"),
+    "_function_name": matching(r"[^\s:]+:[^\s:.]+", "module:function"),
+    "_port": matching(r"[0-9]{1,5}|.*\$\{.*", "a number", number="integer"),
+    "parse_type": matching(
         rf"{'|'.join(TYPE_NAMES)}|text ?\( ?[0-9]+ ?\)|decimal ?\( ?[0-9]+ ?(, ?[0-9]+ ?)?\)",
         "a type such as integer, date, text(40) or decimal(12,2)",
         *TYPE_NAMES,
@@ -94,15 +107,15 @@ _READ_BY = {
 }
 _BY_TYPE = {
     "bool": Form(_FLAG.schema | {"type": ["boolean", "string", "integer"], "minimum": 0, "maximum": 1}, _FLAG.words),
-    "int": spelled("[0-9_]+", "a whole number", number="integer"),
-    "datetime": spelled(f"{_DAY}([ T].+)?", "a date, or a date and time"),
+    "int": matching("[0-9_]+", "a whole number", number="integer"),
+    "datetime": matching(f"{_DAY}([ T].+)?", "a date, or a date and time"),
     "Any": Form({}, "anything"),
 }
 _BOUNDS = {"ge": "minimum", "le": "maximum"}
 
 
 def form_of(key: Key, nested: Callable[[type[Model]], Form]) -> Form:
-    """`nested` gives the form of a model inside it."""
+    """What may be written for the key. `nested` gives the form of a model inside it."""
     form = _form(key.annotation, nested)
     # The keys whose models take more, or less, than their annotations say.
     match key.described_in, key.name:
@@ -117,7 +130,7 @@ def form_of(key: Key, nested: Callable[[type[Model]], Form]) -> Form:
         case "Then", "when":
             return one_or_list(choice(*STATUSES, "always"))
         case "FileSourceOptions", "columns":
-            return either(form, mapping_of(spelled("[0-9]+( ?- ?[0-9]+)?", "a width or positions", number="integer")))
+            return either(form, mapping_of(matching("[0-9]+( ?- ?[0-9]+)?", "a width or positions", number="integer")))
         case "FileSourceOptions", "nulls":
             return one_or_list(or_null(TEXT))
         case "Results", "match":
@@ -128,31 +141,40 @@ def form_of(key: Key, nested: Callable[[type[Model]], Form]) -> Form:
 
 
 def _form(annotation: Any, nested: Callable[[type[Model]], Form]) -> Form:
-    origin, arguments = get_origin(annotation), get_args(annotation)
+    """The form that a type annotation allows."""
+    origin = get_origin(annotation)
+    arguments = get_args(annotation)
     if origin is Annotated:
         return _annotated(arguments[0], arguments[1:], nested)
     if origin in (Union, UnionType):
         forms = [_form(one, nested) for one in arguments if one is not NoneType]
-        form = either(*forms) if forms[1:] else forms[0]
-        return or_null(form) if NoneType in arguments else form
+        form = forms[0] if len(forms) == 1 else either(*forms)
+        if NoneType in arguments:
+            return or_null(form)
+        return form
     if origin is Literal:
         return choice(*arguments)
     if origin is list:
         return list_of(_form(arguments[0], nested))
     if origin is dict:
-        names = {"propertyNames": {"enum": [*get_args(arguments[0])]}} if get_origin(arguments[0]) is Literal else {}
-        form = mapping_of(_form(arguments[1], nested))
-        return Form(form.schema | names, form.words)
+        keys, values = arguments
+        form = mapping_of(_form(values, nested))
+        if get_origin(keys) is Literal:
+            return Form(form.schema | {"propertyNames": {"enum": list(get_args(keys))}}, form.words)
+        return form
     if isinstance(annotation, type) and issubclass(annotation, Model):
         return nested(annotation)
     return _BY_TYPE.get(getattr(annotation, "__name__", ""), TEXT)
 
 
 def _annotated(inner: Any, notes: tuple[Any, ...], nested: Callable[[type[Model]], Form]) -> Form:
+    """The form of `Annotated[inner, *notes]`, where the notes are Pydantic's validators and bounds."""
     readers = [getattr(getattr(note, "func", None), "__name__", "") for note in notes]
-    if known := [name for name in readers if name in _READ_BY]:
+    known = [name for name in readers if name in _READ_BY]
+    if known:
         return _READ_BY[known[-1]]
-    form, is_lenient = _form(inner, nested), any(isinstance(note, BeforeValidator) for note in notes)
+    form = _form(inner, nested)
+    is_lenient = any(isinstance(note, BeforeValidator) for note in notes)
     if "_any_step" in readers:
         data, action = form.schema["anyOf"]
         has_end = {"anyOf": [{"required": ["source"]}, {"required": ["target"]}]}
@@ -161,7 +183,11 @@ def _annotated(inner: Any, notes: tuple[Any, ...], nested: Callable[[type[Model]
         form = one_or_list(_form(get_args(inner)[0], nested))
     elif is_lenient and get_origin(inner) is Literal:  # a method, in any case
         form = Form({"enum": [*get_args(inner), *map(str.lower, get_args(inner))]}, form.words)
-    bounds = {name: getattr(note, own) for note in notes for own, name in _BOUNDS.items() if hasattr(note, own)}
+    bounds = {}
+    for note in notes:
+        for attribute, keyword in _BOUNDS.items():
+            if hasattr(note, attribute):
+                bounds[keyword] = getattr(note, attribute)
     if any(getattr(note, "min_length", 0) for note in notes):
         bounds |= {"minItems": 1, "minProperties": 1, "minLength": 1}
-    return Form(form.schema | bounds, form.words) if bounds else form
+    return Form(form.schema | bounds, form.words)

@@ -19,6 +19,8 @@ from ...definitions.step import ChildRows
 
 @dataclass(frozen=True)
 class Key:
+    """One key of the job language."""
+
     name: str
     annotation: Any
     required: bool
@@ -29,11 +31,12 @@ class Key:
 
 @cache
 def sections() -> dict[str, Any]:
+    """The content of meanings.yaml: each model's section of the reference, by the model's name."""
     return YAML(typ="base").load(Path(__file__).with_name("meanings.yaml").read_bytes())
 
 
 def connection_models(*more: str) -> dict[str, type[Connection]]:
-    """By their `type`: those that are built in, and these."""
+    """The built-in connections' models, and those of the types in `more`, by their `type`."""
     return {name: registry.connection_model(name, Place("", {})) for name in (*registry.BUILT_IN, *more)}
 
 
@@ -46,25 +49,43 @@ def keys_of(model: type[Model]) -> list[Key]:
 
 
 def _key(model: type[Model], name: str, field: FieldInfo) -> Key:
-    own = (base.__name__ for base in model.__mro__ if base.__module__.startswith("syncline."))
-    section = next((one for one in own if name in sections().get(one, {}).get("keys", ())), None)
-    text = sections()[section]["keys"][name] if section else field.description or ""
+    section = _section_of(model, name)
+    text = field.description or ""
+    if section:
+        text = sections()[section]["keys"][name]
     meaning, _, default = text.partition(" Default: ")
-    annotation = Annotated[field.annotation, *field.metadata] if field.metadata else field.annotation
-    return Key(
-        name, annotation, field.is_required(), meaning, default.removesuffix(".") or _shown(field.default), section
-    )
+    default = default.removesuffix(".") or _shown(field.default)
+    annotation = field.annotation
+    if field.metadata:
+        annotation = Annotated[field.annotation, *field.metadata]
+    return Key(name, annotation, field.is_required(), meaning, default, section)
+
+
+def _section_of(model: type[Model], key: str) -> str | None:
+    """The name of the model, or of its nearest base, whose section describes the key."""
+    for base in model.__mro__:
+        described = sections().get(base.__name__, {}).get("keys", ())
+        if base.__module__.startswith("syncline.") and key in described:
+            return base.__name__
+    return None
 
 
 def _shown(value: Any) -> str:
+    """A default value as it would be written in YAML. Empty if there is nothing to show."""
     if isinstance(value, timedelta):
         seconds = int(value.total_seconds())
-        unit, size = next(pair for pair in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)) if not seconds % pair[1])
-        return f"`{seconds // size}{unit}`"
+        for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+            if seconds % size == 0:
+                return f"`{seconds // size}{unit}`"
+        return f"`{seconds}s`"
     if isinstance(value, bool):
         return f"`{str(value).lower()}`"
+    if isinstance(value, int) and value >= 1024**3:
+        return f"`{value // 1024**3}GB`"
     if isinstance(value, int) and value >= 1024**2:
-        return f"`{value // 1024**3}GB`" if value >= 1024**3 else f"`{value // 1024**2}MB`"
+        return f"`{value // 1024**2}MB`"
     if isinstance(value, list):
         return f"`[{', '.join(value)}]`"
-    return f"`{value}`" if isinstance(value, str | int | Decimal) and value != "" else ""
+    if isinstance(value, str | int | Decimal) and value != "":
+        return f"`{value}`"
+    return ""

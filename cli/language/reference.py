@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import get_args, get_origin
+from typing import get_args
 
 from cyclopts import App, Argument
 
@@ -21,67 +21,86 @@ _OF_THE_LANGUAGE = re.compile(r"syncline\.(definitions\.\w+|connectors\..+)")
 
 
 def pages() -> dict[str, str]:
+    """The text of each page, by its file's name."""
     return {"reference.md": "\n".join(_language()) + "\n", "reference-commands.md": "\n".join(_commands()) + "\n"}
 
 
 def all_models() -> dict[str, type[Model]]:
-    """Those of the job language and the built-in connectors, by name."""
+    """The models of the job language and of the built-in connectors, by name."""
 
     def below(base: type[Model]) -> Iterator[type[Model]]:
         for model in base.__subclasses__():
-            yield from (model, *below(model))
+            yield model
+            yield from below(model)
 
     connection_models()  # imports them
     return {model.__name__: model for model in below(Model) if _OF_THE_LANGUAGE.fullmatch(model.__module__)}
 
 
 def _language() -> Iterator[str]:
+    """The lines of reference.md."""
     yield from ("# Every key", "", _GENERATED.format("the models and cli/language/meanings.yaml"), "")
     yield _INTRODUCTION
     models = all_models()
     for name, section in sections().items():
         model = models[name]
+        lead = f"See [{section['page']}]({section['page']})."
         inherited = [_link(base).words for base in model.__mro__[1:] if base.__name__ in sections()]
-        also = f" It also has the keys of {' and '.join(inherited)}." * bool(inherited)
-        short = f" A bare value stands for `{model.shorthand}`." * bool(model.shorthand)
-        yield from ("", f"## {section['title']}", "", f"See [{section['page']}]({section['page']}).{also}{short}", "")
-        own = sorted((key for key in keys_of(model) if key.described_in == name), key=lambda key: not key.required)
-        yield from _table(
-            ["key", "takes", "meaning", "default"],
-            (
-                [
-                    f"`{key.name}`",
-                    form_of(key, _link).words,
-                    key.meaning,
-                    "required" if key.required else key.default,
-                ]
-                for key in own
-            ),
-        )
+        if inherited:
+            lead += f" It also has the keys of {' and '.join(inherited)}."
+        if model.shorthand:
+            lead += f" A bare value stands for `{model.shorthand}`."
+        yield from ("", f"## {section['title']}", "", lead, "")
+
+        own = [key for key in keys_of(model) if key.described_in == name]
+        rows = []
+        for key in sorted(own, key=lambda key: not key.required):
+            default = "required" if key.required else key.default
+            rows.append([f"`{key.name}`", form_of(key, _link).words, key.meaning, default])
+        yield from _table(["key", "takes", "meaning", "default"], rows)
 
 
 def _link(model: type) -> Form:
+    """A form whose words link to the model's section."""
     title = sections()[model.__name__]["title"]
     anchor = re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")
-    return Form({}, f"[{title if title[1].isupper() else title[0].lower() + title[1:]}](#{anchor})")
+    if not title[1].isupper():  # an abbreviation keeps its capital
+        title = title[0].lower() + title[1:]
+    return Form({}, f"[{title}](#{anchor})")
 
 
 def _commands() -> Iterator[str]:
+    """The lines of reference-commands.md."""
     yield from ("# Every command", "", _GENERATED.format("cli/commands/"), "")
     yield from ("[commands.md](commands.md) has the statuses, exit codes and JSON. Every command takes:", "")
-    commands = dict(_leaves(app, "syncline"))
-    yield from _flags(one for one in _arguments(commands["syncline run"]) if one.name in _COMMON)
+    commands = dict(_commands_in(app, "syncline"))
+    yield from _argument_table(one for one in _arguments(commands["syncline run"]) if one.name in _COMMON)
     for words, command in commands.items():
-        own = [one for one in _arguments(command) if one.name not in _COMMON]
-        usage = [_name(one) if one.required else f"[{_name(one)}]" for one in own if not one.name.startswith("-")]
-        yield from ("", f"## {words}", "", f"`{' '.join([words, *usage])}`", "", command.help.strip())
-        yield from ("", *_flags(own)) if own else ()
+        own = [argument for argument in _arguments(command) if argument.name not in _COMMON]
+        usage = words
+        for argument in own:
+            if argument.name.startswith("-"):
+                continue
+            if argument.required:
+                usage += f" {_name(argument)}"
+            else:
+                usage += f" [{_name(argument)}]"
+        yield from ("", f"## {words}", "", f"`{usage}`", "", command.help.strip())
+        if own:
+            yield ""
+            yield from _argument_table(own)
 
 
-def _leaves(group: App, words: str) -> Iterator[tuple[str, App]]:
-    for name in sorted(name for name in group if name[0] != "-"):
+def _commands_in(group: App, words: str) -> Iterator[tuple[str, App]]:
+    """Each command in the group and its subgroups, with the words that call it."""
+    for name in sorted(group):
+        if name.startswith("-"):
+            continue
         command = group[name]
-        yield from [(f"{words} {name}", command)] if command.default_command else _leaves(command, f"{words} {name}")
+        if command.default_command:
+            yield f"{words} {name}", command
+        else:
+            yield from _commands_in(command, f"{words} {name}")
 
 
 def _arguments(command: App) -> list[Argument]:
@@ -89,30 +108,44 @@ def _arguments(command: App) -> list[Argument]:
 
 
 def _name(argument: Argument) -> str:
-    if not argument.name.startswith("-"):
-        return argument.name + "..." * (argument.field_info.kind is argument.field_info.VAR_POSITIONAL)
-    return ", ".join(name for name in argument.names if not re.match("--(no|empty)-", name))
+    if argument.name.startswith("-"):
+        return ", ".join(name for name in argument.names if not re.match("--(no|empty)-", name))
+    if argument.field_info.kind is argument.field_info.VAR_POSITIONAL:
+        return f"{argument.name}..."
+    return argument.name
 
 
-def _flags(arguments: Iterable[Argument]) -> Iterator[str]:
-    def row(one: Argument) -> list[str]:
-        choices = ", ".join(f"`{word}`" for word in _choices(one.hint))
-        variables = "".join(f" Or set `{name}`." for name in one.parameter.env_var or ())
-        takes = choices or (
-            "" if one.hint is bool else "a number" if int in (one.hint, *get_args(one.hint)) else "text"
-        )
-        return [f"`{_name(one)}`", takes, (one.parameter.help or "") + variables]
+def _argument_table(arguments: Iterable[Argument]) -> Iterator[str]:
+    rows = []
+    for argument in arguments:
+        meaning = argument.parameter.help or ""
+        for variable in argument.parameter.env_var or ():
+            meaning += f" Or set `{variable}`."
+        rows.append([f"`{_name(argument)}`", _takes(argument.hint), meaning])
+    return _table(["argument", "takes", "meaning"], rows)
 
-    return _table(["argument", "takes", "meaning"], map(row, arguments))
+
+def _takes(hint: object) -> str:
+    """What an argument of this type takes, in words."""
+    choices = _choices(hint)
+    if choices:
+        return ", ".join(f"`{word}`" for word in choices)
+    if hint is bool:
+        return ""
+    if hint is int or int in get_args(hint):
+        return "a number"
+    return "text"
 
 
 def _choices(hint: object) -> list[str]:
-    inner = get_args(hint)
-    return (
-        [word for one in inner for word in ([one] if isinstance(one, str) else _choices(one))]
-        if get_origin(hint)
-        else []
-    )
+    """The words of each `Literal` in the type."""
+    words = []
+    for inner in get_args(hint):
+        if isinstance(inner, str):
+            words.append(inner)
+        else:
+            words += _choices(inner)
+    return words
 
 
 def _table(header: list[str], rows: Iterable[list[str]]) -> Iterator[str]:

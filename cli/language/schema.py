@@ -27,14 +27,21 @@ def project_schema(project: Project | None = None) -> Schema:
 
 
 def job_schema(project: Project | None = None) -> Schema:
-    """A connection that the project has takes only its own type's keys. Any other takes those of any one type."""
+    """The schema of a job's file.
+
+    A connection that the project has takes only its own type's keys. Any other takes those of any one type.
+    """
     return _Builder(project).document(Job, "A Syncline job", _SCALAR | _NO_REFERENCE)
 
 
 class _Builder:
+    """Builds one schema, and collects the definitions that it refers to."""
+
     def __init__(self, project: Project | None) -> None:
         self._definitions: dict[str, Schema] = {}
-        self._types = {name: str(one.get("type")) for name, one in (project.connections if project else {}).items()}
+        self._types: dict[str, str] = {}  # of the project's connections, by name
+        if project:
+            self._types = {name: str(options.get("type")) for name, options in project.connections.items()}
         self._connectors = connection_models()
         for type in self._types.values():
             with suppress(DefinitionError):  # `validate` names it
@@ -46,12 +53,18 @@ class _Builder:
         return head | root | {"definitions": {"text": text, **self._definitions}}
 
     def _reference(self, model: type[Model], partial: bool = False) -> Form:
-        """`partial` is for an environment, which names only what it changes."""
-        partial |= model is Environment
-        name = model.__name__ + "InPart" * partial
+        """A reference to the model's definition. `partial` is for an environment, which names only what it changes."""
+        if model is Environment:
+            partial = True
+        name = model.__name__
+        if partial:
+            name += "InPart"
         if name not in self._definitions:
-            self._definitions[name] = {}  # a field holds fields
-            self._definitions[name] = self._end(model) if issubclass(model, End) else self._model(model, partial)
+            self._definitions[name] = {}  # taken first, since a model may hold itself, as a field does
+            if issubclass(model, End):
+                self._definitions[name] = self._end(model)
+            else:
+                self._definitions[name] = self._model(model, partial)
         return Form({"$ref": f"#/definitions/{name}"}, name)
 
     def _model(self, model: type[Model], partial: bool) -> Schema:
@@ -67,24 +80,32 @@ class _Builder:
         return {"if": _SCALAR, "then": whole["properties"][model.shorthand], "else": whole}
 
     def _object(self, *models: type[Model], partial: bool = False) -> Schema:
-        properties, required = {}, []
+        """A mapping with the keys of all these models, and no others."""
+        properties = {}
+        required = []
         for model in models:
             for key in keys_of(model):
                 schema = form_of(key, lambda inner: self._reference(inner, partial)).schema
                 if key.name == "connection" and self._types:
                     schema = {"allOf": [schema], "examples": list(self._types)}
-                # Draft 7 passes over whatever stands beside a $ref.
-                schema = {"allOf": [schema]} if "$ref" in schema else schema
-                meaning = key.meaning + f" Default: {key.default}." * bool(key.default)
+                if "$ref" in schema:  # draft 7 passes over whatever stands beside it
+                    schema = {"allOf": [schema]}
+                meaning = key.meaning
+                if key.default:
+                    meaning += f" Default: {key.default}."
                 if key.name in properties:  # `from`, in children's rows
                     meaning = f"{properties[key.name]['description']} {meaning}"
                 properties[key.name] = {"description": meaning, **schema}
-                is_filled_in = (model, key.name) == (OAuth2, "token_url")  # by a `salesforce` connection
-                required += [key.name] * (key.required and not partial and not is_filled_in)
-        closed = {"type": "object", "properties": properties, "additionalProperties": False}
-        return closed | ({"required": required} if required else {})
+                is_filled_in = model is OAuth2 and key.name == "token_url"  # by a `salesforce` connection
+                if key.required and not partial and not is_filled_in:
+                    required.append(key.name)
+        mapping: Schema = {"type": "object", "properties": properties, "additionalProperties": False}
+        if required:
+            mapping["required"] = required
+        return mapping
 
     def _connection(self, partial: bool) -> Schema:
+        """A connection, whose keys depend on its `type`."""
         by_type = {name: self._reference(model, partial).schema for name, model in self._connectors.items()}
         typed = {"type": {"description": "Its kind.", "enum": list(by_type)}}
         untyped = {"anyOf": list(by_type.values())} if partial else {"required": ["type"]}
@@ -94,23 +115,31 @@ class _Builder:
     def _end(self, model: type[End]) -> Schema:
         """A source, children's rows or a target, with each connector's own keys."""
         side = "target_options" if model is End else "source_options"
-        forms = {name: self._with_options(model, name, one, side) for name, one in self._connectors.items()}
-        forms = {name: form for name, form in forms.items() if form}
-        # Rows that are given, or that a parent's column holds, have no connector.
-        plain = self._object(model, Options) | {"required": ["from" if model is ChildRows else "given"]}
-        any_type = {"anyOf": [*forms.values(), *([] if model is End else [plain])]}
-        named = [([n for n, own in self._types.items() if own == type], form) for type, form in forms.items()]
-        return _by_value("connection", [pair for pair in named if pair[0]], any_type)
+        by_type = {}
+        for kind, connection in self._connectors.items():
+            options = getattr(connection, side)
+            if options is not None:
+                name = f"{model.__name__}-{kind}"
+                title = f"{kind} {side.removesuffix('_options')}"
+                self._definitions[name] = self._object(model, options) | {"title": title}
+                by_type[kind] = {"$ref": f"#/definitions/{name}"}
 
-    def _with_options(self, model: type[End], type: str, connection: type[Connection], side: str) -> Schema | None:
-        if (options := getattr(connection, side)) is None:
-            return None
-        whole = self._object(model, options) | {"title": f"{type} {side.removesuffix('_options')}"}
-        self._definitions[name := f"{model.__name__}-{type}"] = whole
-        return {"$ref": f"#/definitions/{name}"}
+        # Rows that are given, or that a parent's column holds, have no connector.
+        without_connector = self._object(model, Options) | {"required": ["from" if model is ChildRows else "given"]}
+        alternatives: list[Schema] = list(by_type.values())
+        if model is not End:
+            alternatives.append(without_connector)
+
+        cases = []
+        for kind, schema in by_type.items():
+            connections = [name for name, its_kind in self._types.items() if its_kind == kind]
+            if connections:
+                cases.append((connections, schema))
+        return _by_value("connection", cases, {"anyOf": alternatives})
 
 
 def _by_value(key: str, cases: Sequence[tuple[list[str], Schema]], otherwise: Schema) -> Schema:
+    """A chain of if and else that chooses a schema by the value of one key."""
     for values, schema in reversed(cases):
         otherwise = {
             "if": {"properties": {key: {"enum": values}}, "required": [key]},

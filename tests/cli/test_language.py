@@ -16,7 +16,7 @@ from syncline.definitions.errors import DefinitionError
 from syncline.definitions.project import load_project
 from syncline.tasks.checks.checkup import check_project
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 JOB, PROJECT = Draft7Validator(job_schema()), Draft7Validator(project_schema())
 ENDS = "source: {connection: inbox, files: a.csv}, target: {connection: shop, table: t}"
 
