@@ -10,7 +10,7 @@ from ..definitions.errors import UsageError
 
 
 def copy_project(definitions: Path, folder: Path, inbox: bool = True) -> None:
-    """Its YAML files, and an empty inbox."""
+    """Copies a sample's YAML files into a new or empty folder, and makes its inbox."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UsageError(f"{folder} exists and is not empty. Name a new folder: syncline demo FOLDER")
     for path in definitions.rglob("*.yaml"):
@@ -23,5 +23,6 @@ def copy_project(definitions: Path, folder: Path, inbox: bool = True) -> None:
 
 @contextmanager
 def database(path: Path) -> Iterator[sqlite3.Connection]:
+    """A connection to an SQLite file, which is committed and closed when the block ends."""
     with closing(sqlite3.connect(path)) as connection, connection:
         yield connection

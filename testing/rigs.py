@@ -38,7 +38,10 @@ TESTED = "tested"  # the name of the connection
 
 @dataclass(frozen=True, kw_only=True)
 class Rig:
-    """The system holds rows of sku (text, the key), name (text) and qty (a 64-bit integer). It starts without any."""
+    """How the checks reach a connector and the system behind it.
+
+    The system holds rows of sku (text, the key), name (text) and qty (a 64-bit integer). It starts without any.
+    """
 
     folder: Path  # becomes the project; relative paths start there
     connection: Mapping[str, Any]  # as in syncline.yaml
@@ -50,12 +53,16 @@ class Rig:
 
 @dataclass(frozen=True, kw_only=True)
 class SourceRig(Rig):
+    """A rig for a connector that is read from."""
+
     fill: Callable[[Sequence[Row]], object]  # makes it hold just these
     cut: Callable[[], object] | None = None  # makes a read break off partway, in a way that can be noticed
 
 
 @dataclass(frozen=True, kw_only=True)
 class TargetRig(Rig):
+    """A rig for a connector that is written to."""
+
     held: Callable[[], Iterable[Row]]  # what it holds, found without the connector
     refused: Row | None = None  # one that it, or its format, does not take
 
@@ -69,13 +76,14 @@ def as_table(rows: Sequence[Row]) -> pa.Table:
 
 
 def opened(rig: Rig) -> tuple[Connection, Context]:
+    """The rig's connection, and the context to open a source or a target with."""
     project = _project(rig)
     context = Context(TESTED, rig.folder, Values({}), project.place, run=RunFacts(time.time(), str(uuid4())))
     return connection_of(project, TESTED, project.place, secrets=True), context
 
 
 def _project(rig: Rig) -> Project:
-    """Beside the tested connection there is `here`, the project's folder."""
+    """Writes and loads the rig's project. Beside the tested connection it has `here`, its own folder."""
     (rig.folder / "jobs").mkdir(parents=True, exist_ok=True)
     connections = {TESTED: dict(rig.connection), "here": {"type": "files", "path": "."}}
     (rig.folder / PROJECT_FILE).write_text(json.dumps({"connections": connections}, indent=1))
@@ -83,7 +91,7 @@ def _project(rig: Rig) -> Project:
 
 
 def run(rig: Rig, step: Mapping[str, Any], data: pa.Table | None = None) -> RunResult:
-    """A job of this one step, as its flow would run it but without Prefect. What holds for any run is checked here."""
+    """Runs a job of this one step without Prefect, and checks what must hold for any run."""
     project = _project(rig)
     (rig.folder / "jobs" / "contract.yaml").write_text(json.dumps({"steps": [step]}, indent=1))
     result = BareStage().conduct(*Chain.of_one(Request(project, load_checked(project, "contract"), data=data)))
@@ -98,7 +106,8 @@ def require(condition: object, message: str) -> None:
 
 
 def require_rows(found: Iterable[Row], expected: Iterable[Row], what: str) -> None:
-    have, want = Counter(map(tuple, found)), Counter(map(tuple, expected))
+    have = Counter(map(tuple, found))
+    want = Counter(map(tuple, expected))
     require(have == want, f"{what}. Missing: {list(want - have)[:5]}. Not expected: {list(have - want)[:5]}.")
 
 

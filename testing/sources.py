@@ -28,7 +28,8 @@ def values_arrive_exactly(rig: SourceRig) -> None:
 
 
 def every_row_arrives_once(rig: SourceRig) -> None:
-    rig.fill(rows := numbered(rig.many))
+    rows = numbered(rig.many)
+    rig.fill(rows)
     require_rows(_read(rig), rows, "Rows were lost or repeated")
 
 
@@ -60,7 +61,8 @@ def a_cut_read_is_not_complete(rig: SourceRig) -> None:
 
 
 def an_outage_is_not_an_empty_source(rig: SourceRig) -> None:
-    rig.fill(rows := numbered(3))
+    rows = numbered(3)
+    rig.fill(rows)
     with rig.outage():
         require(_is_incomplete(rig), "An outage passed for a complete read. Raise SynclineError.")
     require_rows(_read(rig), rows, "The read after an outage went wrong")
@@ -72,12 +74,13 @@ def its_address_holds_no_secret(rig: SourceRig) -> None:
 
 
 def _run(rig: SourceRig, fields: dict = FIELDS) -> RunResult:
-    source, target = {"connection": TESTED, **rig.options}, {"connection": "here", "file": _COPY}
+    source = {"connection": TESTED, **rig.options}
+    target = {"connection": "here", "file": _COPY}
     return run(rig, {"source": source, "target": target, "fields": fields})
 
 
 def _is_incomplete(rig: SourceRig) -> bool:
-    """A file of all rows is written only after a complete read."""
+    """Whether a read counts as incomplete. The job writes its file only after a complete one."""
     return not _run(rig).steps[0].outputs
 
 

@@ -12,7 +12,7 @@ from ..tasks.turns import Turn
 
 
 class BareStage:
-    """It shows nothing, and keeps the lines of the runs' logs."""
+    """A stage that reports to nobody, and only keeps the lines of the runs' logs."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []

@@ -41,7 +41,8 @@ def every_row_arrives_once(rig: TargetRig) -> None:
 def it_follows_the_source(rig: TargetRig) -> None:
     options = _options(rig)
     _deliver(rig, [("a", "A", 1), ("b", "B", 2), ("c", "C", 3)])
-    _deliver(rig, rows := [("a", "A", 1), ("b", None, 5), ("c", "C", 3), ("d", "D", 4)])
+    rows = [("a", "A", 1), ("b", None, 5), ("c", "C", 3), ("d", "D", 4)]
+    _deliver(rig, rows)
     if options.holds_all or options.deletes:
         _deliver(rig, rows[1:])
         _deliver(rig, rows)
@@ -108,12 +109,16 @@ def _options(rig: TargetRig) -> TargetOptions:
 def _run(rig: TargetRig, rows: Sequence[Row]) -> RunResult:
     options = _options(rig)
     step: dict[str, Any] = {"source": {"given": True}, "target": {"connection": TESTED, **rig.options}}
-    step |= {"fields": FIELDS} if options.holds_all else {"fields": FIELDS, "key": "sku"}
-    step |= {"delete": {"max_percent": 100}} if options.deletes and not options.holds_all else {}
+    step["fields"] = FIELDS
+    if not options.holds_all:
+        step["key"] = "sku"
+        if options.deletes:
+            step["delete"] = {"max_percent": 100}
     return run(rig, step, as_table(rows))
 
 
 def _deliver(rig: TargetRig, rows: Sequence[Row]) -> RunResult:
+    """Runs a job with these rows as its source, and requires that the target then holds exactly them."""
     result = _run(rig, rows)
     require(result.status == "success", f"A sound run ended as {result.status}: {result.error or result.steps[0]}")
     require_rows(rig.held(), rows, "It acknowledged every row, but does not match the source")
@@ -128,6 +133,7 @@ def _target(rig: TargetRig) -> Iterator[Target]:
 
 
 def _add(target: Target, rows: Sequence[Row], commit: bool) -> None:
+    """Adds the rows through the target's own methods, without a job."""
     own = {one.name: target.traits.fit(Column(one.name, type_of(one.type))) for one in SCHEMA}
     shape = Shape({name: Slot((target.columns or own)[name]) for name in own}, ("sku",))
     if target.traits.calls:

@@ -34,6 +34,7 @@ UPDATE item SET on_hand = on_hand - 1 WHERE item_no = '0003';
 
 
 def create(folder: Path) -> None:
+    """Makes the project as it stands on day one. The shop gets a free port and a token of its own."""
     copy_project(Path(__file__).parent, folder, inbox=False)
     with socket.create_server(("127.0.0.1", 0)) as free:
         (folder / ".env").write_text(f"SHOP_PORT={free.getsockname()[1]}\nSHOP_TOKEN={secrets.token_hex(16)}\n")
@@ -41,7 +42,8 @@ def create(folder: Path) -> None:
     with database(folder / "erp.db") as erp:
         erp.executescript(_ERP)
         for number, words in enumerate(names, 1):
-            erp.execute("INSERT INTO item VALUES (?, ?, ?)", (sku := f"{number:04}", " ".join(words), number * 7))
+            sku = f"{number:04}"
+            erp.execute("INSERT INTO item VALUES (?, ?, ?)", (sku, " ".join(words), number * 7))
             for level, cents in (("RETAIL", 90), ("TRADE", 25)):
                 erp.execute("INSERT INTO price VALUES (?, ?, ?)", (sku, level, f"{number}.{cents}"))
         _order(erp, "Leeds", "0001", "0007")
@@ -49,6 +51,7 @@ def create(folder: Path) -> None:
 
 
 def next_day(folder: Path) -> None:
+    """Two new prices, a discontinued product, a change of stock, and a new order."""
     with database(folder / "erp.db") as erp:
         erp.executescript(_DAY_TWO)
         _order(erp, "Perth", "0003", "0004")
@@ -56,4 +59,5 @@ def next_day(folder: Path) -> None:
 
 def _order(erp: Connection, city: str, *skus: str) -> None:
     order = erp.execute("INSERT INTO phone_order (city) VALUES (?)", (city,)).lastrowid
-    erp.executemany("INSERT INTO phone_order_line VALUES (?, ?, ?)", [(order, s, n) for n, s in enumerate(skus, 1)])
+    lines = [(order, sku, quantity) for quantity, sku in enumerate(skus, 1)]
+    erp.executemany("INSERT INTO phone_order_line VALUES (?, ?, ?)", lines)

@@ -33,25 +33,33 @@ _PRODUCT = (
 
 
 class _Shop(HTTPServer):
+    """The shop's server, on the port and with the token that the project's .env has."""
+
     def __init__(self, folder: Path) -> None:
         settings = dotenv_values(folder / ".env")
         super().__init__(("127.0.0.1", int(settings["SHOP_PORT"] or 0)), _Handler)
-        self.file, self.authorization = folder / "shop.db", f"Bearer {settings['SHOP_TOKEN']}"
+        self.file = folder / "shop.db"
+        self.authorization = f"Bearer {settings['SHOP_TOKEN']}"
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """Answers one request from the shop's database."""
+
     def answer(self) -> None:
-        shop, body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        shop = self.server
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         assert isinstance(shop, _Shop)
         if not compare_digest(self.headers.get("Authorization", "").encode(), shop.authorization.encode()):
-            return self._reply(401, {"error": "wrong token"})
+            self._reply(401, {"error": "wrong token"})
+            return
         try:
             with database(shop.file) as tables:
                 tables.executescript(_TABLES)
                 reply = self._act(tables, json.loads(body or "{}", parse_float=str))
         except (sqlite3.Error, KeyError, TypeError, ValueError) as error:
             reply = 422, {"error": str(error)}
-        return self._reply(*reply) if reply else None
+        if reply:
+            self._reply(*reply)
 
     do_POST = do_PUT = do_DELETE = answer
 
@@ -59,6 +67,7 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def _act(self, tables: sqlite3.Connection, body: Any) -> tuple[int, Any] | None:
+        """Does what the request asks. Returns the status and the content of the reply, or None to send none."""
         match [self.command, *map(unquote, self.path.split("/")[1:])]:
             case ["POST", "price_levels"]:
                 tables.executemany(_LEVEL, body["records"])
@@ -95,18 +104,22 @@ def _put_price(tables: sqlite3.Connection, record: Any) -> dict[str, Any]:
 
 
 def _take_order(tables: sqlite3.Connection, order: Any, request: str | None) -> tuple[int, Any] | None:
-    """Every third order is stored without a reply, as if the line had dropped."""
-    if known := tables.execute("SELECT id FROM sale WHERE request = ?", (request,)).fetchone():
+    """Stores an order once for each idempotency key. Every third gets no reply, as if the line had dropped."""
+    known = tables.execute("SELECT id FROM sale WHERE request = ?", (request,)).fetchone()
+    if known:
         return 200, {"orderNumber": f"W-{known[0]:04}"}
     values = (request, order["reference"], order["shipTo"]["city"])
     (number,) = tables.execute("INSERT INTO sale VALUES (NULL, ?, ?, ?) RETURNING id", values).fetchone()
     lines = [(number, line["sku"], line["quantity"]) for line in order["lines"]]
     tables.executemany("INSERT INTO sale_line VALUES (?, ?, ?)", lines)
-    return (201, {"orderNumber": f"W-{number:04}"}) if number % 3 else None
+    if number % 3 == 0:
+        return None
+    return 201, {"orderNumber": f"W-{number:04}"}
 
 
 @contextmanager
 def serving(folder: Path) -> Iterator[None]:
+    """Runs the shop in a thread for the length of a block."""
     with _Shop(folder) as shop:
         Thread(target=shop.serve_forever, args=(0.05,), daemon=True).start()
         try:

@@ -26,6 +26,7 @@ CREATE TABLE sale_line (
     sale_id INTEGER REFERENCES sale, position INTEGER, item_id INTEGER NOT NULL REFERENCES item,
     quantity INTEGER NOT NULL, PRIMARY KEY (sale_id, position));
 """
+_DEPARTMENTS = [("BAKE", "Bakery"), ("DRY", "Dry goods")]
 _ITEMS = [
     ("0101", "Rye loaf", "3.20", "BAKE"),
     ("0102", "Roll", "0.55", "BAKE"),
@@ -34,12 +35,11 @@ _ITEMS = [
 
 
 def create(folder: Path) -> None:
+    """Makes the project as it stands on day one, with the first zip in its inbox."""
     copy_project(Path(__file__).parent, folder)
     with database(folder / "crm.db") as crm:
         crm.executescript(_CRM)
-    departments = [
-        f'<Department code="{c}"><Name>{n}</Name></Department>' for c, n in (("BAKE", "Bakery"), ("DRY", "Dry goods"))
-    ]
+    departments = [f'<Department code="{code}"><Name>{name}</Name></Department>' for code, name in _DEPARTMENTS]
     items = [
         f'<Item sku="{sku}"><Name>{name}</Name><Price type="retail">{price}</Price>'
         f"<Department>{code}</Department></Item>"
@@ -50,6 +50,7 @@ def create(folder: Path) -> None:
 
 
 def next_day(folder: Path) -> None:
+    """A second zip, with the missing customer and one more sale."""
     _send(folder, 2, customers=[_customer("7003")], sales=[_sale(2, 4, "7002", "0201")])
 
 
@@ -64,6 +65,7 @@ def _sale(day: int, number: int, card: str | None, *skus: str) -> str:
 
 
 def _send(folder: Path, day: int, **files: list[str]) -> None:
+    """Puts a day's zip into the inbox, with an XML file for each list of records."""
     with ZipFile(folder / "inbox" / f"store012_2026030{day}.zip", "w", ZIP_DEFLATED) as batch:
         for name, records in files.items():
             lines = ['<?xml version="1.0" encoding="UTF-8"?>', '<Batch store="012">', *records, "</Batch>", ""]
