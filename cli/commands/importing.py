@@ -16,6 +16,6 @@ def optimizely(
     files: Annotated[list[Path], Parameter(help="Job definitions, as JSON.")], /, *, common: Common = DEFAULTS
 ) -> int:
     """Import the job definitions of Optimizely Configured Commerce."""
-    from ..importing import import_optimizely
+    from ..optimizely.command import import_optimizely
 
     return import_optimizely(files, common)

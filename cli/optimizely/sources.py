@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote
 
-from ..names import loosely
-from ..placeholders import placeholders
+from ...definitions.names import loosely
+from ...definitions.placeholders import placeholders
 from . import clauses, suggestions
 from .draft import Draft
 from .export import Step
@@ -27,53 +27,81 @@ _IF_MISSING = {"Error": None, "Warning": "warn", "Ignore": "ignore"}
 def source_of(step: Step, draft: Draft) -> tuple[dict[str, Any], str | None]:
     """The source, and the hook that its rows pass through."""
     processor = step.integration_processor_override or draft.job.integration_processor
-    kind, hook = _KINDS.get(loosely(processor)), None
+    kind = _KINDS.get(loosely(processor))
+    hook = None
     if kind is None:
         text = "How it reads: sql, odata, acumatica or files. `on_rows` does the rest."
-        answer = draft.processor(processor, _likely(processor, step), text)
-        kind, hook = answer.source or "sql", answer.on_rows
-    name, options = _connection("odata" if kind == "acumatica" else kind, step, draft)
+        answer = draft.processor(processor, _guess_processor(processor, step), text)
+        kind = answer.source or "sql"
+        hook = answer.on_rows
     if kind in ("odata", "acumatica"):
-        source, concatenate = _odata(step, draft, kind == "acumatica"), clauses.with_function
+        name, _ = _connection("odata", step, draft)
+        concatenate = clauses.with_function
+        source = _odata(step, draft, is_acumatica=kind == "acumatica")
     elif kind == "files":
-        source, concatenate = _files(step, draft), clauses.with_bars
+        name, _ = _connection(kind, step, draft)
+        concatenate = clauses.with_bars
+        source = _files(step, draft)
     else:
+        name, options = _connection(kind, step, draft)
         concatenate = _concatenation(options)
         source = _sql(step, draft, concatenate)
-    source["narrow"] = _narrow(step, draft, source, concatenate)
-    return {key: value for key, value in {"connection": name, **source}.items() if value}, hook
+    source = {"connection": name, **source, "narrow": _narrow(step, draft, source, concatenate)}
+    return {key: value for key, value in source.items() if value}, hook
 
 
-def _likely(processor: str, step: Step) -> dict[str, str]:
-    words = (("acumatica", "acumatica"), ("odata", "odata"), ("file", "files"))
-    kind = next((kind for word, kind in words if word in processor.lower()), "sql")
-    kind = "odata" if kind == "sql" and ".svc/" in step.from_clause else kind
+def _guess_processor(processor: str, step: Step) -> dict[str, str]:
+    """The suggested stand-in for an integration processor that is not built in, going by its name."""
+    name = processor.lower()
+    if "acumatica" in name:
+        guess = {"source": "acumatica"}
+    elif "odata" in name:
+        guess = {"source": "odata"}
+    elif "file" in name:
+        guess = {"source": "files"}
+    elif ".svc/" in step.from_clause:
+        guess = {"source": "odata"}
+    else:
+        guess = {"source": "sql"}
     only_reads = loosely(processor).endswith(("query", "odata"))
-    return {"source": kind} | ({} if only_reads else {"on_rows": suggestions.function_name(processor)})
+    if not only_reads:
+        guess["on_rows"] = suggestions.function_name(processor)
+    return guess
 
 
 def _connection(kind: str, step: Step, draft: Draft) -> tuple[str, Mapping[str, Any]]:
-    record, id = step.integration_connection_override, step.integration_connection_override_id
-    if not (record or id):
-        record, id = draft.job.integration_connection, draft.job.integration_connection_id
+    """The name and the options of the connection that the step reads: its own, or else its job's."""
+    record = step.integration_connection_override
+    record_id = step.integration_connection_override_id
+    if not record and not record_id:
+        record = draft.job.integration_connection
+        record_id = draft.job.integration_connection_id
     name = record.name if record else ""
     if kind == "internal" or loosely(name) == "internal":
         return draft.connection("shop")
-    label = name or (f"{_LABELS[kind]} {id[:8]}" if id.strip("0-") else f"{draft.export} {_LABELS[kind]}")
+    if name:
+        label = name
+    elif record_id.strip("0-"):
+        label = f"{_LABELS[kind]} {record_id[:8]}"
+    else:
+        label = f"{draft.export} {_LABELS[kind]}"
     return draft.connection(kind, label, name)
 
 
 def _concatenation(options: Mapping[str, Any]) -> clauses.Concatenation:
+    """How the connection's database joins texts."""
     if options.get("odbc"):
         return clauses.with_odbc_function
-    has_bars = str(options.get("url")).startswith(("sqlite", "postgres"))
-    return clauses.with_bars if has_bars else clauses.with_function
+    if str(options.get("url")).startswith(("sqlite", "postgres")):
+        return clauses.with_bars
+    return clauses.with_function
 
 
 def _sql(step: Step, draft: Draft, concatenate: clauses.Concatenation) -> dict[str, Any]:
-    select = clauses.bound(step.select_clause, draft, concatenate)
-    rows = clauses.bound(step.from_clause, draft, concatenate, lead="from")
-    where = clauses.bound(step.where_clause, draft, concatenate)
+    """An SQL source: as `select`, `from` and `where` if the clauses are only those, and else as one `query`."""
+    select = clauses.bind(step.select_clause, draft, concatenate)
+    rows = clauses.bind(step.from_clause, draft, concatenate, lead="from")
+    where = clauses.bind(step.where_clause, draft, concatenate)
     if not rows and re.match(r"(?i)(select|with|exec|execute|call)\b|\{\s*call\b", select):
         return {"query": select, "where": where}
     select = clauses.readable_select(select, keeps_count=clauses.has_tail(where) or clauses.has_tail(rows))
@@ -84,25 +112,34 @@ def _sql(step: Step, draft: Draft, concatenate: clauses.Concatenation) -> dict[s
 
 
 def _odata(step: Step, draft: Draft, is_acumatica: bool) -> dict[str, Any]:
-    options = _query_options(clauses.bound(step.where_clause, draft, clauses.with_function, is_sql=False))
-    rows = clauses.bound(step.from_clause, draft, clauses.with_function, is_sql=False, lead="from")
-    rows, _, query = rows.partition("?")
-    options = (_query_options(query) if query else {}) | options
-    path, _, entities = rows.strip("/").rpartition("/") if "(" not in rows else ("", "", rows)
-    return {
-        "path": "/".join(filter(None, ["odata" if is_acumatica else "", path])),
+    """An OData source. The from clause is a path, which may have query options of its own."""
+    options = _query_options(clauses.bind(step.where_clause, draft, clauses.with_function, is_sql=False))
+    address = clauses.bind(step.from_clause, draft, clauses.with_function, is_sql=False, lead="from")
+    address, _, query = address.partition("?")
+    if query:
+        options = _query_options(query) | options
+    if "(" in address:  # a key or a function's arguments, which may hold slashes
+        path = ""
+        entities = address
+    else:
+        path, _, entities = address.strip("/").rpartition("/")
+    source: dict[str, Any] = {
+        "path": path,
         "odata": entities,
         "select": options.pop("$select", ", ".join(name.strip() for name in step.select_clause.split(","))),
         "where": options.pop("$filter", None),
         "expand": options.pop("$expand", None),
-        "params": ({"$format": "json"} if is_acumatica else {}) | options,
-        # Acumatica sends no next links.
-        "paging": {"offset": "$skip", "size": 500, "size_param": "$top"} if is_acumatica else None,
+        "params": options,
     }
+    if is_acumatica:
+        source["path"] = f"odata/{path}" if path else "odata"
+        source["params"] = {"$format": "json"} | options
+        source["paging"] = {"offset": "$skip", "size": 500, "size_param": "$top"}  # it sends no next links
+    return source
 
 
 def _query_options(text: str) -> dict[str, str]:
-    """A where clause is either a condition, or a piece of the URL such as `&$filter=…&$top=10`."""
+    """The OData options in a where clause, which is a condition or a piece of URL such as `&$top=10`."""
     if not re.match(r"[?&]?\$\w+=", text):
         return {"$filter": text}
     pairs = (piece.partition("=") for piece in re.split(r"&(?=\$\w+=)", text.lstrip("?&")))
@@ -110,23 +147,25 @@ def _query_options(text: str) -> dict[str, str]:
 
 
 def _files(step: Step, draft: Draft) -> dict[str, Any]:
+    """A file source. The from clause lists the masks, and the select clause the columns."""
     masks = [mask.strip().replace("\\", "/") for mask in step.from_clause.split(",") if mask.strip()]
-    masks = [re.sub(r"\{([\w.]+)\}", lambda found: draft.pasted(found[1]), mask) for mask in masks]
+    masks = [re.sub(r"\{([\w.]+)\}", lambda found: draft.pasted_text(found[1]), mask) for mask in masks]
     columns = [name.strip() for name in step.select_clause.split(",") if name.strip()]
     return {
-        "files": masks if masks[1:] else "".join(masks),
+        "files": masks if len(masks) > 1 else "".join(masks),
         "format": None if all(mask.lower().endswith((".csv", ".xlsx")) for mask in masks) else "csv",
         "columns": columns,
         "header": bool(columns) and step.skip_header_row,
         "if_missing": draft.choose("FlatFileErrorHandling", step.flat_file_error_handling, _IF_MISSING, "Error"),
-        "where": clauses.bound(step.where_clause, draft, clauses.with_bars, is_sql=False),
+        "where": clauses.bind(step.where_clause, draft, clauses.with_bars, is_sql=False),
     }
 
 
 def _narrow(step: Step, draft: Draft, source: dict[str, Any], concatenate: clauses.Concatenation) -> dict[str, str]:
+    """The source's `narrow`, from the parameterized where clause."""
     if not step.parameterized_where_clause.strip():
         return {}
-    condition = clauses.bound(step.parameterized_where_clause, draft, concatenate, is_sql="odata" not in source)
+    condition = clauses.bind(step.parameterized_where_clause, draft, concatenate, is_sql="odata" not in source)
     names = [name for name in placeholders(condition) if name in draft.parameters]
     if not names or "query" in source or clauses.has_tail(condition):
         reason = "is more than a condition, or takes the place of more" if names else "names no parameter"

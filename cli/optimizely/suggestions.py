@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from ..names import loosely
+from ...definitions.names import loosely
 
 # A part that ends in Id is a lookup. Where the vendor's jobs load an entity, this is how they identify its rows.
 _KEYS = {
@@ -50,9 +50,11 @@ def natural_key(entity: str) -> list[str]:
 
 
 def entity_behind(name: str) -> str:
-    """PrimarySalesperson is a Salesperson."""
-    ends = [entity for entity in _KEYS if loosely(name).endswith(loosely(entity))]
-    return "Salesperson" if loosely(name) == "salesmanager" else max(ends, key=len, default=entity_name(name))
+    """The entity that a property likely refers to: PrimarySalesperson is a Salesperson."""
+    if loosely(name) == "salesmanager":
+        return "Salesperson"
+    endings = [entity for entity in _KEYS if loosely(name).endswith(loosely(entity))]
+    return max(endings, key=len, default=entity_name(name))
 
 
 def singular(name: str) -> str:

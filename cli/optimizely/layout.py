@@ -27,6 +27,7 @@ def document(data: dict[str, Any]) -> str:
 
 
 def comment(text: str, indent: str = "", first: str = "# ", later: str = "# ") -> list[str]:
+    """The text as the lines of a comment. The first starts with `first`, and the others with `later`."""
     return wrap(one_line(text), WIDTH, initial_indent=indent + first, subsequent_indent=indent + later)
 
 
@@ -35,6 +36,7 @@ def one_line(text: str) -> str:
 
 
 def inline(value: Any) -> str:
+    """The value in YAML's flow style, on one line."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{inline(key)}: {inline(one)}" for key, one in value.items()) + "}"
     if isinstance(value, list):
@@ -43,44 +45,64 @@ def inline(value: Any) -> str:
 
 
 def _scalar(value: Any, plain: re.Pattern[str]) -> str:
+    """A single value. Text is quoted unless it matches `plain`, and would be read back as it is."""
+    if value is None:
+        return "null"
     if not isinstance(value, str):
-        return "null" if value is None else str(value).lower()
+        return str(value).lower()
     if value == "<<" or (value.isprintable() and plain.fullmatch(value) and not _NOT_TEXT.fullmatch(value)):
         return value
-    escaped = re.sub(r'["\\]', r"\\\g<0>", value)
-    return '"' + "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in escaped) + '"'
+    letters = []
+    for letter in re.sub(r'["\\]', r"\\\g<0>", value):
+        if letter.isprintable():
+            letters.append(letter)
+        else:
+            letters.append(letter.encode("unicode_escape").decode())
+    return '"' + "".join(letters) + '"'
 
 
 def _entries(data: dict[str, Any], indent: str, anchors: set[str]) -> Iterator[str]:
+    """The lines of a mapping. `anchors` collects those that have been written."""
+    inner = indent + "  "
     for key, value in data.items():
-        head, inner = f"{indent}{inline(key)}:", indent + "  "
+        head = f"{indent}{inline(key)}:"
         if isinstance(value, Block) and value.anchor:
-            is_known = value.anchor in anchors
-            anchors.add(value.anchor)
-            yield f"{head} {'*' if is_known else '&'}{value.anchor}"
-            yield from () if is_known else _entries(value, inner, anchors)
+            if value.anchor in anchors:
+                yield f"{head} *{value.anchor}"
+            else:
+                anchors.add(value.anchor)
+                yield f"{head} &{value.anchor}"
+                yield from _entries(value, inner, anchors)
         elif isinstance(value, str) and _suits_block(value):
             yield f"{head} |-"
-            yield from (inner + line if line else "" for line in value.split("\n"))
+            for line in value.split("\n"):
+                yield inner + line if line else ""
         elif not isinstance(value, dict | list):
             yield f"{head} {_scalar(value, _PLAIN_ON_A_LINE)}"
         elif not value or (key not in _BLOCK_KEYS and _suits_line(value, head)):
             yield f"{head} {inline(value)}"
+        elif isinstance(value, dict):
+            yield head
+            yield from _entries(value, inner, anchors)
         else:
             yield head
-            yield from _entries(value, inner, anchors) if isinstance(value, dict) else _items(value, inner, anchors)
+            yield from _items(value, inner, anchors)
 
 
 def _items(items: list[Any], indent: str, anchors: set[str]) -> Iterator[str]:
+    """The lines of a list, with an empty one between its mappings."""
     for number, item in enumerate(items):
         if not isinstance(item, dict):
             yield f"{indent}- {inline(item)}"
             continue
-        yield from [""] if number else []
-        for text in item.comments if isinstance(item, Block) else ():
-            yield from comment(text, indent)
+        if number > 0:
+            yield ""
+        if isinstance(item, Block):
+            for text in item.comments:
+                yield from comment(text, indent)
         first, *rest = _entries(item, indent + "  ", anchors)
-        yield from (f"{indent}- {first.lstrip()}", *rest)
+        yield f"{indent}- {first.lstrip()}"
+        yield from rest
 
 
 def _suits_block(text: str) -> bool:

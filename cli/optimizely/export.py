@@ -10,8 +10,8 @@ from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError, mod
 from pydantic import Field as Option
 from pydantic.alias_generators import to_pascal
 
-from ..errors import UsageError
-from ..names import loosely
+from ...definitions.errors import UsageError
+from ...definitions.names import loosely
 
 # They say who saved a record and when it last ran, not what it does.
 _BOOKKEEPING = {
@@ -22,6 +22,8 @@ _BOOKKEEPING = {
 
 
 class Record(BaseModel):
+    """An object of the export. Its keys may be in any case, and an empty value counts as none."""
+
     model_config = ConfigDict(
         frozen=True, extra="allow", alias_generator=to_pascal, coerce_numbers_to_str=True, defer_build=True
     )
@@ -42,22 +44,25 @@ class Record(BaseModel):
         }
 
     def leftovers(self) -> Iterator[str]:
-        """Values are not shown, since one may be a password."""
+        """A sentence on each key that is not carried over. Values are not shown, since one may be a password."""
         unsupported = set(map(loosely, ("CustomProperties", *self.unsupported)))
         for key, value in (self.model_extra or {}).items():
             if loosely(key) in unsupported:
-                yield from [f"{key} is set, and has no counterpart."] if value and value not in ("0", "false") else []
+                if value and value not in ("0", "false"):
+                    yield f"{key} is set, and has no counterpart."
             elif loosely(key) not in _BOOKKEEPING and not key.startswith("@odata"):
                 yield f"The key '{key}' is not known."
 
 
 class Connection(Record):
-    """Its address and login stay in the export."""
+    """An integration connection. Only its name is read: its address and login stay in the export."""
 
     name: str = ""
 
 
 class Parameter(Record):
+    """A parameter of a job or of a step."""
+
     name: str
     sequence: int = 0
     value_type: str = "String"
@@ -66,6 +71,8 @@ class Parameter(Record):
 
 
 class FieldMap(Record):
+    """Says which column, constant or lookup fills one property of an entity."""
+
     field_type: str = "Field"
     from_property: str = ""
     to_property: str = ""
@@ -76,6 +83,8 @@ class FieldMap(Record):
 
 
 class Step(Record):
+    """A step of a job: a query or a file, and the entity that it loads."""
+
     unsupported = ("IntegrationQuery",)
 
     sequence: int = 0
@@ -100,6 +109,8 @@ class Step(Record):
 
 
 class Job(Record):
+    """A job definition."""
+
     unsupported = (
         *("PassThroughJob", "PassDataSetToLinkedJob", "EmailTemplateId", "EmailTemplate"),
         *("RecurringStartTime", "RecurringStartDay"),
@@ -147,14 +158,17 @@ class Job(Record):
 
 
 def identity_of(text: str) -> str:
-    """One word. An id of zeros is none."""
-    return re.sub(r"\W+", "-", text.lower()) if text.strip("0- ") else ""
+    """An id or a name as one word. Empty for an id of zeros, which stands for none."""
+    if not text.strip("0- "):
+        return ""
+    return re.sub(r"\W+", "-", text.lower())
 
 
 def read_export(content: bytes, shown_as: str) -> list[Job]:
-    """A list of jobs, one job, or an OData reply that holds the list."""
+    """The jobs of an export, and those they link to. It holds a list, one job, or an OData reply with the list."""
     data = _parsed(content, shown_as)
-    data = data.get("value", [data]) if isinstance(data, dict) else data
+    if isinstance(data, dict):
+        data = data.get("value", [data])
     if not isinstance(data, list) or not data:
         raise UsageError(f"{shown_as}: there is no job in this. It should hold a list of Optimizely's job definitions.")
     jobs: list[Job] = []
@@ -174,8 +188,10 @@ def read_export(content: bytes, shown_as: str) -> list[Job]:
         if by_identity.setdefault(job.identity, job) != job:
             raise UsageError(f"{shown_as}: '{job.name}' has the Id of another job. Remove one, or change its Id.")
     for job in jobs:
-        while job := job.linked_job:
-            by_identity.setdefault(job.identity, job)
+        linked = job.linked_job
+        while linked:
+            by_identity.setdefault(linked.identity, linked)
+            linked = linked.linked_job
     return list(by_identity.values())
 
 

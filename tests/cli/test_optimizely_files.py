@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from support.optimizely import answer, export, imported, job, job_file, losses, problems, run_import, step
 from support.workspace import Workspace
+from syncline.cli.optimizely.layout import document
 from syncline.definitions.document import read_document
 from syncline.definitions.errors import DefinitionError
-from syncline.definitions.optimizely.layout import document
 
 
 def outcomes(report):

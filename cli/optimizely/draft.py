@@ -1,12 +1,12 @@
-"""One job on its way over: the answers that it needs, and what it loses."""
+"""The state of one job's conversion: the answers that it needs, and what it loses."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from ..model import validate
-from ..names import loosely
+from ...definitions.model import validate
+from ...definitions.names import loosely
 from . import suggestions
 from .export import Job, Record
 from .questions import SECTION, Entity, Processor, Question, Questions
@@ -25,6 +25,8 @@ _ABOUT = {
 
 @dataclass(frozen=True)
 class Loss:
+    """Something in the export that is not carried over."""
+
     step: str | None
     text: str
 
@@ -34,6 +36,8 @@ class Loss:
 
 @dataclass
 class Draft:
+    """A job that is being converted. It collects the job's parameters, its losses and its open questions."""
+
     job: Job
     export: str  # the file's name without its ending
     questions: Questions
@@ -41,13 +45,16 @@ class Draft:
     losses: list[Loss] = field(default_factory=list)
     step: str | None = None  # the one that is being converted
     parameters: dict[str, dict[str, Any]] = field(default_factory=dict)
-    bound: dict[str, str] = field(default_factory=dict)  # by a parameter's loose name, its `:name`
+    bind_names: dict[str, str] = field(default_factory=dict)  # by a parameter's loose name, its `:name`
 
     def lose(self, text: str) -> None:
-        if (loss := Loss(self.step, text)) not in self.losses:
+        """Notes something of the current step that is not carried over."""
+        loss = Loss(self.step, text)
+        if loss not in self.losses:
             self.losses.append(loss)
 
     def check(self, *records: Record) -> None:
+        """Notes a loss for each key of these records that is not understood."""
         for record in records:
             for text in record.leftovers():
                 self.lose(text)
@@ -60,48 +67,58 @@ class Draft:
         return by_word.get(loosely(value), meanings[fallback])
 
     def ask(self, keys: tuple[str, ...], suggestion: Any, text: str | None = "") -> Any:
+        """The value at these keys of syncline.yaml, or else the suggestion. The job waits while it is unconfirmed."""
         answer, is_open = self.questions.ask(Question(keys, suggestion, text))
-        if is_open and (name := self.questions.spelled(keys)[-1]) not in self.waits_for:
+        name = self.questions.spelled(keys)[-1]
+        if is_open and name not in self.waits_for:
             self.waits_for.append(name)
         return answer
 
     def connection(self, kind: str, label: str | None = None, name: str | None = None) -> tuple[str, Mapping[str, Any]]:
-        """Its name and options. `label` tells it from others of its kind, and `name` is Optimizely's."""
+        """A connection's name and options. `label` tells it from others of its kind, and `name` is Optimizely's."""
         name = re.sub(r"\W+", "_", name or "").strip("_").lower() or suggestions.connection_name(kind)
-        # One that the project has already may be another system altogether.
-        text = f"Is it this connection? {_ABOUT[kind]}" if self.questions.has("connections", name) else None
+        text = None
+        if self.questions.has("connections", name):  # it may be another system altogether
+            text = f"Is it this connection? {_ABOUT[kind]}"
         name = str(self.ask((SECTION, "connections", label or kind), name, text))
         options = self.ask(("connections", name), suggestions.connection_options(kind, name), _ABOUT[kind])
         return self.questions.spelled(("connections", name))[-1], options
 
     def entity(self, written: str, key: list[str] | None = None) -> Entity:
-        """`key` is the guess for one that is not well known."""
+        """An entity's table and key. `key` is the guess for one that is not well known."""
         name = suggestions.entity_name(written)
         suggestion = {"table": name, "key": suggestions.natural_key(name) or key or ["Name"]}
         return validate(Entity, self.ask((SECTION, "entities", name), suggestion), self.questions.place)
 
-    def referred(self, name: str) -> str:
+    def referred_entity(self, name: str) -> str:
         """The entity that a lookup's property leads to."""
-        keys, likely = (SECTION, "lookups", name), suggestions.entity_behind(name)
+        keys = (SECTION, "lookups", name)
+        likely = suggestions.entity_behind(name)
         if loosely(likely) == loosely(name) and not self.questions.has(*keys):
             return likely
         return suggestions.entity_name(self.ask(keys, likely))
 
     def processor(self, name: str, suggestion: dict[str, str], text: str) -> Processor:
+        """What stands in for one of Optimizely's plug-ins."""
         return validate(Processor, self.ask((SECTION, "processors", name), suggestion, text), self.questions.place)
 
     def setting(self, written: str, is_text: bool = False) -> tuple[str, str | None]:
-        """Its `:name`, and its value."""
+        """A setting's name here, and its value if that is known yet."""
         keys = ("settings", bindable_name(written.removeprefix("IntegrationConnector_")))
         value = self.ask(keys, None, f"This setting's value in Optimizely{', in quotes' if is_text else ''}.")
         return self.questions.spelled(keys)[-1], value
 
-    def pasted(self, written: str) -> str:
-        """Until it is answered, the placeholder stays."""
+    def pasted_text(self, written: str) -> str:
+        """The text to paste for a setting that cannot be bound. Until it is answered, the placeholder stays."""
         answer = self.ask((SECTION, "texts", written), None, "A name, a list of values or the like, written as SQL.")
-        return f"{{{written}}}" if answer is None else answer
+        if answer is None:
+            return "{" + written + "}"
+        return answer
 
 
 def bindable_name(written: str) -> str:
+    """A name that can follow the colon of a placeholder."""
     name = re.sub("[^A-Za-z0-9_]+", "_", written).strip("_")
-    return name if name[:1].isalpha() else f"p_{name}"
+    if name[:1].isalpha():
+        return name
+    return f"p_{name}"

@@ -1,1 +1,0 @@
-"""Turns the job definitions of Optimizely Configured Commerce into job files."""
