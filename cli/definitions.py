@@ -16,6 +16,7 @@ _NEXT_RUNS = 5
 
 
 def validate(connect: bool, common: Common) -> int:
+    """Checks every definition and, with `connect`, what they refer to. Returns the exit code."""
     try:
         project = load_project(common.project, common.env)
         if connect:

@@ -25,6 +25,7 @@ def project_of(common: Common) -> Project:
 
 
 def show(run: str, common: Common) -> int:
+    """Prints one run, and says which of its details are no longer kept."""
     ledger = Ledger(project_of(common))
     result = ledger.find(run)
     if common.json:

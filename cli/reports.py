@@ -130,6 +130,7 @@ def _planned_counts(counts: Counts) -> str:
 
 
 def _print_difference(difference: "Difference") -> None:
+    """Prints a changed row with a line for each field, and any other row on one line."""
     mark, colour = _MARKS[difference.operation]
     head = paint(f"{mark} {plain(difference.key)}".rstrip(), colour)
     if difference.before and difference.after:

@@ -63,6 +63,7 @@ _FILES = {
 
 
 def init(folder: Path, common: Common) -> int:
+    """Writes a new project's files, and leaves alone any that exist."""
     if (folder / PROJECT_FILE).exists():
         raise UsageError(
             f"{folder.resolve()} is a project already. Add a job with `syncline new`, or name a new folder."

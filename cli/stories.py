@@ -20,6 +20,7 @@ _COLOURS = {"delivered": "green", "rejected": "red"}
 
 
 def explain(job: str, key: str, common: Common) -> int:
+    """Prints the history of one key in each step of the job that knows it."""
     project = project_of(common)
     resolved = load_checked(project, job)
     import_arrow_alone()
@@ -43,6 +44,7 @@ def explain(job: str, key: str, common: Common) -> int:
 
 
 def _print_story(story: "Story", job: str, key: str) -> None:
+    """Prints a key's state in one step, where each field's value came from, and the changes to it."""
     say(f"{paint(plain(story.step), 'bold')} {plain(key)}: {paint(story.state, _COLOURS.get(story.state, 'yellow'))}")
     if story.unconfirmed_by:
         run = short_id(story.unconfirmed_by)

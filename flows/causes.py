@@ -55,6 +55,7 @@ def main_causes(ledger: Ledger, result: RunResult) -> list[Cause]:
 
 
 def _causes_of_step(ledger: Ledger, result: RunResult, step: str) -> Iterator[Cause]:
+    """The step's main causes, each with its best examples."""
     tables = [rows for _, rows in rows_of(ledger, result.run or "", "rejects", step)]
     if not tables:
         return

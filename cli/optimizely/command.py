@@ -26,6 +26,7 @@ _WORDS = {
 
 
 def import_optimizely(files: list[Path], common: Common) -> int:
+    """Imports the exports into the project, which is made if there is none. Returns 3 if work is left."""
     exports = {file: _read(file) for file in files}
     folder = project_folder(common.project) or (common.project or Path()).resolve()
     path = folder / PROJECT_FILE

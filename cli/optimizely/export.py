@@ -196,6 +196,8 @@ def read_export(content: bytes, shown_as: str) -> list[Job]:
 
 
 def _parsed(content: bytes, shown_as: str) -> Any:
+    """The file's JSON. A key with two different values in one object is an error."""
+
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         entry: dict[str, Any] = {}
         for key, value in pairs:

@@ -62,6 +62,7 @@ def _parallel(steps: list[Block], draft: Draft) -> int | None:
 
 
 def _schedule(draft: Draft) -> dict[str, Any] | None:
+    """The job's recurrence as a `schedule`. None if it has none, or one that is not valid here."""
     job = draft.job
     start = job.recurring_start_date_time
     if not job.recurring_job and not start:

@@ -108,6 +108,7 @@ def next_day(folder: Path) -> None:
 
 
 def _items(random: Random) -> Iterator[tuple[object, ...]]:
+    """The ERP's items: every kind, in every metal and size."""
     combinations = product(_KINDS, _METALS, range(10, 110, 10))
     for number, ((kind, kind_de, group), (metal, metal_de), size) in enumerate(combinations, 1):
         cents = random.randrange(40, 2000)

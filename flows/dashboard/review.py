@@ -72,6 +72,7 @@ class Review:
             yield element("p", element("b", f"{held:,} held."), " To apply what is held: ", self._command("approve"))
 
     def _counts(self) -> Iterator[str]:
+        """The table of steps and their counts, the linked jobs, and the notes."""
         rows = []
         for step in self._result.steps:
             label = lines(element("b", step.name), marked(step.status))
@@ -132,6 +133,7 @@ class Review:
             yield from change_blocks(step.name, sample)
 
     def _times(self) -> Iterator[str]:
+        """When and where the run took place, and how long each step and file took."""
         result = self._result
         facts = {"started": moment(result.started), "ended": moment(result.ended), "host": result.host}
         facts["took"] = took(seconds_of(result))

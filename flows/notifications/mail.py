@@ -65,6 +65,7 @@ def _mail_settings(project: Project) -> Mail:
 
 
 def _connect(mail: Mail, port: int, project: Project) -> smtplib.SMTP:
+    """A connection to the mail server, encrypted as `security` asks."""
     try:
         trust = ssl.create_default_context(cafile=mail.ca_file and project.folder / mail.ca_file)
     except OSError as error:

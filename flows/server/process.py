@@ -57,6 +57,7 @@ def main(role: str, folder: str, parent: str, host: str, *ports: str) -> int:
 
 
 def _run(home: Path, role: str, parent: int, host: str, ports: list[int], report: Callable[..., None]) -> None:
+    """Listens, migrates the database, and serves until a signal comes or the server is no longer needed."""
     gc.disable()
     stop = threading.Event()
     embedded = role == "embedded"
