@@ -337,3 +337,14 @@ def test_a_repair_counts_the_children_that_it_removes(workspace, sqlite):
     load(workspace, sqlite)
     sqlite.run("INSERT INTO price VALUES ('1', 'x', 1), ('1', 'y', 1)")
     assert counts(workspace.run(repairs=True)) == {"changed": 1, "unchanged": 19, "deleted": 2}
+
+
+def test_each_file_of_a_queue_tells_what_it_removed(workspace, sqlite):
+    sqlite.run(ITEM, "CREATE TABLE tag (sku VARCHAR(9) REFERENCES item, name VARCHAR(5), PRIMARY KEY (sku, name))")
+    workspace.step(
+        "children: [{table: tag, rows: {from: tags, split: ' '}, fields: {name: tags}}]",
+        source="connection: inbox, files: '*.csv', multiple: each",
+    )
+    for name, tags in (("1.csv", "a b c"), ("2.csv", "a b"), ("3.csv", "a")):
+        workspace.feed("sku,tags", f"1,{tags}", name=name)
+    assert "2.csv: Removed 1 row of tag. 3.csv: Removed 1 row of tag." in notes(workspace.run())

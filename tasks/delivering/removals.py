@@ -86,4 +86,7 @@ class Removals:
         return xxh3_128_hexdigest(repr(self._opened.step.target.model_dump(exclude_defaults=True)).encode())
 
     def _note(self, level: Literal["info", "warning"], text: str) -> None:
+        portion = self._opened.portion
+        if portion.queued and portion.files:  # else the equal notes of two files would be shown as one
+            text = f"{portion.files[0].name}: {text}"
         self._opened.told.append(Note(level, text))
