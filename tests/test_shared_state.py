@@ -145,7 +145,7 @@ def test_when_a_worker_is_killed_at_any_point_another_converges_on_the_earlier_s
     run_elsewhere(workspace, DAY_ONE)
     processes = multiprocessing.get_context("forkserver")
     processes.set_forkserver_preload(
-        [__name__, "syncline.tasks.step", "syncline.connectors.sql.postgres", "s3fs", "pandas"]
+        [__name__, "syncline.tasks.step", "syncline.connectors.sql.postgres.database", "s3fs", "pandas"]
     )
     for number in count():
         folder = fed(worker(workspace), DAY_TWO).folder

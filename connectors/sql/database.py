@@ -19,7 +19,7 @@ from .sql_text import parts_of
 from .table import Table
 
 if TYPE_CHECKING:
-    from .postgres_seals import Seal
+    from .postgres.seals import Seal
 
 
 LOCK_PATIENCE = 5  # seconds that a read waits for a table while another of ours may be what it waits for

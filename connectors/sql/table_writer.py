@@ -29,7 +29,7 @@ from .table import Table
 from .table_rows import fetched, keys_of, require_exact_matches, require_keys, selected
 
 if TYPE_CHECKING:
-    from .postgres_seals import Seal
+    from .postgres.seals import Seal
 
 _WORTH_NARROWING = 1_000  # rows
 

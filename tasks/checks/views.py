@@ -4,7 +4,6 @@ import re
 from contextlib import closing
 from typing import Any
 
-from ...connectors.protocols import Selection
 from ...definitions.step import Source
 from ..context import RunContext
 from ..resolving import ResolvedSource
@@ -62,6 +61,8 @@ def stored_sql_of(source: ResolvedSource, run: RunContext) -> list[StoredSql]:
         options = type(source.options).model_construct()
         with closing(connection.open_source(options, catalog, run.opening(name, source.place))) as stored:
             stored.open(())
+            from ...connectors.protocols import Selection  # it imports Arrow, which `validate` does without
+
             rows = [row for chunk in stored.chunks(Selection(_COLUMNS)) for row in chunk.rows.to_pylist()]
         for row in rows:
             if row["body"]:

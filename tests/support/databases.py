@@ -110,7 +110,7 @@ def mariadb_server(durable: bool = False) -> Iterator[Server]:
     mariadbd, install = _find("mariadbd", _MARIADB), _find("mariadb-install-db", _MARIADB)
     password = secrets.token_hex(12)
     with _server_folder("mariadb") as folder:
-        options = ["--no-defaults", f"--datadir={folder / 'data'}", "--skip-name-resolve"]
+        options = ["--no-defaults", f"--datadir={folder / 'data'}", f"--tmpdir={folder}", "--skip-name-resolve"]
         _prepare(folder, [install, *options, "--skip-test-db", "--auth-root-authentication-method=socket"])
         _write(
             folder / "init.sql",
@@ -124,7 +124,6 @@ def mariadb_server(durable: bool = False) -> Iterator[Server]:
             f"--bind-address={HOST}",
             f"--port={server.port}",
             f"--socket={folder / 'socket'}",
-            f"--tmpdir={folder}",
             f"--init-file={folder / 'init.sql'}",
             "--character-set-server=utf8mb4",
         ]

@@ -16,7 +16,6 @@ from ....delta.text import as_text
 from ...protocols import Recent, Referrer, Survey
 from .. import sequences
 from ..database import Database, Update
-from ..postgres_seals import Seal, survey, written_since
 from ..session import HIDDEN, DatabaseError, Refusal
 from ..sqlstates import blames_data
 from ..staged import StagedDatabase
@@ -25,6 +24,7 @@ from . import transactions
 from .catalog import describe, referrers, result_fold
 from .copy import array_literals, copy_in, copy_out
 from .link import message_of, open_link, servers_of
+from .seals import Seal, survey, written_since
 from .types import declared_name, described_type
 
 _SETTINGS = """

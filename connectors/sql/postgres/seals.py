@@ -14,12 +14,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import pyarrow as pa
 
-from ...delta.shape import Column
-from ..protocols import Recent, Survey
-from .session import DatabaseError
-from .staged import StagedDatabase
-from .table import Table
-from .table_rows import gathered
+from ....delta.shape import Column
+from ...protocols import Recent, Survey
+from ..session import DatabaseError
+from ..staged import StagedDatabase
+from ..table import Table
+from ..table_rows import gathered
 
 _OWN = "age(t.xmin) <= 0"
 _WRITES = "(SELECT t.xmin, t.tableoid, count(*) AS n FROM {} GROUP BY 1, 2) t"
