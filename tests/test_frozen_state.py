@@ -76,7 +76,7 @@ def test_the_snapshot_and_what_is_held(thawed, shop):
 
 
 def test_the_before_images(thawed, shop):
-    assert counts(thawed.run("items", undoes=runs(thawed, "items")[1].run))["deleted"] == 1
+    assert counts(thawed.run("items", undoes=runs(thawed, "items")[1].run))["deleted"] == 3  # one item and two tags
     assert shop.rows("item") == [*((sku, 10, None) for sku in "abcdefg"), ("h", 10, "by hand")]
     assert shop.rows("tag") == [(sku, name) for sku in "abcdefgh" for name in "xy"]
 
