@@ -138,3 +138,19 @@ def test_the_ledgers_word_for_a_snapshot(thawed):
     lose(thawed, "targets")
     with order_service(receipt) as server:
         assert ("has sent is missing" in thawed.run("orders").error, server.asked) == (True, [])
+
+
+@since_format_2
+def test_the_held_children_and_what_a_delete_cascaded_to(thawed, shop):
+    last = runs(thawed, "shelves")[-1]
+    assert counts(thawed.approve(last)) == {"changed": 1, "deleted": 1}
+    assert thawed.run("shelves", undoes=last.run).status == "success"
+    assert (shop.rows("bin"), shop.rows("inspection")) == ([(1, "a"), (2, "c")], [(1, 3)])
+
+
+@since_format_2
+def test_what_the_lookups_returned_and_how_numbers_were_spelled(thawed, shop):
+    shop.run("UPDATE depot SET name = 'renamed' WHERE id = 2")
+    thawed.feed("depot;load;bins", "north;1,250;a|b", "south;2,250;c", name="shelves.csv")
+    assert counts(thawed.run("shelves")) == {"changed": 1, "rejected": 1}
+    assert shop.rows("shelf") == [(1, 1.25), (2, 2.5)]

@@ -31,6 +31,11 @@ TABLES = [
     "CREATE TABLE followed (job TEXT)",
     "CREATE TABLE payment (ref TEXT, customer_id INTEGER)",
     "CREATE TABLE refund (ref TEXT)",
+    "CREATE TABLE depot (id INTEGER PRIMARY KEY, name TEXT)",
+    "CREATE TABLE shelf (depot INTEGER PRIMARY KEY, load DECIMAL(9, 3))",
+    "CREATE TABLE bin (depot INTEGER REFERENCES shelf, name TEXT, PRIMARY KEY (depot, name))",
+    "CREATE TABLE inspection (id INTEGER PRIMARY KEY, depot INTEGER REFERENCES shelf ON DELETE CASCADE)",
+    "INSERT INTO depot VALUES (1, 'north'), (2, 'south'), (3, 'west')",
     "INSERT INTO customer VALUES (1, 'known')",
     "INSERT INTO web_order (id, city) VALUES (1, 'Ulm')",
 ]
@@ -68,6 +73,14 @@ JOBS = {
             write_back: {table: web_order, match: {id: id}, fields: {receipt: receipt}}
     """,
     # From format 2 on.
+    "shelves": """
+        steps:
+          - source: {connection: inbox, files: shelves.csv}
+            target: {connection: shop, table: shelf}
+            fields: {depot: {lookup: depot, match: {name: depot}}, load: load}
+            children: [{table: bin, rows: {from: bins, split: "|"}, fields: {name: bins}, max_percent: 20}]
+            delete: {max_percent: 100}
+    """,
     "payments": """
         steps:
           - source: {connection: inbox, files: "pay_*.csv", multiple: each, once: true}
@@ -130,6 +143,12 @@ def live(workspace, shop):
         workspace.run("orders")
         shop.run("INSERT INTO web_order (id, city) VALUES (2, 'Linz'), (3, 'Bern')")
         run_and_die(workspace, "orders", "stop_short")
+
+    workspace.feed("depot;load;bins", "north;1,5;a|b", "south;2,5;c", "west;3,5;", name="shelves.csv")
+    workspace.run("shelves")
+    shop.run("INSERT INTO inspection VALUES (1, 3)")
+    workspace.feed("depot;load;bins", "north;1,5;a", "south;2,5;c", name="shelves.csv")
+    workspace.run("shelves")
 
     workspace.feed("ref,card", "p0,known", name="pay_0.csv")
     workspace.run("payments")
