@@ -126,7 +126,7 @@ def test_a_kill_at_the_commit_is_settled_by_the_database_or_by_a_person(workspac
     with killed_at(TableWriter, "commit", after=commits):
         workspace.run()
     result = workspace.run()
-    if shop.kind != "postgres":
+    if not shop.is_postgres:
         assert "2 records (pay.csv:2, pay.csv:3)" in result.error
         assert resolve(workspace, f"job --all {'--sent' if commits else '--resend'}") == 0
         result = workspace.run()

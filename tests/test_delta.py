@@ -174,7 +174,8 @@ def test_the_snapshot_stands_in_for_postgres_only_while_nobody_else_writes(works
         (["DELETE FROM item WHERE sku = '1'", "INSERT INTO item VALUES ('other', 0)"], {"added": 1}, True),
         (["DELETE FROM item WHERE sku = '7'", "INSERT INTO item VALUES ('0', 0)"], {"added": 1, "deleted": 1}, True),
         (["UPDATE item SET sku = 'other' WHERE sku = '7'"], {"added": 1}, True),
-        (["UPDATE item SET qty = -1 WHERE sku = '7'", "VACUUM FULL FREEZE item"], {"changed": 1}, False),
+        (["UPDATE item SET qty = -1 WHERE sku = '7'", "VACUUM FREEZE item"], {"changed": 1}, False),
+        (["UPDATE item SET qty = -1 WHERE sku = '7'", "VACUUM FULL FREEZE item"], {"changed": 1}, True),
     ],
 )
 def test_after_other_writers_only_their_rows_are_read(

@@ -333,7 +333,7 @@ def test_a_table_that_was_emptied_after_a_kill_proves_nothing(workspace, inbound
         workspace.run()
     booked = collect(inbound)
     result = workspace.run()
-    if inbound.kind != "postgres":  # which knows what became of the transaction
+    if not inbound.is_postgres:  # which knows what became of the transaction
         assert ("2 records (1, 2)" in notes(result), collect(inbound)) == (True, [])
         assert resolve(workspace, f"job --all {'--sent' if commits else '--resend'}") == 0
         result = workspace.run()
