@@ -16,7 +16,8 @@ from .records import project_of
 from .reports import duration, local_time
 from .terminal import paint, plain, print_json, print_table, remark, say, status_word
 
-_LIMIT, _MOST = 20, 10**9
+_LIMIT = 20
+_MOST = 10**9
 _SHOWN_FILES = 3
 
 
@@ -43,7 +44,8 @@ def history(job: str | None, only: Filter, running: bool, by: Period | None, lim
     if limit is not None and limit < 1:
         raise UsageError("--limit must be at least 1.")
     project = project_of(common)
-    ledger, most = Ledger(project), _LIMIT if limit is None else min(limit, _MOST)
+    ledger = Ledger(project)
+    most = _LIMIT if limit is None else min(limit, _MOST)
     if job and job not in project.job_paths and not ledger.runs(job, 1):
         raise UsageError(f"There is no job '{job}'. {suggestion(job, project.job_paths, 'jobs')}")
     if running:
@@ -141,7 +143,8 @@ def _few(names: Sequence[str]) -> str:
 def _day(text: str | None, flag: str) -> date | None:
     if text is None:
         return None
-    if ago := re.fullmatch(r"([0-9]{1,4})d", {"today": "0d", "yesterday": "1d"}.get(text, text)):
+    ago = re.fullmatch(r"([0-9]{1,4})d", {"today": "0d", "yesterday": "1d"}.get(text, text))
+    if ago:
         return date.today() - timedelta(days=int(ago[1]))
     try:
         return min(max(date.fromisoformat(text), date(1971, 1, 1)), date(2999, 12, 31))

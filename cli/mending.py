@@ -57,7 +57,8 @@ def verify(job: str, repair: bool, steps: list[str], limit: int, common: Common)
         verified = [verify_step(step, context, limit) for step in request.steps]
     for one in () if common.json else verified:
         _print_verified(one)
-    drifted, repaired = [one.name for one in verified if one.drift], None
+    drifted = [one.name for one in verified if one.drift]
+    repaired = None
     if drifted and repair:
         (repaired,) = run_requests([replace(request, only_steps=drifted)], common)
     elif drifted and not common.json:
@@ -89,7 +90,8 @@ def undo(run: str, plan: bool, steps: list[str], limit: int, common: Common) -> 
         document, code = show_plan(request, limit, common)
     else:
         (result,) = run_requests([request], common)
-        document, code = result.to_json(), EXIT_CODES[result.status]
+        document = result.to_json()
+        code = EXIT_CODES[result.status]
     for text in (*obstacles, again):
         (remark if common.json else say)(paint(plain(text), "yellow"))
     if common.json:
@@ -121,7 +123,8 @@ def _print_verified(step: "Verified") -> None:
         shown = [finding for finding in step.findings if finding.kind == kind]
         for finding in shown:
             _print_finding(finding)
-        if rest := getattr(step, kind) - len(shown):
+        rest = getattr(step, kind) - len(shown)
+        if rest:
             say(paint(f"  … and {rest:,} more {kind}", "dim"))
     for count, text in (
         (step.ambiguous, "several times in the target, which a repair cannot mend"),

@@ -14,7 +14,8 @@ def name_in(text: str | None) -> str | None:
 
 def value_of(text: str | None, values: Mapping[str, Any]) -> Any:
     """A lone `:name` keeps its type."""
-    if not (found := _ARGUMENT.fullmatch(text or "")):
+    found = _ARGUMENT.fullmatch(text or "")
+    if not found:
         return text
     value = f":{found['name']}" if found["escaped"] else values[found["name"]]
     return found["option"] + spelled(value) if found["option"] else value

@@ -74,10 +74,13 @@ TYPE_NAMES = {
 
 def parse_type(name: Any) -> ColumnType:
     name = str(name).replace(" ", "")
-    if found := re.fullmatch(r"text\(([1-9][0-9]*)\)", name):
+    found = re.fullmatch(r"text\(([1-9][0-9]*)\)", name)
+    if found:
         return ColumnType("text", length=int(found[1]))
-    if found := re.fullmatch(r"decimal\(([1-9][0-9]*)(?:,([0-9]+))?\)", name):
-        precision, scale = int(found[1]), int(found[2] or 0)
+    found = re.fullmatch(r"decimal\(([1-9][0-9]*)(?:,([0-9]+))?\)", name)
+    if found:
+        precision = int(found[1])
+        scale = int(found[2] or 0)
         if scale > precision:
             raise ValueError("has more places than digits. Write decimal(digits, places)")
         return ColumnType("decimal", precision=precision, scale=scale)

@@ -25,7 +25,8 @@ def of_input(error: SynclineError) -> SynclineError:
 def suggestion(word: str, choices: Iterable[str], noun: str = "choices") -> str:
     """The nearest choice as a question, or else the choices themselves."""
     by_folded = {choice.casefold(): choice for choice in choices}
-    if near := get_close_matches(word.casefold(), by_folded, n=1):
+    near = get_close_matches(word.casefold(), by_folded, n=1)
+    if near:
         return f"Did you mean '{by_folded[near[0]]}'?"
     if not by_folded:
         return f"There are no {noun}."

@@ -81,7 +81,8 @@ def _describe(detail: ErrorDetails, place: Place) -> str:
     for key in detail["loc"]:
         place /= key
     name = next((key for key in reversed(place.keys) if isinstance(key, str)), "the file")
-    kind, context = detail["type"], detail.get("ctx", {})
+    kind = detail["type"]
+    context = detail.get("ctx", {})
     if kind == "definition":
         return f"{place / context['key'] if context['key'] else place}: {context['message']}"
     if kind == "missing":
@@ -92,7 +93,8 @@ def _describe(detail: ErrorDetails, place: Place) -> str:
         choices = re.findall(r"'([^']*)'", context["expected"])
         given = str(detail["input"] or "")
         return f"{place}: '{name}' cannot be '{given}'. {suggestion(given, choices)}"
-    if expected := _EXPECTED.get(kind.split("_")[0]):
+    expected = _EXPECTED.get(kind.split("_")[0])
+    if expected:
         return f"{place}: '{name}' must be {expected}."
     return f"{place}: '{name}' {detail['msg'].removeprefix('Input ').removeprefix('Value error, ')}."
 
@@ -124,13 +126,15 @@ class Limit:
 def _limit(value: Any) -> Limit:
     if value == "unlimited":
         return Limit(Decimal("Infinity"))
-    if found := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?(%?)", str(value)):
+    found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?(%?)", str(value))
+    if found:
         return Limit(Decimal(found[1]), bool(found[2]))
     raise ValueError("must be a number, a percentage such as 5%, or unlimited")
 
 
 def _duration(value: Any) -> timedelta:
-    if found := re.fullmatch(r"([0-9]{1,6}) ?([smhd])|0", str(value)):
+    found = re.fullmatch(r"([0-9]{1,6}) ?([smhd])|0", str(value))
+    if found:
         return timedelta(seconds=int(found[1] or 0) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[found[2] or "s"])
     raise ValueError("must be a duration such as 90s, 15m, 2h or 30d")
 
@@ -138,7 +142,8 @@ def _duration(value: Any) -> timedelta:
 def _timeout(value: Any) -> timedelta | None:
     if value == "unlimited":
         return None
-    if not (duration := _duration(value)):
+    duration = _duration(value)
+    if not duration:
         raise ValueError("cannot be zero. For no limit, write unlimited")
     return duration
 
@@ -154,7 +159,8 @@ def _debug_until(value: Any) -> date:
 
 
 def _bytes(value: Any) -> int:
-    if found := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([KMG])i?B", str(value), re.IGNORECASE):
+    found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([KMG])i?B", str(value), re.IGNORECASE)
+    if found:
         return int(float(found[1]) * 1024 ** ("KMG".index(found[2].upper()) + 1))
     raise ValueError("must be a size such as 512MB or 2GB")
 

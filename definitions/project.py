@@ -70,7 +70,8 @@ class Project:
         for path in sorted((self.folder / "jobs").rglob("[!.]*")):
             if path.suffix not in (".yaml", ".yml"):
                 continue
-            if (other := paths.setdefault(path.stem, path)) != path:
+            other = paths.setdefault(path.stem, path)
+            if other != path:
                 raise DefinitionError(
                     f"{self._shown(path)}:1: {self._shown(other)} is also named '{path.stem}'. Rename one."
                 )
@@ -96,7 +97,8 @@ class Project:
 
     def _read_job(self, name: str, path: Path) -> JobFile:
         data, place = read_document(path, self._shown(path))
-        if todos := todos_in(path.read_bytes()):
+        todos = todos_in(path.read_bytes())
+        if todos:
             raise DefinitionError(*(todo.problem(place.file) for todo in todos))
         if not NAME.fullmatch(name):
             raise place.error("a job's name may hold only letters, digits, - and _. Rename the file.")
@@ -108,7 +110,8 @@ class Project:
 
 def load_project(folder: Path | str | None = None, environment: str | None = None) -> Project:
     """Loads the project in `folder`, or the nearest one at or above the current folder."""
-    if (found := project_folder(folder)) is None:
+    found = project_folder(folder)
+    if found is None:
         raise UsageError(
             f"There is no {PROJECT_FILE} in {Path(folder or '.').resolve()}{'' if folder else ' or above it'}. "
             "Pass a project's folder with --project, start one with `syncline init`, or try `syncline demo`."

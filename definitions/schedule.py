@@ -32,7 +32,8 @@ class Every:
 
 
 def _every(value: Any) -> Every:
-    if found := re.fullmatch(r"([1-9][0-9]{0,3}) ?(s|m|h|d|mo)", str(value)):
+    found = re.fullmatch(r"([1-9][0-9]{0,3}) ?(s|m|h|d|mo)", str(value))
+    if found:
         return Every(int(found[1]), found[2])
     raise ValueError("must be 1 to 9999 seconds, minutes, hours, days or months, such as 90s, 15m, 6h, 5d or 1mo")
 

@@ -22,9 +22,11 @@ class Stop:
     """It is set by a call, by its deadline or with its parent, and keeps its first reason."""
 
     def __init__(self, parent: "Stop | None" = None) -> None:
-        self._parent, self._lock = parent, RLock()
+        self._parent = parent
+        self._lock = RLock()
         self._why: tuple[str, Cause | None] | None = None
-        self._deadline, self._lateness = math.inf, ""
+        self._deadline = math.inf
+        self._lateness = ""
         self._interrupts: list[Callable[[], object]] = []
 
     @property
@@ -40,7 +42,8 @@ class Stop:
         return self._why[1] if self.reason and self._why else None
 
     def expire_in(self, seconds: float, reason: str) -> None:
-        self._lateness, self._deadline = reason, time.monotonic() + seconds
+        self._lateness = reason
+        self._deadline = time.monotonic() + seconds
 
     def set(self, reason: str, cause: Cause | None = None) -> None:
         """Calling it again interrupts again, for a call that began just after the first."""
@@ -53,7 +56,8 @@ class Stop:
                 interrupt()
 
     def check(self) -> None:
-        if (reason := self.reason) is not None:
+        reason = self.reason
+        if reason is not None:
             raise Stopped(reason)
 
     def sleep(self, seconds: float) -> None:

@@ -40,7 +40,8 @@ def due_times(schedule: Schedule, after: datetime) -> Iterator[datetime]:
     zone = schedule.timezone
     if schedule.start:
         after = max(after, instant(schedule.start, zone) - timedelta(seconds=1))
-    if step := schedule.every and schedule.every.elapsed:
+    step = schedule.every and schedule.every.elapsed
+    if step:
         first = instant(origin(schedule), zone)
         moments = (first + number * step for number in count((after - first) // step))
     else:
@@ -55,7 +56,8 @@ def due_times(schedule: Schedule, after: datetime) -> Iterator[datetime]:
 
 def wall_times(schedule: Schedule, since: datetime) -> Iterator[datetime]:
     """What the clock shows, for cron, days and months; from `since` or a little earlier."""
-    first, every = origin(schedule), schedule.every
+    first = origin(schedule)
+    every = schedule.every
     if every is None:
         from croniter import croniter
 

@@ -27,7 +27,8 @@ def todos_in(content: bytes) -> list[Todo]:
     """Of a file that `read_document` has accepted."""
     if TAG.encode() not in content.replace(b"\0", b""):  # which finds it in UTF-16 too
         return []
-    lines, found = content.replace(b"\0", b"").decode(errors="replace").splitlines(), []
+    lines = content.replace(b"\0", b"").decode(errors="replace").splitlines()
+    found = []
     for keys, node in _nodes(YAML(typ="base").compose(content), ()):
         if node.tag == TAG:
             comment = re.search(r"\s# (.*)", "".join(lines[node.start_mark.line :][:1]))

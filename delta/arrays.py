@@ -66,7 +66,8 @@ def take(values: Any, positions: Positions) -> Any:
         wanted = np.unique(positions[positions >= 0])
         chosen = np.zeros(len(values), bool)
         chosen[wanted] = True
-        values, positions = values.filter(chosen), np.where(positions < 0, -1, np.searchsorted(wanted, positions))
+        values = values.filter(chosen)
+        positions = np.where(positions < 0, -1, np.searchsorted(wanted, positions))
     return values.take(indices(positions))
 
 

@@ -71,7 +71,8 @@ def from_target(found: pa.Table, source: Index, shape: Shape) -> Baseline:
 
 def stored_positions(snapshot: Iterable[pa.Table], rows: pa.Table, shape: Shape) -> Positions:
     """STORED_AT for each of the rows."""
-    index, positions = Index(shape.keys(rows)), np.full(len(rows), -1)
+    index = Index(shape.keys(rows))
+    positions = np.full(len(rows), -1)
     for stored in snapshot if len(rows) else ():
         stored = keep_where(stored, numbers(stored[STATUS]) != Status.VOID)
         found = index.find(shape.keys(stored))
@@ -103,7 +104,8 @@ def corrected(known: Baseline, asked: Mask, found: pa.Table, source: Index, shap
     unplaced = np.flatnonzero((earlier < 0) & ~repeated)
     source_row[unplaced] = source.find(found_keys.take(unplaced))
 
-    replaced, lost = in_found >= 0, asked & (in_found < 0)
+    replaced = in_found >= 0
+    lost = asked & (in_found < 0)
     return Baseline(
         rows=stack([known.rows, found], known.rows.schema),
         status=np.append(np.select([replaced, lost], [Status.VOID, Status.GONE], known.status), status).astype(np.int8),

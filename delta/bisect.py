@@ -13,7 +13,9 @@ def isolate(size: int, attempt: Callable[[int, int], None], failure: type[Failur
     stretch before it suggests, so that many bad rows cost little more than one attempt each.
     """
     failed: dict[int, Failure] = {}
-    start, step, last_find = 0, size, -1
+    start = 0
+    step = size
+    last_find = -1
     suspect_until = 0  # a bad row lies before this one
     while start < size:
         stop = min(size, start + (max(1, (suspect_until - start) // 2) if start < suspect_until else step))
@@ -24,7 +26,9 @@ def isolate(size: int, attempt: Callable[[int, int], None], failure: type[Failur
                 suspect_until = stop
                 continue
             failed[start] = error
-            step, last_find, suspect_until = max(1, (start - last_find) // 2), start, 0
+            step = max(1, (start - last_find) // 2)
+            last_find = start
+            suspect_until = 0
         else:
             if start >= suspect_until:
                 step *= 2

@@ -71,7 +71,8 @@ def absent_in(rows: pa.Table, columns: Iterable[str]) -> Mask:
 def with_columns(rows: pa.Table, names: Iterable[str]) -> pa.Table:
     """What the job did not yet read when a record was kept is absent from it."""
     for name in (name for name in names if name not in rows.schema.names):
-        if earlier := find_name(name, rows.schema.names):
+        earlier = find_name(name, rows.schema.names)
+        if earlier:
             renamed = {earlier: name, absent(earlier): absent(name)}
             rows = rows.rename_columns([renamed.get(column, column) for column in rows.schema.names])
         else:
@@ -155,17 +156,20 @@ class FieldRule:
         types: list[ColumnType] = [self.options.type] if self.options.type else []
         for type in (*types, self.column.type):
             typed = convert(values, type, spelling)
-            values, faults = typed.values, either(faults, typed.faults)
+            values = typed.values
+            faults = either(faults, typed.faults)
             if type.syntax:
                 typed = restructured(values, type, given, spelling)
-                values, faults = typed.values, either(faults, typed.faults)
+                values = typed.values
+                faults = either(faults, typed.faults)
             if type is self.options.type and type.syntax == "json":
                 faults = either(faults, invalid_json(values))
             given = type
             spelling = Spelling(timezone=spelling.timezone, from_database=spelling.from_database)
         if self.column.respell:
             typed = self.column.respell(values)
-            values, faults = typed.values, either(faults, typed.faults)
+            values = typed.values
+            faults = either(faults, typed.faults)
         return values, faults
 
     def _judge_invalid(self, cells: Cells, faults: pa.Array | None) -> Cells:
@@ -182,7 +186,8 @@ class FieldRule:
         return cells.flagged("kept", invalid)
 
     def _judge_empty(self, cells: Cells) -> Cells:
-        if flag := {"keep": "kept", "skip": "skipped"}.get(self.options.if_empty):
+        flag = {"keep": "kept", "skip": "skipped"}.get(self.options.if_empty)
+        if flag:
             return cells.flagged(flag, blank(cells.values) & ~cells.spoken_for)
         if self.options.if_empty == "reject":
             return cells.faulted(

@@ -81,7 +81,8 @@ class Children:
 
     def __call__(self, parents: pa.Table) -> Judged:
         found = self.source(parents)
-        source, owners = found.rows, found.parents
+        source = found.rows
+        owners = found.parents
         if LAST_ATTEMPT in parents.schema.names:
             source = put(source, LAST_ATTEMPT, take(parents[LAST_ATTEMPT], owners))
         if POSITION in self.child.shape.key:
@@ -93,7 +94,8 @@ class Children:
             sound &= ~judged.skipped
         # A skipped child stays in the list, so that its row in the target is not taken for surplus.
         verdict = np.where(judged.skipped, Verdict.SKIPPED, Verdict.DELIVER).astype(np.int8)
-        rows, sound_owners = keep_where(put(judged.rows, VERDICT, verdict), sound), owners[sound]
+        rows = keep_where(put(judged.rows, VERDICT, verdict), sound)
+        sound_owners = owners[sound]
         shape = self.child.shape
         repeats = settle_repeats(rows, Index(child_keys(rows, sound_owners, shape)).firsts(), shape, self.duplicates)
         conflicts = report(

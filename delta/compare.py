@@ -32,11 +32,13 @@ def compare(
 
     `forced` names cells that are written whatever the field's options say.
     """
-    gather, exists = gatherer(partners), partners >= 0
+    gather = gatherer(partners)
+    exists = partners >= 0
     keeps: dict[str, Mask] = {}
 
     def differs(name: str) -> Mask:
-        before, slot = gather(baseline[name]), shape.slots[name]
+        before = gather(baseline[name])
+        slot = shape.slots[name]
         keep = mask(rows[kept(name)]) if slot.may_be_kept else None
         if slot.overwrite != "always":
             settled = exists if slot.overwrite == "never" else exists & ~blank(before)
@@ -118,7 +120,8 @@ def child_keys(rows: pa.Table, parents: Positions, shape: Shape) -> Keys:
 
 
 def deactivated(rows: pa.Table, shape: Shape) -> Mask:
-    if not (rule := shape.deactivation):
+    rule = shape.deactivation
+    if not rule:
         return np.zeros(len(rows), bool)
     if rule.constants:
         marks = [same(rows[name], pa.repeat(value, len(rows))) for name, value in rule.constants.items()]
@@ -130,7 +133,8 @@ def deactivated(rows: pa.Table, shape: Shape) -> Mask:
 
 def restored(rows: pa.Table, returning: Mask, shape: Shape) -> tuple[pa.Table, dict[str, Mask]]:
     """Gives returning rows their `restore` values where no mapped value would be written."""
-    if not (rule := shape.deactivation):
+    rule = shape.deactivation
+    if not rule:
         return rows, {}
     forced: dict[str, Mask] = {}
 

@@ -35,7 +35,10 @@ class Calculator:
     """A DuckDB with no access to files or the network, that knows the run's `:name` values."""
 
     def __init__(self, values: Mapping[str, Any], memory: int, stop: Stop | None = None) -> None:
-        self.values, self._memory, self._lock, self._stop = values, memory, Lock(), stop or Stop()
+        self.values = values
+        self._memory = memory
+        self._lock = Lock()
+        self._stop = stop or Stop()
 
     @cached_property
     def _database(self) -> duckdb.DuckDBPyConnection:
@@ -69,8 +72,11 @@ class Statement:
     def __init__(
         self, text: str, parse: Callable[[str], Select], types: SourceTypes, calculator: Calculator, place: Place
     ) -> None:
-        self._text, self._calculator, self._place = " ".join(text.split()), calculator, place
-        self._names, self._all_columns = placeholders(text), list(types)
+        self._text = " ".join(text.split())
+        self._calculator = calculator
+        self._place = place
+        self._names = placeholders(text)
+        self._all_columns = list(types)
         try:
             select = parse(text)
             found = {name.lower(): find_name(name, types) for name in select.column_names()}
@@ -134,7 +140,8 @@ class Expression(Statement):
         operands = self._operands(rows)
         try:
             try:
-                values, failed = self._column(self._sql, operands), np.zeros(len(rows), bool)
+                values = self._column(self._sql, operands)
+                failed = np.zeros(len(rows), bool)
             except _ROW_ERRORS:
                 values, failed = self._row_by_row(operands)
         except duckdb.Error as error:
@@ -154,7 +161,8 @@ class Expression(Statement):
         try:
             # In a list, a NULL result can be told from a failure.
             lists = self._column(f"SELECT TRY([{body}]) FROM source", operands)
-            values, failed = lists.flatten(), ~present(lists)
+            values = lists.flatten()
+            failed = ~present(lists)
         except duckdb.BinderException:  # TRY refuses error(), uuid() and random()
 
             def attempt(start: int, stop: int) -> None:

@@ -67,7 +67,8 @@ def past_max_change(changes: pa.Table, before: pa.Table, shape: Shape) -> Excess
     """The changes that move a number further than its `max_change`. A first value is no change."""
     found: dict[int, tuple[str, str | None, str]] = {}
     for name, slot in shape.slots.items():
-        if (limit := slot.max_change) is None:
+        limit = slot.max_change
+        if limit is None:
             continue
         moved = present(before[name]) & ~same(changes[name], before[name])
         old_values, new_values = (as_text(keep_where(rows[name], moved)).to_pylist() for rows in (before, changes))

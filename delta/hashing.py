@@ -46,12 +46,14 @@ def _words(values: pa.Array) -> list[Hashes]:
 
 def _hash_bytes(values: pa.Array) -> Hashes:
     offsets = np.frombuffer(values.buffers()[1], np.int32, len(values) + 1, values.offset * 4)
-    starts, lengths = offsets[:-1] - offsets[0], np.diff(offsets)
+    starts = offsets[:-1] - offsets[0]
+    lengths = np.diff(offsets)
     data = np.zeros(offsets[-1] - offsets[0] + 8, np.uint8)
     data[:-8] = np.frombuffer(values.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
     word_at = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
     hashes = lengths.astype(np.uint64) * _ODD
-    shortest, longest = int(lengths.min()), int(lengths.max())
+    shortest = int(lengths.min())
+    longest = int(lengths.max())
     for done in range(0, min(longest, _LONG), 8):
         rows = slice(None) if done < shortest else np.flatnonzero(lengths > done)
         if shortest == longest:  # as codes often are; they then lie at even steps

@@ -70,7 +70,9 @@ class Index:
             alike = (slots < len(self._sorted)) & (entries & ~self._row_bits == wanted)
             found[rows] = np.where(alike, (entries & self._row_bits).view(np.int64), -1)
             wrong = np.flatnonzero(alike & ~self._confirm(keys, found, rows))
-            rows, wanted, slots = rows[wrong], wanted[wrong], slots[wrong] + 1
+            rows = rows[wrong]
+            wanted = wanted[wrong]
+            slots = slots[wrong] + 1
             found[rows] = -1
         return found
 

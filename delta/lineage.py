@@ -51,7 +51,8 @@ def lineage_of(query: str, source_columns: Mapping[str, str]) -> Lineage:
 
 def _relation(node: exp.Expr, named: _Relations) -> Lineage:
     named = dict(named)
-    if clause := node.args.get("with_"):
+    clause = node.args.get("with_")
+    if clause:
         if clause.args.get("recursive"):
             return Lineage()
         for table in clause.expressions:
@@ -160,7 +161,8 @@ def _join_keys(join: exp.Join, left: Lineage, right: Lineage) -> Iterator[exp.Ex
     pairs = [(exp.column(name.name), exp.column(name.name)) for name in join.args.get("using") or ()]
     if join.method == "ASOF":
         pairs = pairs[:-1]  # the last is compared by >=
-    if condition := join.args.get("on"):
+    condition = join.args.get("on")
+    if condition:
         condition = condition.unnest()
         for part in condition.flatten() if isinstance(condition, exp.And) else [condition]:
             if isinstance(part, exp.EQ | exp.NullSafeEQ):

@@ -80,8 +80,10 @@ class Lookup:
         if self.coming is not None:
             waits = missed & self.coming(values)
             wanted = pa.StructArray.from_arrays(values, [rule.name for rule in self.inputs], mask=pa.array(~waits))
-            cells, missed = replace(cells, awaited=wanted), missed & ~waits
-        cells, reason = cells.flagged("missed", missed), f"no row of {self.table} has this {names}"
+            cells = replace(cells, awaited=wanted)
+            missed = missed & ~waits
+        cells = cells.flagged("missed", missed)
+        reason = f"no row of {self.table} has this {names}"
         if self.if_missing != "defer":
             return _judged(cells, self.if_missing, missed, reason)
         last = mask(source[LAST_ATTEMPT]) if LAST_ATTEMPT in source.schema.names else np.zeros(len(source), bool)

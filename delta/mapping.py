@@ -98,7 +98,8 @@ class Mapper:
 
     def judge(self, source: pa.Table, flaws: Mapping[str | None, Cells], only_key: Mask | None = None) -> Judged:
         """Maps every field. Rows under `only_key` are judged by their key alone."""
-        size, key = len(source), self.shape.key
+        size = len(source)
+        key = self.shape.key
         cells = _cells_of(self.fields, source)
         rows = self._assemble(source, cells)
         keyless, unreadable, skipped, missed = (np.zeros(size, bool) for _ in range(4))

@@ -19,7 +19,8 @@ _DAY = r"[1-9][0-9]{3}-((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-
 _CLOCK = r"([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9](\.[0-9]{1,6})?)?"
 _OFFSET = r"(Z|[+-](0[0-9]|1[0-4])(:?[0-5][0-9])?)"
 _ISO_FORMATS = {"Ydm": "Y-m-d", "HMYdm": "Y-m-d H:M", "HMSYdm": "Y-m-d H:M:S"}  # by their sorted letters
-_NAIVE, _ZONED = pa.timestamp("us"), pa.timestamp("us", "UTC")
+_NAIVE = pa.timestamp("us")
+_ZONED = pa.timestamp("us", "UTC")
 
 _TIME = re.compile(r"([0-9]{1,2}):([0-9]{2})(?::([0-9]{2})(?:[.,]([0-9]+))?)?")
 _MOMENT = re.compile(
@@ -239,9 +240,11 @@ def _likely_epoch_format(text: str) -> str | None:
 def _erp_date(text: str, date_format: str) -> datetime | None:
     """Both formats count years from 1900, and write 0 for no date."""
     julian = date_format == "jde_julian"
-    if not (found := re.fullmatch(rf"0*([0-9]{{1,{6 if julian else 7}}})(?:\.0*)?", text)):
+    found = re.fullmatch(rf"0*([0-9]{{1,{6 if julian else 7}}})(?:\.0*)?", text)
+    if not found:
         raise Unfit(f"not a date in the `date_format` {date_format}")
-    if not (number := int(found[1])):
+    number = int(found[1])
+    if not number:
         return None
     if not julian:
         return datetime(1900 + number // 10_000, number // 100 % 100, number % 100)
@@ -273,7 +276,8 @@ def _to_places(moment: datetime, excess: str, places: int, round_to: int | None)
         unit = 10 ** (6 - round_to)
         rest = moment.microsecond % unit
         up = rest * 2 >= unit if unit > 1 else excess >= "5"
-        moment, excess = moment + timedelta(microseconds=unit * up - rest), ""
+        moment = moment + timedelta(microseconds=unit * up - rest)
+        excess = ""
     if excess or moment.microsecond % 10 ** (6 - places):
         raise Unfit(f"has more than {places} decimal places of a second; `round: {places}` would accept it")
     return moment

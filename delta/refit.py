@@ -12,7 +12,8 @@ from .values import convert
 
 def as_mapped(rows: pa.Table, shape: Shape) -> pa.Table:
     """As if a source had given them. A field that they lack is one to leave as it is."""
-    size, names = len(rows), set(rows.schema.names)
+    size = len(rows)
+    names = set(rows.schema.names)
     for name, slot in shape.slots.items():
         if name in names and rows[name].type != shape.fields.field(name).type:
             rows = put(rows, name, convert(rows[name], slot.column.type).values)

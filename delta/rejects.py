@@ -11,7 +11,9 @@ from .arrays import Values, choose, conform, numbers, pc, present, put, take, wh
 from .rows import FILE, LINE, ORIGIN, RECORD
 from .text import as_text
 
-REJECTED, DEFERRED, WARNING = "rejected", "deferred", "warning"
+REJECTED = "rejected"
+DEFERRED = "deferred"
+WARNING = "warning"
 REJECTS = pa.schema(
     [
         ("kind", pa.string()),

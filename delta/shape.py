@@ -118,7 +118,8 @@ class Shape:
         if not self.key:
             return rows
         for name in self.key:
-            if (column := self.slots[name].column).fold:
+            column = self.slots[name].column
+            if column.fold:
                 rows = put(rows, folded(name), column.comparable(rows[name]))
         return put(rows, HASH, hash_rows(self._key_columns(rows)))
 

@@ -132,9 +132,11 @@ class _Rewriter:
         orders = [order for modifier in modifiers if modifiers[1:] for order in modifier.get("orders", ())]
         if "class" in tree:
             orders += [*tree.get("orders", ()), *tree.get("order_bys", {}).get("orders", ())]
-            if (position := _RANKED_ARGUMENT.get(tree.get("function_name", "").lower())) is not None:
+            position = _RANKED_ARGUMENT.get(tree.get("function_name", "").lower())
+            if position is not None:
                 orders += tree["arguments"][position : position + 1]
-        if untyped := [order["expression"] for order in orders if self._is_untyped(order["expression"])]:
+        untyped = [order["expression"] for order in orders if self._is_untyped(order["expression"])]
+        if untyped:
             raise _untyped_error(untyped)
 
     def _type_operands(self, node: Node) -> None:
@@ -215,5 +217,6 @@ class _Rewriter:
         # A constant says most surely what the others are meant to be.
         known = sorted((holder[key] for holder, key in slots), key=lambda operand: not _literal(operand))
         for holder, key in slots:
-            if other := next((operand for operand in known if operand is not holder[key]), None):
+            other = next((operand for operand in known if operand is not holder[key]), None)
+            if other:
                 _wrap("syncline_like", [(holder, key)], other)

@@ -19,7 +19,9 @@ from .rows import BEFORE, VERDICT, Verdict, kept, misfit
 from .shape import ChildShape, Shape
 from .upserts import Rules, decide_upserts
 
-_AFTER, _HAD, _HAS = "syncline:after", "syncline:had", "syncline:has"
+_AFTER = "syncline:after"
+_HAD = "syncline:had"
+_HAS = "syncline:has"
 
 
 @dataclass(frozen=True)
@@ -83,10 +85,12 @@ def distinct_keys(events: pa.Table, shape: Shape) -> pa.Table:
 def decide_undo(events: pa.Table, found: pa.Table, shape: Shape, written: Mapping[str, ChildShape]) -> Reversal:
     """`found` is what the target holds under the events' keys. `written` are the children as the step writes them."""
     before, after, had, has = _net_effect(events, shape)
-    size, index = len(before), Index(shape.keys(before))
+    size = len(before)
+    index = Index(shape.keys(before))
     known = from_target(found, index, shape)
     partners = inverse(known.source_row, size)
-    exists, now = partners >= 0, take(known.rows, partners)
+    exists = partners >= 0
+    now = take(known.rows, partners)
 
     for name in shape.value_names:  # where the row is still there, only the cells that the run wrote go back
         before = put(before, kept(name), mask(before[kept(name)]) | (exists & has & mask(after[kept(name)])))
@@ -119,12 +123,14 @@ def _net_effect(events: pa.Table, shape: Shape) -> tuple[pa.Table, pa.Table, Mas
     lasts = np.arange(len(events))
     np.maximum.at(lasts, firsts, np.arange(len(events)))
     own = firsts == np.arange(len(events))
-    first, last = keep_where(events, own), take(events, lasts[own])
+    first = keep_where(events, own)
+    last = take(events, lasts[own])
     before, first_after, last_before, after = (
         pa.Table.from_struct_array(whole(rows[name])) for rows in (first, last) for name in (BEFORE, _AFTER)
     )
     for name in shape.value_names:
-        unknown, untouched = mask(before[kept(name)]), mask(after[kept(name)]) & mask(last[_HAS])
+        unknown = mask(before[kept(name)])
+        untouched = mask(after[kept(name)]) & mask(last[_HAS])
         before = put(before, name, choose(unknown, last_before[name], before[name]))
         before = put(before, kept(name), unknown & mask(last_before[kept(name)]))
         after = put(after, name, choose(untouched, first_after[name], after[name]))
@@ -151,7 +157,8 @@ def _sparing_others(
     wrote = numbers(new[VERDICT]) != Verdict.SKIPPED
     written = Index(child_keys(keep_where(new, wrote), new_parents[wrote], shape))
     is_other = written.find(child_keys(held, held_parents, shape)) < 0
-    others, others_parents = as_mapped(keep_where(held, is_other), shape), held_parents[is_other]
+    others = as_mapped(keep_where(held, is_other), shape)
+    others_parents = held_parents[is_other]
     others = put(others, VERDICT, np.full(len(others), Verdict.SKIPPED, np.int8))
     wanted = Index(child_keys(others, others_parents, shape)).find(child_keys(old, old_parents, shape)) < 0
     parents = np.append(old_parents[wanted], others_parents)

@@ -124,7 +124,8 @@ def decide_upserts(source: pa.Table, firsts: Positions, known: Baseline, shape: 
         held[np.flatnonzero(changed)[excess.rows]] = True
         too_far = keep_where(changes, excess.rows)
         rejects.append(report(too_far, shape.key, excess.reasons, WARNING, excess.fields, excess.values))
-        changes, changed = keep_where(changes, ~excess.rows), changed & ~held
+        changes = keep_where(changes, ~excess.rows)
+        changed = changed & ~held
 
     def in_baseline(rows: Mask) -> Mask:
         marked = np.zeros(len(known.status) + 1, bool)
@@ -174,7 +175,8 @@ def _with_kept_children(rows: pa.Table, baseline: pa.Table, matches: Positions, 
 def _conflicts(source: pa.Table, rows: Mask, repeats: Repeats) -> list[str]:
     if not rows.any():
         return []
-    lines, files = numbers(source[LINE])[repeats.rival[rows]], numbers(source[FILE])[repeats.rival[rows]]
+    lines = numbers(source[LINE])[repeats.rival[rows]]
+    files = numbers(source[FILE])[repeats.rival[rows]]
     return [
         f"{'line' if file >= 0 else 'row'} {line} has the same key and other values; "
         "`duplicates: first` or `last` would choose one"

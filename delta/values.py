@@ -21,7 +21,8 @@ from .special_values import array_of, special_rows
 from .spelling import PLAIN, Spelling, Unfit, arrow_type, only, where
 from .text import as_text, is_bytes, is_text, plain_type
 
-_TRUE, _FALSE = ("true", "t", "yes", "y", "on", "1"), ("false", "f", "no", "n", "off", "0")
+_TRUE = ("true", "t", "yes", "y", "on", "1")
+_FALSE = ("false", "f", "no", "n", "off", "0")
 _LOOKS_NUMERIC = r"\s*[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?\s*"
 
 
@@ -38,7 +39,8 @@ def convert(values: Values, type: ColumnType, spelling: Spelling = PLAIN) -> Typ
     if pa.types.is_boolean(values.type) and type.is_number:
         values = values.cast(pa.int8())
     if not is_text(values.type):
-        if (direct := _without_text(values, type, spelling)) is not None:
+        direct = _without_text(values, type, spelling)
+        if direct is not None:
             return Typed(direct)
         keeps_format = spelling.date_format and not pa.types.is_temporal(values.type)
         spelling = replace(spelling, decimal_mark=None, date_format=spelling.date_format if keeps_format else None)
@@ -96,7 +98,8 @@ def _read(text: str, read_one: Callable[..., Any], type: ColumnType, spelling: S
 
 def _without_text(values: pa.Array, type: ColumnType, spelling: Spelling) -> pa.Array | None:
     """The values in the column's form, when they are of its kind already and all fit."""
-    given, to = type_of(values.type), arrow_type(type)
+    given = type_of(values.type)
+    to = arrow_type(type)
     if given.kind != type.kind or given.zoned != type.zoned or spelling.round is not None:
         return None
     try:

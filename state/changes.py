@@ -20,7 +20,8 @@ from .shelf import shelf_of
 
 # Rows of each kind have the key and the values that were written, and all but added ones have BEFORE.
 Kind = Literal["changed", "added", "deactivated", "removed"]
-_PENDING, _COMMITTED = "pending", "committed"
+_PENDING = "pending"
+_COMMITTED = "committed"
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,9 @@ class Changes:
 
 class ChangeWriter:
     def __init__(self, ledger: Ledger, subject: Subject) -> None:
-        self._ledger, self._subject, self._folder = ledger, subject, ledger.folder_of(subject.run)
+        self._ledger = ledger
+        self._subject = subject
+        self._folder = ledger.folder_of(subject.run)
         self._writers: dict[Kind, PartWriter] = {}
         self._pending: list[str] = []
         self._lock = Lock()
@@ -71,7 +74,8 @@ class ChangeWriter:
     def store(self, outcome: str = _PENDING) -> None:
         """Makes what was added durable, as it must be before the target commits it."""
         with self._lock:
-            if not (parts := self._finished()):
+            parts = self._finished()
+            if not parts:
                 return
             details = asdict(self._subject) | {"parts": {kind: list(map(asdict, some)) for kind, some in parts.items()}}
             columns = [details.pop(name) for name in ("run", "job", "step", "target")]
@@ -99,11 +103,13 @@ class ChangeWriter:
 
     def abandon(self) -> None:
         with suppress(OSError, SynclineError):
-            if names := {part.file for parts in self._finished().values() for part in parts}:
+            names = {part.file for parts in self._finished().values() for part in parts}
+            if names:
                 shelf_of(self._folder).sweep(self._folder, names.__contains__)
 
     def _finished(self) -> dict[Kind, tuple[Part, ...]]:
-        writers, self._writers = self._writers, {}
+        writers = self._writers
+        self._writers = {}
         return {kind: writers[kind].finish() for kind in get_args(Kind) if kind in writers}
 
 

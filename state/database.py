@@ -32,7 +32,9 @@ class Database(ABC):
         self._link: Link | None = None
         self._is_current = False  # it has all the tables
         self._held: dict[str, Stop | None] = {}
-        self._mutex, self._queue, self._depth = RLock(), [], 0
+        self._mutex = RLock()
+        self._queue = []
+        self._depth = 0
         self._group: Future[None] | None = None  # the commit that the open transaction waits for
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
@@ -52,7 +54,8 @@ class Database(ABC):
             if not outermost:
                 yield link
                 return
-            joins, group = self._group is not None, self._group or Future()
+            joins = self._group is not None
+            group = self._group or Future()
             link.execute("SAVEPOINT one" if joins else self._begin)
             try:
                 self._group = group
@@ -73,7 +76,8 @@ class Database(ABC):
     def try_lock(self, name: str) -> bool:
         with self._turn():
             self._commit()
-            if taken := name not in self._held and self._lock(name):
+            taken = name not in self._held and self._lock(name)
+            if taken:
                 self._held[name] = None
             return taken
 
@@ -118,7 +122,8 @@ class Database(ABC):
     def _with_tables(self, create: bool) -> Link | None:
         link = self._connected(create)
         if link and not self._is_current:
-            if (version := self._version(link)) > len(MIGRATIONS):
+            version = self._version(link)
+            if version > len(MIGRATIONS):
                 raise SynclineError(f"The ledger {self.shown} was written by a later Syncline. Upgrade this one.")
             if not version and not create:
                 return None
@@ -128,7 +133,8 @@ class Database(ABC):
         return link
 
     def _commit(self) -> None:
-        if (group := self._group) is None or self._link is None:
+        group = self._group
+        if group is None or self._link is None:
             return
         try:
             with self._explained():
@@ -149,8 +155,11 @@ class Database(ABC):
             self._group = None
 
     def _close(self, cause: BaseException | None = None) -> None:
-        group, link = self._group, self._link
-        self._group, self._link, self._is_current = None, None, False
+        group = self._group
+        link = self._link
+        self._group = None
+        self._link = None
+        self._is_current = False
         if group:
             known = isinstance(cause, SynclineError)
             group.set_exception(SynclineError(str(cause) if known else f"A write to {self.shown} was cut short."))

@@ -13,7 +13,8 @@ from .database import Database, Link
 from .folders import environment_folder, make_home
 from .schema import MIGRATIONS
 
-LEDGER, LOCKS = "ledger.db", "locks"
+LEDGER = "ledger.db"
+LOCKS = "locks"
 # These say nothing against the file, and whoever moved it away for them would lose what it knows.
 _OF_THE_SYSTEM = {
     getattr(sqlite3, f"SQLITE_{name}") for name in ("FULL", "IOERR", "BUSY", "CANTOPEN", "READONLY", "PERM", "PROTOCOL")
@@ -25,7 +26,8 @@ class LocalDatabase(Database):
 
     def __init__(self, project: Project) -> None:
         super().__init__()
-        self._project, self._path = project, environment_folder(project) / LEDGER
+        self._project = project
+        self._path = environment_folder(project) / LEDGER
         self._files: dict[str, BaseFileLock] = {}
         self.shown = str(self._path)
 

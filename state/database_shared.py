@@ -68,7 +68,9 @@ class SharedDatabase(Database):
     def __init__(self, name: str, schema: str, login: Callable[[], tuple[str, str | None]]) -> None:
         """`login` gives the URL and the password. It is called late, since a secret may be slow to fetch."""
         super().__init__()
-        self._name, self._schema, self._login = name, schema, login
+        self._name = name
+        self._schema = schema
+        self._login = login
         self._rested = 0.0
         self._has_own_session = False  # behind a pooler, once that has been tried
         self.shown = f"{schema} in the connection '{name}'"
@@ -177,7 +179,8 @@ class SharedDatabase(Database):
                 # IF NOT EXISTS would need the right to create a schema even where an administrator has made it.
                 if not link.execute("SELECT 1 FROM pg_namespace WHERE nspname = ?", [self._schema]).fetchone():
                     link.execute(f'CREATE SCHEMA "{self._schema}"')
-                if not (version := self._version(link)):
+                version = self._version(link)
+                if not version:
                     link.execute("CREATE TABLE format AS SELECT 0 AS version")
                 for statement in (statement for step in MIGRATIONS[version:] for statement in step):
                     link.execute(re.sub(rf"\b({'|'.join(_TYPES)})\b", lambda found: _TYPES[found[0]], statement))

@@ -11,7 +11,8 @@ from ..definitions.project import Project
 
 def make_home(project: Project) -> Path:
     project.home.mkdir(mode=0o700, exist_ok=True)
-    if not (ignore := project.home / ".gitignore").exists():
+    ignore = project.home / ".gitignore"
+    if not ignore.exists():
         ignore.write_text("*\n")
     return project.home
 

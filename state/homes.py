@@ -11,7 +11,8 @@ from .database_local import LEDGER, LocalDatabase
 from .folders import environment_folder
 from .shelf import LOCAL, Shelf
 
-RUNS, TARGETS = "runs", "targets"
+RUNS = "runs"
+TARGETS = "targets"
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ def shared_home(project: Project) -> Home:
     assert project.state is not None
     connections = [project.connections.get(name or "") for name in (project.state.ledger, project.state.files)]
     with _making:
-        if (key := repr((environment_folder(project), project.state, connections))) not in _homes:
+        key = repr((environment_folder(project), project.state, connections))
+        if key not in _homes:
             _homes[key] = open_shared(project)
         return _homes[key]
 

@@ -40,7 +40,8 @@ class Removed(SynclineError):
 
 class Ledger:
     def __init__(self, project: Project) -> None:
-        self._project, self._home = project, home_of(project)
+        self._project = project
+        self._home = home_of(project)
 
     def folder_of(self, run: str) -> Path:
         return self._home.root / RUNS / run
@@ -73,7 +74,8 @@ class Ledger:
                 database.execute("DELETE FROM steps WHERE run = ?", [run.run])
                 database.execute("DELETE FROM details WHERE run = ?", [run.run])
                 add_up(database, run.job, earlier)
-            given, host = json.dumps(run.parameters), run.host or platform.node()
+            given = json.dumps(run.parameters)
+            host = run.host or platform.node()
             database.execute(
                 f"INSERT INTO runs ({_COLUMNS}, day) VALUES (?, ?, 'running', ?, NULL, ?, ?, ?, NULL, ?, ?)",
                 (run.run, run.job, run.url, run.command, given, started, host, day),
@@ -152,7 +154,8 @@ class Ledger:
 
     def debug_files(self, run: str) -> list[Path]:
         """Brought to this machine, if need be."""
-        folder, shelf = self.folder_of(run), self._home.shelf
+        folder = self.folder_of(run)
+        shelf = self._home.shelf
         names = shelf.names(folder) if self.details(run).get("debug") else []
         shelf.fetch(files := [folder / name for name in sorted(names) if not name.endswith(SUFFIX)])
         return files

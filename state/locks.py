@@ -12,7 +12,8 @@ _POLL_SECONDS = 0.1
 
 class Lock:
     def __init__(self, project: Project, kind: str, name: str) -> None:
-        self._database, self._name = home_of(project).database, folder_name(f"{kind}.{name}", kind, name)
+        self._database = home_of(project).database
+        self._name = folder_name(f"{kind}.{name}", kind, name)
         self._is_held = False
 
     def try_acquire(self) -> bool:
@@ -25,7 +26,8 @@ class Lock:
         `stop` ends the wait. It is set in turn if a shared lock is lost later.
         """
         stop = stop or Stop()
-        if waits := not self.try_acquire():
+        waits = not self.try_acquire()
+        if waits:
             waiting()
             while not self.try_acquire():
                 stop.sleep(_POLL_SECONDS)

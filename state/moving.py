@@ -29,7 +29,9 @@ def move_state(project: Project) -> Moved:
     """All or nothing: the files are sent first, and count only once the ledger's rows are committed."""
     if project.state is None:
         raise UsageError(f"There is nowhere to move the state to. Add `state:` to {PROJECT_FILE}.")
-    local, shared, backup = local_home(project), shared_home(project), moved_folder(project)
+    local = local_home(project)
+    shared = shared_home(project)
+    backup = moved_folder(project)
     if not has_local_state(project):
         raise UsageError(f"There is no state in {local.root}, so there is nothing to move.")
     if backup.exists():
@@ -55,7 +57,8 @@ def _was_moved(runs: list[tuple[str, str]], snapshots: list[Path], shared: Home,
         return True
     steps = {path.relative_to(shared.root) for path in shared.shelf.snapshots(shared.root / TARGETS)}
     both = sorted({job for _, job in runs} & {job for _, job in theirs})
-    if both := both or [path.name for path in snapshots if path.relative_to(folder) in steps]:
+    both = both or [path.name for path in snapshots if path.relative_to(folder) in steps]
+    if both:
         raise SynclineError(
             f"The shared state already has runs of {', '.join(both)}, and two accounts of one job cannot be merged. "
             f"To keep the shared one, delete {folder}. To keep this machine's, give `state:` a new `name` and "
@@ -79,7 +82,8 @@ def _copy(local: Home, shared: Home, snapshots: list[Path]) -> None:
 
 
 def _copy_table(local: Home, table: str, database: Link) -> None:
-    last, sql = 0, f"SELECT rowid, * FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT {_AT_ONCE}"
+    last = 0
+    sql = f"SELECT rowid, * FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT {_AT_ONCE}"
     while rows := local.database.query(sql, [last]):
         database.executemany(f"INSERT INTO {table} VALUES ({markers(rows[0][1:])})", (row[1:] for row in rows))
         last = rows[-1][0]

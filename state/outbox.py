@@ -28,7 +28,9 @@ class Entry:
 
 class Outbox:
     def __init__(self, ledger: Ledger, owner: str, former_owner: str) -> None:
-        self._ledger, self._owner, self._former_owner = ledger, owner, former_owner
+        self._ledger = ledger
+        self._owner = owner
+        self._former_owner = former_owner
 
     @classmethod
     def of(cls, ledger: Ledger, folder: Path, former_folder: Path | None = None) -> "Outbox":
@@ -72,7 +74,8 @@ def _serialized(entry: Entry) -> bytes:
 
 
 def _parsed(content: bytes, request: bytes | None, answered: int, id: str, stored: str) -> Entry:
-    checksum, records = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+    checksum = content[:_CHECKSUM_BYTES]
+    records = content[_CHECKSUM_BYTES:]
     if checksum != _checksum(records, request, bool(answered)):
         raise ValueError(id)
     table = pa.ipc.open_stream(records).read_all()

@@ -101,12 +101,14 @@ def find_snapshot(root: Path, owner: Owner, is_gone: Callable[[Owner], bool]) ->
             continue
         other = snapshot.manifest.owner
         if path == folder:
-            found.snapshot, found.is_new = snapshot, False
+            found.snapshot = snapshot
+            found.is_new = False
         elif (other.job, other.step) == (owner.job, owner.step):
             found.outdated.append(path)
             if found.is_new:  # another key does not change what the source means
                 found.snapshot = Snapshot(folder, Manifest(owner, feed=snapshot.manifest.feed))
-            if kept := sum(part.rows for part in snapshot.manifest.kept):
+            kept = sum(part.rows for part in snapshot.manifest.kept)
+            if kept:
                 text = f"The key has changed, so {plural(kept, 'record')} that waited for another try are dropped."
                 found.notes.append(Note("warning", text))
         else:
@@ -154,7 +156,8 @@ def _adopt(found: Found, owner: Owner, orphans: list[Snapshot]) -> None:
     same = [o for o in same if o.manifest.owner.step == owner.step] or same
     if len(same) == 1:
         try:
-            found.snapshot, found.is_new = verified(same[0].folder), False
+            found.snapshot = verified(same[0].folder)
+            found.is_new = False
         except Damaged as damage:
             found.notes.append(
                 Note("warning", f"The state of {_named(same[0])} is damaged ({damage}), and is not used.")

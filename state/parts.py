@@ -19,7 +19,8 @@ class PartWriter:
     """Gathers tables into parts, and writes each in the background when it is full."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._bytes = folder, 0
+        self._folder = folder
+        self._bytes = 0
         self._pending: list[pa.Table] = []
         self._written: list[Future[Part]] = []
         self._thread = ThreadPoolExecutor(1)
@@ -43,7 +44,8 @@ class PartWriter:
             for future in self._written[-2:-1]:
                 future.result()  # bounds the memory that waits for the disk
             self._written.append(self._thread.submit(_write, self._folder, pa.concat_tables(self._pending)))
-            self._pending, self._bytes = [], 0
+            self._pending = []
+            self._bytes = 0
 
 
 def write_parts(folder: Path, tables: Iterable[pa.Table]) -> tuple[Part, ...]:
@@ -65,7 +67,8 @@ def _write(folder: Path, rows: pa.Table) -> Part:
 
 
 def verify(folder: Path, parts: Iterable[Part]) -> None:
-    shelf, checksums = shelf_of(folder), {folder / part.file: part.checksum for part in parts}
+    shelf = shelf_of(folder)
+    checksums = {folder / part.file: part.checksum for part in parts}
     shelf.fetch(checksums)
     for path, checksum in checksums.items():
         if xxh3_128_hexdigest(_mapped(path)) != checksum:

@@ -37,18 +37,22 @@ class _Pruning:
     """Files go before the rows that name them, so that a pass that is cut short leaves nothing behind for good."""
 
     def __init__(self, project: Project) -> None:
-        self._retention, self._ledger, self._home = project.retention, Ledger(project), home_of(project)
+        self._retention = project.retention
+        self._ledger = Ledger(project)
+        self._home = home_of(project)
         self._now = datetime.now(UTC)
 
     def removals(self) -> Iterator[None]:
         yield self._empty_cache()
         for kind in DETAILS:
-            if (age := getattr(self._retention, kind)) is not None:
+            age = getattr(self._retention, kind)
+            if age is not None:
                 sql = "SELECT run FROM details WHERE kind = ? AND removed = 0 AND started < ? ORDER BY started LIMIT ?"
                 for (run,) in self._ledger.query(sql, kind, self._before(age), _AT_ONCE):
                     if kind == "debug" or not self._is_needed(run):
                         yield self._remove_details(run, kind)
-        if (age := self._retention.history) is not None:
+        age = self._retention.history
+        if age is not None:
             # A day's totals are worked out from its runs, so none goes while another of that day may still end.
             sql = """SELECT id FROM runs r WHERE started < ? AND day < ? AND NOT EXISTS (
                 SELECT 1 FROM runs WHERE status = 'running' AND job = r.job AND day = r.day) ORDER BY started LIMIT ?"""

@@ -101,7 +101,8 @@ def _shelf(project: Project) -> SharedShelf:
 
 
 def _schema(project: Project) -> str:
-    if len((schema := f"{_state(project).name}_{project.environment}").encode()) > _LONGEST_SCHEMA:
+    schema = f"{_state(project).name}_{project.environment}"
+    if len(schema.encode()) > _LONGEST_SCHEMA:
         raise (project.place / "state").error(
             f"'{schema}' is too long for a schema. Shorten `name` or the environment."
         )
@@ -109,7 +110,8 @@ def _schema(project: Project) -> str:
 
 
 def _named(project: Project, key: str) -> tuple[str, Place]:
-    if not (name := getattr(_state(project), key)):
+    name = getattr(_state(project), key)
+    if not name:
         raise (project.place / "state").error(f"'{key}' is missing. Add it, with the name of a connection.")
     return name, project.place / "state" / key
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from . import folders
 
-MANIFEST, SUFFIX = "manifest.json", ".arrow"
+MANIFEST = "manifest.json"
+SUFFIX = ".arrow"
 
 
 class Shelf:

@@ -24,13 +24,18 @@ _AT = "target = ? AND step = ?"
 
 class SharedShelf(Shelf):
     def __init__(self, root: Path, prefix: str, database: Database, open_store: Callable[[], Store]) -> None:
-        self._root, self._prefix, self._database, self._open_store = root, prefix, database, open_store
+        self._root = root
+        self._prefix = prefix
+        self._database = database
+        self._open_store = open_store
         self._store: Store | None = None
-        self._opening, self._is_paired = RLock(), False
+        self._opening = RLock()
+        self._is_paired = False
 
     def identity(self) -> str | None:
         """The id that the ledger and the files both bear; None while the state is new. It changes nothing."""
-        store, name = self._opened(), self._name(self._root / _ID)
+        store = self._opened()
+        name = self._name(self._root / _ID)
         was_paired = self._database.query("SELECT 1 FROM identity WHERE paired = 1")
         with store.doing("read the state's id in"):
             theirs = _content(store.fetch(name)).decode(errors="replace").strip() if store.entry(name) else None
@@ -67,7 +72,8 @@ class SharedShelf(Shelf):
         self._put(file, source.read_bytes())
 
     def fetch(self, files: Iterable[Path], again: bool = False) -> None:
-        if wanted := [file for file in files if again or not file.exists()]:
+        wanted = [file for file in files if again or not file.exists()]
+        if wanted:
             store = self._checked()
             with store.doing("read the state in"), ThreadPoolExecutor(8 if store.fs.async_impl else 1) as pool:
                 list(pool.map(self._download, wanted))
@@ -134,7 +140,8 @@ class SharedShelf(Shelf):
         return f"{self._prefix}/{path.relative_to(self._root).as_posix()}"
 
     def _put(self, file: Path, content: bytes) -> None:
-        store, name = self._opened(), self._name(file)
+        store = self._opened()
+        name = self._name(file)
         with store.doing("write the state to"):
             store.make_folder(self._name(file.parent))
             store.create(name, content)

@@ -22,7 +22,8 @@ _MAX_SMALL_PARTS = 40
 
 class Snapshot:
     def __init__(self, folder: Path, manifest: Manifest) -> None:
-        self.folder, self.manifest = folder, manifest
+        self.folder = folder
+        self.manifest = manifest
 
     @property
     def size(self) -> int:
@@ -35,7 +36,8 @@ class Snapshot:
             void[numbers(read_part(self.folder, part)[0])] = True
         start = 0
         for part in self.manifest.parts:
-            rows, stop = read_part(self.folder, part), start + part.rows
+            rows = read_part(self.folder, part)
+            stop = start + part.rows
             rows = put(rows, STATUS, np.where(void[start:stop], np.int8(Status.VOID), numbers(rows[STATUS])))
             yield put(rows, STORED_AT, np.arange(start, stop))
             start = stop
@@ -82,12 +84,14 @@ class Edit:
     """New rows for a snapshot. They count only once committed, and always on top of the same base."""
 
     def __init__(self, base: Snapshot, shape: Shape) -> None:
-        self._base, self._shape = base, shape
+        self._base = base
+        self._shape = shape
         self._whole, self._keys, self._voids = (PartWriter(base.folder) for _ in range(3))
 
     def put(self, rows: pa.Table) -> None:
         """The rows have STATUS and STORED_AT, and either all fields or only the key."""
-        replaced, status = numbers(rows[STORED_AT]), numbers(rows[STATUS])
+        replaced = numbers(rows[STORED_AT])
+        status = numbers(rows[STATUS])
         self._voids.add(pa.table({STORED_AT: replaced[replaced >= 0]}))
         has_values = (status < Status.GONE) & set(self._shape.stored.names).issubset(rows.schema.names)
         keys = keep_where(rows.select([*self._shape.key, STATUS]), ~has_values & (status != Status.VOID))
@@ -105,7 +109,8 @@ class Edit:
 
     def commit(self, **changes: object) -> Snapshot:
         """`changes` are to the manifest."""
-        base, names = self._base.manifest, self._shape.stored.names
+        base = self._base.manifest
+        names = self._shape.stored.names
         # A field that the step stops writing is no longer kept true, should it ever come back.
         parts = tuple(replace(part, columns=tuple(n for n in part.columns if n in names)) for part in base.parts)
         manifest = replace(

@@ -17,7 +17,9 @@ Attempt = Callable[[Callable[[StepResult | None], bool]], StepResult | None]
 
 
 def attempted(step: AnyResolved, run: RunContext, attempt: Attempt, tick: Callable[[], None]) -> StepResult | None:
-    started, clock, notes = now(), time.monotonic(), []
+    started = now()
+    clock = time.monotonic()
+    notes = []
 
     def stands(result: StepResult | None) -> bool:
         return not result or len(notes) >= step.definition.retries or bool(run.stop.reason) or _is_final(step, result)

@@ -26,7 +26,8 @@ class Chain:
     def __init__(self, project: Project, requests: Sequence[Request]) -> None:
         """`requests` are in order. Raises DefinitionError if a job that they lead to is invalid."""
         self.results: list[RunResult] = []  # of the jobs that were asked for or linked, but not of mere steps
-        self._project, self._lock = project, RLock()
+        self._project = project
+        self._lock = RLock()
         self._planned = {request.job.name: request for request in requests}
         self._jobs = {request.job.name: request.job for request in requests}
         self._first = job_graph(list(self._jobs.values())) if requests[1:] else {}
@@ -89,7 +90,8 @@ class Chain:
 
     def _claimed(self, call: Call) -> Call:
         request = call.request
-        if planned := self._planned.pop(request.job.name, None):
+        planned = self._planned.pop(request.job.name, None)
+        if planned:
             parameters = {**planned.parameters, **request.parameters}
             request = replace(request, parameters=parameters, full=planned.full or request.full)
         actions = (*request.all_steps, *request.then)

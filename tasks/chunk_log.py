@@ -13,7 +13,8 @@ _SAMPLE_ROWS = 3
 
 
 def tell_of_chunk(opened: OpenStep, done: str, rows: pa.Table, started: float) -> None:
-    if not (debug := opened.run.debug):
+    debug = opened.run.debug
+    if not debug:
         return
     lines = [f"{done} {plural(len(rows), 'row')} in {time.monotonic() - started:.3f} s."]
     sample = rows.slice(0, 0 if opened.step.is_sensitive or done != "Mapped" else _SAMPLE_ROWS)

@@ -49,12 +49,16 @@ class Stage(Protocol):
 
 class Conductor:
     def __init__(self, run: JobRun, chain: Chain, stage: Stage) -> None:
-        self._run, self._chain, self._stage = run, chain, stage
-        self._request, self._ledger = run.request, Ledger(run.request.project)
+        self._run = run
+        self._chain = chain
+        self._stage = stage
+        self._request = run.request
+        self._ledger = Ledger(run.request.project)
 
     def conduct(self, run_id: str, url: str | None) -> None:
         """This thread only waits, so that a signal cuts nothing short. A second Ctrl-C does."""
-        run, stop = self._run, self._run.stop
+        run = self._run
+        stop = self._run.stop
         future = in_background(lambda: self._conduct(run_id, url))
         while not future.done():
             try:
@@ -68,7 +72,9 @@ class Conductor:
         future.result()
 
     def _conduct(self, run_id: str, url: str | None) -> None:
-        run, owing, due = self._run, None, []
+        run = self._run
+        owing = None
+        due = []
         try:
             dead = run.begin(run_id, url, self._stage.log)
             self._stage.begun(run.result, dead)
@@ -116,11 +122,13 @@ class Conductor:
 
     def _follow(self, due: Sequence[Debt]) -> None:
         """Does the inline operations. A linked job goes here only if it is listed before one, and else waits."""
-        run, chain = self._run, self._chain
+        run = self._run
+        chain = self._chain
         pairs = [(action, debt) for action in self._request.then for debt in due if debt.operation == action.name]
         linked = []
         for action, debt in pairs:
-            if name := action.definition.job:
+            name = action.definition.job
+            if name:
                 from .acting.actions import job_request
 
                 try:
@@ -140,12 +148,14 @@ class Conductor:
             elif call := chain.ready_call(run.result.job, action.definition.job):
                 chain.results.append(self._start(call, run.stop))
         if pairs:
-            if reason := run.stop.reason:
+            reason = run.stop.reason
+            if reason:
                 run.fail(reason, run.stop.cause)
             run.finish()
 
     def _operate(self, action: ResolvedAction, debt: Debt) -> None:
-        run, definition = self._run, action.definition
+        run = self._run
+        definition = action.definition
         context = run.log.context_of(action, replace(self._context_of(debt), stop=Stop(run.stop)))
         limit(context.stop, definition.timeout or self._request.job.definition.timeout, "operation")
 

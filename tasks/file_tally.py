@@ -34,10 +34,12 @@ class FileTally:
 
     def results(self, step: StepResult, names: Sequence[str], rejects: Iterable[pa.Table]) -> tuple[FileResult, ...]:
         """Where files were read together, a file's time is that of reading it."""
-        started, ended = step.started or "", step.ended or ""
+        started = step.started or ""
+        ended = step.ended or ""
         if len(names) <= 1:
             return tuple(FileResult(name, step.counts, started, ended, step.error) for name in names)
-        counts, results = self._counts.copy(), []
+        counts = self._counts.copy()
+        results = []
         for entries in rejects:
             for kind, count in ((REJECTED, "rejected"), (DEFERRED, "deferred"), (WARNING, "warnings")):
                 files = keep_where(entries[FILE], mask(pc.equal(entries["kind"], kind))).drop_null()
@@ -45,7 +47,8 @@ class FileTally:
         for file, name in enumerate(names):
             own = Counts(**{count: counts[file, count] for count in (*_OUTCOMES, "warnings")})
             settled = sum(getattr(own, count) for count in _OUTCOMES)
-            read, until = max(counts[file, "read"], settled), self._read_until.get(file, started)
+            read = max(counts[file, "read"], settled)
+            until = self._read_until.get(file, started)
             results.append(FileResult(name, replace(own, read=read, skipped=read - settled), started, until))
             started = until
         return tuple(results)

@@ -41,13 +41,15 @@ class JobRun:
         self, request: Request, announce: Callable[[str], None] = lambda text: None, parent: Stop | None = None
     ) -> None:
         """`announce` is told of any wait. `parent` belongs to whatever started this run as a part of its own."""
-        self.request, self.announce = request, announce
+        self.request = request
+        self.announce = announce
         self.stop = Stop(parent)  # ends all of it, where the job's timeout ends only its steps
         self.log = RunLog(announce, request.progress)
         self.context = replace(request.context(), stop=Stop(self.stop), log=self.log.write, announce=self.log.announce)
         self.cause: Cause | None = None  # of its failure
         self.signal: BaseException | None = None  # the Ctrl-C or SIGTERM that cancelled it
-        self._ledger, self._lock = Ledger(request.project), job_lock(request.project, request.job.name)
+        self._ledger = Ledger(request.project)
+        self._lock = job_lock(request.project, request.job.name)
         self._parts: dict[str, dict[str, tuple[Part, ...]]] = {}  # by step, those of its rejects and its held rows
         self._causes: dict[str, Cause | None] = {}  # by step
         self._recording = Lock()
@@ -59,7 +61,8 @@ class JobRun:
 
     def start_planning(self) -> None:
         """Plans the first step while Prefect is still loading. Planning changes nothing, so that is safe."""
-        request, steps = self.request, self.request.steps
+        request = self.request
+        steps = self.request.steps
         sources = (source for step in steps for source in (step.source, *step.child_sources.values()))
         has_queue = any(source.in_fileset or getattr(source.options, "is_queue", False) for source in sources)
         if has_queue or request.reposts_only or not steps or (first := steps[0]) is not request.all_steps[0]:
@@ -91,7 +94,8 @@ class JobRun:
         """The turns of each batch of files. The caller takes them all before it asks for the next."""
         from .queues.sequence import Sequencer  # Arrow takes a while to import
 
-        sequencer, stop = Sequencer(self.context, self.request.all_steps), self.context.stop
+        sequencer = Sequencer(self.context, self.request.all_steps)
+        stop = self.context.stop
         with closing(sequencer.passes(self.result.run)) as passes:
             for batch, steps in passes:
                 after = waits(self.request, steps)

@@ -33,7 +33,8 @@ class Limits:
                 ("max_rejects", total.rejected, "reject"),
                 ("max_warnings", total.warnings, "warning"),
             ):
-                if (limit := getattr(owner, key)) and limit.passed_by(count, total.read):
+                limit = getattr(owner, key)
+                if limit and limit.passed_by(count, total.read):
                     raise of_input(
                         SynclineError(f"Stopped at {plural(count, noun)}, past the {name}'s `{key}` of {limit}.")
                     )

@@ -24,14 +24,16 @@ Sink = Callable[[int, str, str | None], None]  # a level, a text and its step
 class RunLog:
     def __init__(self, announce: Callable[[str], None], watcher: Progress) -> None:
         self.watchers = [watcher]
-        self._announce, self._lock = announce, Lock()
+        self._announce = announce
+        self._lock = Lock()
         self._sink: Sink = lambda level, text, step: None
         self._file: Path | None = None
         self._debug_lines = 0
         self._latest: dict[str, tuple[str, int, float | None, str | None]] = {}  # by step
 
     def open(self, sink: Sink, folder: Path) -> None:
-        self._sink, self._file = sink, folder / DEBUG_FILE
+        self._sink = sink
+        self._file = folder / DEBUG_FILE
 
     def write(self, text: str, step: str | None = None, level: int = INFO) -> None:
         self._sink(level, redact(text), step)

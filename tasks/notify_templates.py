@@ -63,6 +63,7 @@ def read_template(project: Project, name: str, place: Place) -> Template:
         raise place.error(f"cannot read {name}: {error.strerror}. Its path starts at the project's folder.") from None
     except UnicodeDecodeError:
         raise DefinitionError(f"{name}:1: this is not UTF-8 text. Save it as UTF-8.") from None
-    if problem := template.problem():
+    problem = template.problem()
+    if problem:
         raise DefinitionError(f"{name}:{problem[0]}: {problem[1]}")
     return template

@@ -43,7 +43,8 @@ def feeds(first: AnyResolved, then: AnyResolved) -> bool:
 
 
 def _share_a_table(one: AnyResolved, other: AnyResolved) -> bool:
-    ours, theirs = set(tables_written(one)), set(tables_written(other))
+    ours = set(tables_written(one))
+    theirs = set(tables_written(other))
     return bool(ours & (theirs | tables_read(other)) or theirs & tables_read(one))
 
 
@@ -71,7 +72,8 @@ def _with_wishes(needs: Graph, wishes: Iterable[tuple[str, str]]) -> Graph:
 
 
 def _waits_for(graph: Graph, name: str, other: str) -> bool:
-    left, seen = [name], set()
+    left = [name]
+    seen = set()
     while left and other not in seen:
         new = set(graph[left.pop()]) - seen
         seen |= new

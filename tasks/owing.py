@@ -14,7 +14,8 @@ class Owing:
     """Made once a run has its lock, before its first step."""
 
     def __init__(self, request: Request, run: RunResult) -> None:
-        self._request, self._ledger = request, Ledger(request.project)
+        self._request = request
+        self._ledger = Ledger(request.project)
         then = {one.name: one.definition for one in request.job.then}
         self._operations = {name: one for name, one in then.items() if isinstance(one, Then)}
         earlier = (debt for debt in debts(self._ledger, run.job) if debt.operation in then)
@@ -31,7 +32,9 @@ class Owing:
         return [debt for debt in owed if debt.status and follows]
 
     def _decided(self, key: tuple[str, str], result: RunResult, follows: bool) -> Debt | None:
-        earlier, own, operation = self._earlier.get(key), self._own.get(key), self._operations[key[0]]
+        earlier = self._earlier.get(key)
+        own = self._own.get(key)
+        operation = self._operations[key[0]]
         debt = replace(own or self._earlier[key], run=result.run or "")
         is_sound = result.status in ("success", "warning")
         is_wanted = bool(earlier or operation.even_if_no_data or not result.no_data) if is_sound else bool(own)

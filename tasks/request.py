@@ -68,7 +68,8 @@ class Request:
 
     def context(self) -> RunContext:
         """Raises UsageError for whatever is wrong with the call, before anything is read."""
-        project, job = self.project, self.job
+        project = self.project
+        job = self.job
         names = {step.name: step for step in job.all_steps}
         for name in self.only_steps:
             if name not in names:

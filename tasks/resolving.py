@@ -31,7 +31,8 @@ class ResolvedSource:
     def sql_texts(self) -> Iterator[tuple[Place, str]]:
         """The SQL that decides which rows it yields, and (`select`) what is in them."""
         for key in ("where", "query"):
-            if text := getattr(self.definition, key):
+            text = getattr(self.definition, key)
+            if text:
                 yield self.place / key, text
         yield from ((self.place / key, text) for key, text in self.options.sql_texts())
 
@@ -79,7 +80,8 @@ class ResolvedStep:
     def all_fields(self) -> Iterator[tuple[Place, Field]]:
         """Those of `write_back` too."""
         yield from self.fields()
-        if back := self.definition.write_back:
+        back = self.definition.write_back
+        if back:
             yield from _fields_in(back.fields, self.place / "write_back" / "fields")
 
     def connections(self) -> dict[str, Place]:
@@ -160,7 +162,8 @@ def resolve_job(project: Project, file: JobFile) -> ResolvedJob:
             problems += error.problems
     if problems:
         raise DefinitionError(*dict.fromkeys(problems))
-    ordered, own = tuple(steps.values()), len(file.job.steps)
+    ordered = tuple(steps.values())
+    own = len(file.job.steps)
     then = tuple(one for one in ordered[own:] if isinstance(one, ResolvedAction) and one.definition.enabled)
     return ResolvedJob(file.name, file.job, file.place, ordered[:own], then)
 
@@ -209,7 +212,8 @@ def _resolve_source(project: Project, source: Source, place: Place, inherited: s
     if connection.source_options is None:
         raise (place / "connection").error(f"a {connection.type} connection cannot be a source.")
     options = _options(connection.source_options, source, place)
-    if problem := options.problem_with(source):
+    problem = options.problem_with(source)
+    if problem:
         raise (place / problem[0]).error(problem[1])
     return ResolvedSource(source, place, name, options, connection.filters_rows)
 

@@ -30,7 +30,8 @@ class _Piece:
 
 class Spool:
     def __init__(self, limit: int, by_key: bool = False) -> None:
-        self._limit, self._by_key = limit, by_key
+        self._limit = limit
+        self._by_key = by_key
         self._tables: list[pa.Table] = []
         self._pieces: list[_Piece] = []
         self._file: IO[bytes] | None = None
@@ -55,7 +56,8 @@ class Spool:
             self.add(rows)
 
     def close(self) -> None:
-        self._tables, self._pieces = [], []
+        self._tables = []
+        self._pieces = []
         if self._file:
             self._file.close()
 
@@ -67,7 +69,8 @@ class Spool:
                 continue
             # The low bits, since an index searches by the high ones.
             buckets = (numbers(rows[HASH]) % _BUCKETS).astype(np.uint8)
-            rows, sizes = rows.take(np.argsort(buckets, kind="stable")), np.bincount(buckets)
+            rows = rows.take(np.argsort(buckets, kind="stable"))
+            sizes = np.bincount(buckets)
             for bucket, (size, stop) in enumerate(zip(sizes.tolist(), np.cumsum(sizes).tolist(), strict=True)):
                 if size:
                     self._write(bucket, rows.slice(stop - size, size))

@@ -86,13 +86,15 @@ class StepWork:
     def deliver(self, earlier: Counts) -> None:
         if self.error or not self.opened or not self.planned:
             return
-        name, limit = None if self._mends else self.step.definition.on_result, spool_limit(self.run.project.memory)
+        name = None if self._mends else self.step.definition.on_result
+        limit = spool_limit(self.run.project.memory)
         self._refusals, delivered = new_spool(self._stack, limit), new_spool(self._stack, limit)
         takes_back = bool(self.run.undoes and self.opened.recall)
         settlement = Settlement(self.opened, self.planned, self._refusals, delivered if name or takes_back else None)
         try:
             hook = load_hook(name, self.run.project.folder, self.step.place / "on_result") if name else None
-            planned, log = self.planned, ChangeLog(self.opened, self.planned.shape)
+            planned = self.planned
+            log = ChangeLog(self.opened, self.planned.shape)
             if not self.run.undoes:  # whose plan has whole rows already
                 planned = replace(planned, plan=with_images(self.opened, planned.plan, planned.saw_target, self._stack))
             self._deliver(Courier(self.opened, planned, settlement, self._limits(earlier), log))
@@ -104,7 +106,8 @@ class StepWork:
                 self.opened.receipts.finish()
         except Exception as error:
             self._fail(error)
-        self._counts, self._written = settlement.counts, settlement.sample
+        self._counts = settlement.counts
+        self._written = settlement.sample
 
     def rejects(self) -> Iterator[pa.Table]:
         """What was not delivered, as it is recorded and shown."""

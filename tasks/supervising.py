@@ -25,9 +25,11 @@ def limit(stop: Stop, timeout: timedelta | None, whose: str) -> None:
 
 def supervise(work: Callable[[], R], stop: Stop, meanwhile: Callable[[], None] = lambda: None, grace: float = 1) -> R:
     """Raises Stopped if the work has not ended `grace` times GRACE after it was told to."""
-    future, give_up = in_background(work), math.inf
+    future = in_background(work)
+    give_up = math.inf
     while not wait([future], 2 * GLANCE).done:
-        if (reason := stop.reason) is None:
+        reason = stop.reason
+        if reason is None:
             meanwhile()
             continue
         give_up = min(give_up, time.monotonic() + grace * GRACE)

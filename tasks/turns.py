@@ -25,13 +25,15 @@ class Turn:
 
 def waits(request: Request, steps: Sequence[AnyResolved]) -> Graph:
     """What each of these steps waits for, among them."""
-    graph, names = step_graph(request.job), {step.name for step in steps}
+    graph = step_graph(request.job)
+    names = {step.name for step in steps}
 
     def among(name: str) -> Iterator[str]:
         for first in graph[name]:
             yield from [first] if first in names else among(first)
 
-    found, previous = {}, []
+    found = {}
+    previous = []
     for step in steps:
         found[step.name] = list(dict.fromkeys([*previous, *(among(step.name) if request.is_ordinary else ())]))
         if not request.is_ordinary or (request.job.definition.parallel == 1 and step.definition.background != "wait"):
@@ -41,7 +43,8 @@ def waits(request: Request, steps: Sequence[AnyResolved]) -> Graph:
 
 def take_turns(turns: Sequence[Turn], at_once: int, take: Callable[[Turn], None]) -> None:
     """Returns, or raises, only when none is running."""
-    left, done = list(turns), set()
+    left = list(turns)
+    done = set()
     running: dict[Future[None], Turn] = {}
     while left or running:
         for turn in [turn for turn in left if done.issuperset(turn.after)]:
@@ -49,7 +52,8 @@ def take_turns(turns: Sequence[Turn], at_once: int, take: Callable[[Turn], None]
                 left.remove(turn)
                 running[in_background(partial(take, turn))] = turn
         for future in wait(running, return_when=FIRST_COMPLETED).done:
-            if error := future.exception():
+            error = future.exception()
+            if error:
                 wait(running)
                 raise error
             done.add(running.pop(future).step)

@@ -22,7 +22,8 @@ MAX_NESTING = 3
 MAX_BYTES = 64 << 30
 MAX_EXPANSION, FREE_BYTES = 300, 128 << 20  # times the packed size, beyond the first bytes
 
-_ENCRYPTED, _UTF8_NAME = 0x1, 0x800
+_ENCRYPTED = 0x1
+_UTF8_NAME = 0x800
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, OverflowError, NotImplementedError)
 
 
@@ -83,7 +84,10 @@ class _Unpacking:
     """One file with all that is nested in it, which shares its limits."""
 
     def __init__(self, name: str, packed: BinaryIO) -> None:
-        self._name, self._packed, self._entries, self._bytes = name, packed, 0, 0
+        self._name = name
+        self._packed = packed
+        self._entries = 0
+        self._bytes = 0
         self.passed_over: list[str] = []
 
     def contents(self, name: str, stream: BinaryIO, depth: int) -> Iterator[tuple[str, Copy]]:

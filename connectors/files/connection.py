@@ -112,7 +112,8 @@ class FilesConnection(Connection):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        given, scheme = [key for key in _SCHEME_WITH if getattr(self, key) is not None], scheme_of(self.path)
+        given = [key for key in _SCHEME_WITH if getattr(self, key) is not None]
+        scheme = scheme_of(self.path)
         for key in given:
             if scheme not in (None, _SCHEME_WITH[key]):
                 raise invalid(

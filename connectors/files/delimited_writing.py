@@ -25,13 +25,15 @@ _INNER_FORMULA = _INNER_SIGN + r".*(\w\(|\|)"
 class DelimitedWriter(TextWriter):
     def __init__(self, stream: BinaryIO, outline: Outline, options: FileTargetOptions, stop: Stop) -> None:
         super().__init__(stream, options.encoding)
-        self._options, self._types = options, {name: part.type or TEXT for name, part in outline.members.items()}
+        self._options = options
+        self._types = {name: part.type or TEXT for name, part in outline.members.items()}
         if options.header:
             self._put_rows([self._cells(pa.array([name]), TEXT) for name in self._types])
 
     @staticmethod
     def fit(column: Column, options: FileTargetOptions) -> Column:
-        if (encoding := options.encoding).startswith("utf"):
+        encoding = options.encoding
+        if encoding.startswith("utf"):
             return column
         if options.header and outside(encoding, column.name):
             raise BadName(column.name, f"cannot be written in {encoding}. Rename it under 'fields'.")
@@ -53,7 +55,8 @@ class DelimitedWriter(TextWriter):
         self.put(content_of(pc.binary_join_element_wise(*cells, self._options.separator)))
 
     def _cells(self, values: Values, type: ColumnType) -> pa.Array:
-        options, text = self._options, as_text(values)
+        options = self._options
+        text = as_text(values)
         if type.is_number and options.decimal_mark != ".":
             text = pc.replace_substring(text, ".", options.decimal_mark)
         if type.kind == "text" and options.escapes_formulas and (safe := _without_formulas(text)) is not text:
@@ -82,7 +85,8 @@ def _without_formulas(text: pa.Array) -> pa.Array:
         return text
     if held_in(text, "(|") and (inner := mask(pc.match_substring_regex(text, _INNER_FORMULA))).any():
         text = choose(inner, pc.replace_substring_regex(text, _INNER_SIGN, r"\1'\2"), text)
-    if (risky := mask(pc.match_substring_regex(text, _FORMULA))).any():
+    risky = mask(pc.match_substring_regex(text, _FORMULA))
+    if risky.any():
         risky = risky & ~mask(pc.match_substring_regex(text, _HARMLESS))
         text = choose(risky, pc.binary_join_element_wise("'", text, ""), text)
     return text

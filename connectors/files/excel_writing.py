@@ -21,10 +21,14 @@ from .outline import Outline
 from .target_options import SHEET_ROWS, FileTargetOptions
 from .text_writing import refusing
 
-_SHEET_COLUMNS, _CELL_LENGTH, _DIGITS = 1 << 14, 32767, 15
+_SHEET_COLUMNS = 1 << 14
+_CELL_LENGTH = 32767
+_DIGITS = 15
 _DAY = 86_400_000_000  # microseconds
 # In Excel's count of days: 1 January 1970; 1 March 1900, before which it is wrong; and the end of the year 9999.
-_EPOCH, _FIRST_DAY, _END = 25569, 61, 2958466
+_EPOCH = 25569
+_FIRST_DAY = 61
+_END = 2958466
 _FORMATS = {"integer": "0", "date": "yyyy-mm-dd", "datetime": "yyyy-mm-dd hh:mm:ss", "time": "hh:mm:ss", "text": "@"}
 
 
@@ -34,12 +38,15 @@ class ExcelWriter:
     escaped = 0
 
     def __init__(self, stream: BinaryIO, outline: Outline, options: FileTargetOptions, stop: Stop) -> None:
-        self._stream, self._options, self._stop = stream, options, stop
+        self._stream = stream
+        self._options = options
+        self._stop = stop
         self._types = {name: part.type or TEXT for name, part in outline.members.items()}
         if len(self._types) > _SHEET_COLUMNS:
             raise SynclineError(f"An Excel sheet holds {_SHEET_COLUMNS:,} columns. Write fewer fields, or CSV.")
         self._schema = pa.schema([(name, arrow_type(type)) for name, type in self._types.items()])
-        self._stack, self._count = ExitStack(), 0
+        self._stack = ExitStack()
+        self._count = 0
         self._aside = self._stack.enter_context(tempfile.TemporaryFile(prefix="syncline-"))  # noqa: SIM115
         self._batches = pa.ipc.new_stream(self._aside, self._schema)
 
@@ -64,7 +71,8 @@ class ExcelWriter:
         sheet: Any = book.add_worksheet(self._options.sheet)
         self._stack.callback(sheet.row_data_fh.close)
         formats = [book.add_format({"num_format": _number_format(type)}) for type in self._types.values()]
-        text, row = book.add_format({"num_format": "@"}), self._write_head(book, sheet)
+        text = book.add_format({"num_format": "@"})
+        row = self._write_head(book, sheet)
         for rows in self._rows():
             self._stop.check()
             columns = [_cells(rows[name], type) for name, type in self._types.items()]

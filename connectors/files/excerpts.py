@@ -20,10 +20,13 @@ def _cut(line: str) -> str:
 
 def _lines(text: Text, wanted: set[int]) -> Iterator[tuple[int, str]]:
     """The start of each, with its number."""
-    number, rest, last = 1, "", max(wanted, default=0)
+    number = 1
+    rest = ""
+    last = max(wanted, default=0)
     while number <= last and (more := text.read()):
         *whole, rest = (rest + more).split("\n")
         yield from ((n, whole[n - number][: WIDTH + 1]) for n in wanted if 0 <= n - number < len(whole))
-        number, rest = number + len(whole), rest[: WIDTH + 1]
+        number = number + len(whole)
+        rest = rest[: WIDTH + 1]
     if rest and number in wanted:
         yield number, rest

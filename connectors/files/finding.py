@@ -50,10 +50,13 @@ class Match:
 def match(folder: Folder, mask: str, wait_for: WaitFor | None, skipped: Sequence[str]) -> Match:
     found = folder.find(mask, skipped)
     markers = {file.name: name for file in found if wait_for and (name := wait_for.marker_of(file.name))}
-    if names := set(markers.values()):
+    names = set(markers.values())
+    if names:
         found = [file for file in found if file.name not in names]
     there = folder.holds({markers[file.name] for file in found}) if names else set()
-    ready, unready, beside = [], [], []
+    ready = []
+    unready = []
+    beside = []
     uploads = {}
     for file in found:
         is_old = not (wait_for and wait_for.age) or time.time() - file.modified >= wait_for.age.total_seconds()

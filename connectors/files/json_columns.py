@@ -40,7 +40,8 @@ def first_steps(path: str) -> list[tuple[Step, str]]:
     # Some systems write an ä as a and its dots, and the two look alike.
     forms = [(unicodedata.normalize(form, str(key)), rest) for key, rest in steps for form in ("NFC", "NFD")]
     steps = list(dict.fromkeys([*steps, *forms]))
-    if found := re.match(r"\[(\d+)\](?:\.(?=.)|(?=\[)|$)", path):
+    found = re.match(r"\[(\d+)\](?:\.(?=.)|(?=\[)|$)", path)
+    if found:
         steps.append((int(found[1]), path[found.end() :]))
     return steps
 
@@ -74,8 +75,11 @@ def columns_of(values: Sequence[Any], paths: Sequence[str], nulls: Sequence[str]
 
 
 def children_of(records: Sequence[JsonRecord], path: str, paths: Sequence[str], nulls: Sequence[str]) -> Columns:
-    counts, missing = np.zeros(len(records), np.int64), np.zeros(len(records), bool)
-    children, lines, flaws = [], [], {}
+    counts = np.zeros(len(records), np.int64)
+    missing = np.zeros(len(records), bool)
+    children = []
+    lines = []
+    flaws = {}
     for row, record in enumerate(records):
         found = _at(record.value, path, route := [])
         missing[row] = found is _ABSENT
@@ -129,7 +133,8 @@ def _at(value: Any, path: str, route: list[Step] | None = None) -> Any:
 
 
 def _lines(record: JsonRecord, route: Sequence[Step]) -> list[int]:
-    cursor, lines = Cursor(record.text, record.line), []
+    cursor = Cursor(record.text, record.line)
+    lines = []
     for step in route:
         for entry in cursor.entries():
             if entry == step:
@@ -144,7 +149,8 @@ def _lines(record: JsonRecord, route: Sequence[Step]) -> list[int]:
 
 
 def _as_texts(found: list[Any]) -> tuple[pa.Array, Mask, dict[int, str]]:
-    missing, flaws = np.zeros(len(found), bool), {}
+    missing = np.zeros(len(found), bool)
+    flaws = {}
     kinds = set(map(type, found)) - {str, bytes, type(None)}
     if bool in kinds:
         found = ["true" if value is True else "false" if value is False else value for value in found]

@@ -22,7 +22,9 @@ class Repeated:
 
 class JsonError(Exception):
     def __init__(self, line: int, problem: str, is_cut: bool = False) -> None:
-        self.line, self.problem, self.is_cut = line, problem, is_cut
+        self.line = line
+        self.problem = problem
+        self.is_cut = is_cut
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -41,8 +43,11 @@ _decode = json.JSONDecoder(
 class Cursor:
     def __init__(self, text: str, line: int = 1, read: Callable[[int], str] | None = None) -> None:
         """`read` gives the text that follows."""
-        self._text, self._read, self._at = text, read, 0
-        self._line, self._counted = line, 0
+        self._text = text
+        self._read = read
+        self._at = 0
+        self._line = line
+        self._counted = 0
         self._is_fresh = True  # `ahead` has not shown this block
 
     @property
@@ -99,7 +104,8 @@ class Cursor:
 
     def entries(self) -> Iterator[str | int]:
         """The keys or indexes of the object or array that `peek` has found. The caller moves past each value."""
-        closing, index = "}" if self.peek() == "{" else "]", 0
+        closing = "}" if self.peek() == "{" else "]"
+        index = 0
         self._at += 1
         if self.peek() != closing:
             while True:
@@ -114,7 +120,8 @@ class Cursor:
         """Moves past a value of any size."""
         if depth > paths.MAX_DEPTH:
             raise JsonError(self.line, paths.too_deep())
-        if (opening := self.peek()) not in ("{", "["):
+        opening = self.peek()
+        if opening not in ("{", "["):
             self.value()
             return
         for _ in self.entries():
@@ -144,7 +151,8 @@ class Cursor:
 
     def _invalid(self, problem: str, position: int) -> str:
         """Names what people type by habit. The text itself is not shown, since the source may be sensitive."""
-        before, found = self._text[:position].rstrip()[-1:], self._text[position : position + 2]
+        before = self._text[:position].rstrip()[-1:]
+        found = self._text[position : position + 2]
         if found in ("//", "/*") or found.startswith("#"):
             problem = "it has a comment, and JSON allows none"
         elif found.startswith(("]", "}")) and before == ",":
@@ -157,10 +165,14 @@ class Cursor:
         rest = self._text[self._at :]
         if len(rest) > paths.MAX_RECORD_BYTES:
             raise JsonError(self.line, f"has a record longer than {paths.MAX_RECORD_BYTES >> 20} MB")
-        if not (more := self._read(len(rest))):
+        more = self._read(len(rest))
+        if not more:
             self._read = None
             return False
-        self._line, self._text, self._at, self._counted = self.line, rest + more, 0, 0
+        self._line = self.line
+        self._text = rest + more
+        self._at = 0
+        self._counted = 0
         self._is_fresh = True
         return True
 

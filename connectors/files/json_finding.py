@@ -36,7 +36,8 @@ def records_at(cursor: Cursor, path: str, route: tuple[Step, ...] = ()) -> Gener
         if isinstance(value, dict):
             yield JsonRecord(line, value, text, route)
         return isinstance(value, dict) or (value is None and bool(route))
-    steps, found = dict(first_steps(path)), False
+    steps = dict(first_steps(path))
+    found = False
     for entry in cursor.entries():
         line = cursor.line
         if entry not in steps:

@@ -32,7 +32,9 @@ class JsonReader:
     empty_is_null = False
 
     def __init__(self, stream: BinaryIO, name: str, options: FileSourceOptions, wanted: Sequence[str]) -> None:
-        self._stream, self._name, self._options = stream, name, options
+        self._stream = stream
+        self._name = name
+        self._options = options
         self.cut = False
         self.holders: set[str] = set()
         self.seen_paths: dict[str, int] = {}
@@ -51,7 +53,8 @@ class JsonReader:
         return [p for p in paths if any(isinstance(one, bytes) for value in self._sample for one in matches(value, p))]
 
     def chunks(self, columns: Sequence[str], nested: Mapping[str, Sequence[str]]) -> Iterator[Chunk]:
-        own, nulls = [path for path in columns if path not in nested], self._options.nulls
+        own = [path for path in columns if path not in nested]
+        nulls = self._options.nulls
 
         def chunk(batch: _Batch | Run) -> Chunk:
             if isinstance(batch, Run):
@@ -76,7 +79,9 @@ class JsonReader:
 
     def extract(self, records: Sequence[Record]) -> bytes:
         """A record that is cut is not whole, and is left out."""
-        ordinals, route, texts = {record.ordinal for record in records}, (), []
+        ordinals = {record.ordinal for record in records}
+        route = ()
+        texts = []
         for ordinal, record in enumerate(one for one in self._records() if isinstance(one, JsonRecord)):
             route = record.route
             if ordinal in ordinals:
@@ -97,17 +102,23 @@ class JsonReader:
         return paths.cut_too_early(self._name, first.line)
 
     def _batches(self, most: int, runs: _Runs | None = None) -> Iterator[_Batch | Run]:
-        records, broken, size = [], [], 0
+        records = []
+        broken = []
+        size = 0
         for record in self._records(runs):
             if isinstance(record, Run):
                 yield from [(records, broken), record] if records or broken else [record]
-                records, broken, size = [], [], 0
+                records = []
+                broken = []
+                size = 0
                 continue
             (records if isinstance(record, JsonRecord) else broken).append(record)
             size += len(record.text)
             if len(records) >= most or size > 4 * paths.BLOCK_BYTES:
                 yield records, broken
-                records, broken, size = [], [], 0
+                records = []
+                broken = []
+                size = 0
         if records or broken:
             yield records, broken
 
@@ -119,9 +130,11 @@ class JsonReader:
         return self._text().source.encoded(text.encode())
 
     def _records(self, runs: _Runs | None = None) -> Iterator[JsonRecord | BrokenRecord | Run]:
-        cursor, path = Cursor("", 1, self._text().read), self._options.records
+        cursor = Cursor("", 1, self._text().read)
+        path = self._options.records
         try:
-            if not (opening := cursor.peek()):
+            opening = cursor.peek()
+            if not opening:
                 return
             self.holders = {path or "."}
             finding = _with_runs(records_at(cursor, path or "."), cursor, runs)
@@ -141,7 +154,8 @@ class JsonReader:
         cursor = Cursor("", 1, self._text().read)
         arrays = list(dict.fromkeys(array_paths(cursor, "")))
         cursor.finish()
-        if path := self._options.records:
+        path = self._options.records
+        if path:
             return SynclineError(
                 f"{self._name} has no '{path}', which `records` names. {suggestion(path, arrays, 'arrays')}"
             )
@@ -163,15 +177,18 @@ def _with_runs(
         gap = _GAP.match(text) if text else None
         if runs and gap:
             line = cursor.line + gap[0].count("\n")
-            if run := runs(record, gap[0], text[gap.end() :], line):
+            run = runs(record, gap[0], text[gap.end() :], line)
+            if run:
                 yield run
                 cursor.advance(run.size)  # to the gap after its last record
 
 
 class JsonLinesReader(JsonReader):
     def extract(self, records: Sequence[Record]) -> bytes:
-        ordinals, lines = {record.ordinal for record in records}, {one.line for one in records if one.ordinal is None}
-        texts, ordinal = [], 0
+        ordinals = {record.ordinal for record in records}
+        lines = {one.line for one in records if one.ordinal is None}
+        texts = []
+        ordinal = 0
         for record in self._records():
             if isinstance(record, JsonRecord):
                 if ordinal in ordinals:
@@ -195,13 +212,17 @@ class JsonLinesReader(JsonReader):
         )
 
     def _records(self, runs: _Runs | None = None) -> Iterator[JsonRecord | BrokenRecord | Run]:
-        text, rest, number, model = self._text(), "", 0, None
+        text = self._text()
+        rest = ""
+        number = 0
+        model = None
         while True:
             more = text.read(len(rest))
             rest += more or "\n"
             if runs and model and (run := runs(model, "\n", rest, number + 1)):
                 yield run
-                rest, number = rest[run.size :], number + len(run.lines)
+                rest = rest[run.size :]
+                number = number + len(run.lines)
             *lines, rest = rest.split("\n")
             for line in lines:
                 number += 1

@@ -40,13 +40,15 @@ def run_after(
     """The records at the start of `text` that are laid out as `record` is, each with `gap` after it."""
     if not isinstance(record.value, dict) or len(text) < LEAST_RECORDS * len(record.text):
         return None
-    leaves, layout = list(_leaves(record.value, "")), record.text + gap
+    leaves = list(_leaves(record.value, ""))
+    layout = record.text + gap
     pieces, key_end = _pieces(layout)
     slots = _slots(leaves, paths)
     if slots is None or not 0 < len(pieces) - 1 == sum(is_single for _, is_single in leaves) <= _MOST_VALUES:
         return None
     data = text.encode()
-    if (starts := _value_starts(data, pieces, key_end)) is None:
+    starts = _value_starts(data, pieces, key_end)
+    if starts is None:
         return None
     bounds = starts[:, 0] - len(pieces[0])
     count = _leading(np.diff(bounds) > 0) if len(bounds) and bounds[0] == 0 else 0
@@ -98,7 +100,9 @@ def _slots(leaves: Sequence[tuple[str, bool]], paths: Sequence[str]) -> dict[str
 
 def _pieces(layout: str) -> tuple[list[bytes], bytes]:
     """The text around the values, and what follows a key."""
-    pieces, start, key_end = [], 0, ""
+    pieces = []
+    start = 0
+    key_end = ""
     for token in _TOKEN.finditer(layout):
         key_end = key_end or token[1]
         if not token[1]:
@@ -139,7 +143,8 @@ def _between(bounds: Positions, data: bytes) -> pa.Array:
 
 def _texts(data: bytes, starts: Positions, ends: Positions) -> pa.Array:
     first = np.frombuffer(data, np.uint8).take(starts)
-    quoted, is_null = first == ord('"'), first == ord("n")
+    quoted = first == ord('"')
+    is_null = first == ord("n")
     cells = pa.array(np.arange(0, 2 * len(starts), 2), mask=is_null if is_null.any() else None)
     texts = _between(np.column_stack([starts + quoted, ends - quoted]).ravel(), data).take(cells).view(pa.string())
     if b"\\" not in texts.buffers()[2].to_pybytes():

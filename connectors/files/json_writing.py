@@ -48,7 +48,8 @@ def _valid_json(text: pa.Array) -> Typed:
 
 
 def _pieces(rows: pa.Table, part: Outline, omit_nulls: bool, embeds: bool) -> Pieces:
-    if each := part.each:
+    each = part.each
+    if each:
         texts = for_children(rows[part.column], lambda children: json_texts(children, each, omit_nulls, embeds))
         return ["[", pc.binary_join(texts, ","), "]"]
     if part.type:
@@ -72,7 +73,8 @@ def _pieces(rows: pa.Table, part: Outline, omit_nulls: bool, embeds: bool) -> Pi
 class JsonLinesWriter(TextWriter):
     def __init__(self, stream: BinaryIO, outline: Outline, options: FileTargetOptions, stop: Stop) -> None:
         super().__init__(stream, "utf-8")
-        self._outline, self._options = outline, options
+        self._outline = outline
+        self._options = options
 
     @staticmethod
     def fit(column: Column, options: FileTargetOptions) -> Column:

@@ -189,7 +189,8 @@ class FileSourceOptions(Options):
     def _with_spans(cls, data: Any, validate: Any) -> Self:
         """Fixed-width `columns` give each name a width, or its first and last position from 1."""
         if not isinstance(data, dict) or not isinstance(columns := data.get("columns"), dict):
-            if (options := validate(data)).format == "fixed":
+            options = validate(data)
+            if options.format == "fixed":
                 raise invalid("columns", "a fixed-width file needs 'columns', such as {sku: 10, name: 11-40}.")
             return options
         spans: list[tuple[int, int]] = []

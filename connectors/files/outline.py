@@ -51,7 +51,8 @@ def arranged(parts: list[Outline], format: str, prefixes: Collection[str] = ()) 
     """Puts each part where its column's name says."""
     record = Outline()
     for part in parts:
-        name, path = part.column or "", [record]
+        name = part.column or ""
+        path = [record]
         steps = steps_of(name, format, prefixes)
         if part.each and (not steps or (format == "xml" and steps[-1][0] == "@")):
             raise BadName(name, "cannot repeat. Give the children a name of their own.")
@@ -60,7 +61,9 @@ def arranged(parts: list[Outline], format: str, prefixes: Collection[str] = ()) 
         place = path[-1]
         if place.column:
             raise BadName(name, f"would stand in the same place as '{place.column}'. Rename one of them.")
-        place.column, place.type, place.each = name, part.type, part.each
+        place.column = name
+        place.type = part.type
+        place.each = part.each
         for one in (one for one in path if one.column):
             inner = [step for step in one.members if one.each or format != "xml" or step[0] != "@"]
             if inner:

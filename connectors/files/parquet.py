@@ -16,7 +16,8 @@ from ..protocols import Chunk
 from .parquet_int96 import Int96Times
 from .readers import Record
 
-_CHUNK_BYTES, _CHUNK_ROWS = 1 << 24, 1 << 17
+_CHUNK_BYTES = 1 << 24
+_CHUNK_ROWS = 1 << 17
 
 
 class ParquetReader:
@@ -34,7 +35,8 @@ class ParquetReader:
             self.columns = types_of(self.schema)
 
     def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
-        metadata, done = self._file.metadata, 0
+        metadata = self._file.metadata
+        done = 0
         size = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
         rows = max(1, min(_CHUNK_ROWS, _CHUNK_BYTES * metadata.num_rows // max(size, 1)))
         with self._explained():

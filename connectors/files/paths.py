@@ -28,14 +28,16 @@ class Text:
     def __init__(self, stream: BinaryIO, name: str, encoding: str | None, block: int = 0) -> None:
         self.source = TextStream(stream, name, encoding)
         self._newlines = io.IncrementalNewlineDecoder(None, translate=True)
-        self._started, self._block = False, block or BLOCK_BYTES
+        self._started = False
+        self._block = block or BLOCK_BYTES
 
     def read(self, at_least: int = 0) -> str:
         """The next part; nothing only at the end."""
         more = self.source.read_text(max(self._block, at_least))
         text = self._newlines.decode(more, final=not more)
         if text and not self._started:
-            self._started, text = True, text.removeprefix("\ufeff")
+            self._started = True
+            text = text.removeprefix("\ufeff")
             if "\0" in text[:4]:
                 raise self.source.undecodable(1)
         return text or (self.read() if more else "")

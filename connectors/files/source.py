@@ -35,7 +35,10 @@ _SHOWN_MEMBERS = 20
 
 class FileSource:
     def __init__(self, open_folder: Callable[[], Folder], options: FileSourceOptions, context: Context) -> None:
-        self._open_folder, self._options, self._place, self._chosen = open_folder, options, context.place, context.files
+        self._open_folder = open_folder
+        self._options = options
+        self._place = context.place
+        self._chosen = context.files
         self._reading = Reading({})
         self._wanted: Sequence[str] = ()
         self._files: list[File] = []
@@ -59,9 +62,12 @@ class FileSource:
                     is_blank |= not _holders(reader)
                     continue
                 self._stack.push(stack.pop_all())
-            self._unread, self._holders = {file.name: (stream, reader)}, _holders(reader)
-            reading.columns, reading.empty_is_null = reader.columns, reader.empty_is_null
-            reading.has_paths, reading.inside = self._format(file) in PATH_FORMATS, _inside(reader)
+            self._unread = {file.name: (stream, reader)}
+            self._holders = _holders(reader)
+            reading.columns = reader.columns
+            reading.empty_is_null = reader.empty_is_null
+            reading.has_paths = self._format(file) in PATH_FORMATS
+            reading.inside = _inside(reader)
             return reading
         reading.blank = is_blank
         reading.notes += [Note("info", f"{file.name} has no records.") for file in self._files]
@@ -97,7 +103,8 @@ class FileSource:
 
     def excerpts(self, name: str, lines: Sequence[int]) -> dict[int, str]:
         """The text around each of these lines, where it can be shown."""
-        file, options = next((file for file in self._files if file.name == name), None), self._options
+        file = next((file for file in self._files if file.name == name), None)
+        options = self._options
         if file is None or options.sensitive or (format := self._format(file)) in ("excel", "parquet"):
             return {}
         with suppress(SynclineError), file.open() as stream:
@@ -176,7 +183,8 @@ class FileSource:
         self._reading.notes.append(Note(level, f"The source is incomplete: {gap}."))
 
     def _format(self, file: File) -> str:
-        if format := self._options.format_of(file.name):
+        format = self._options.format_of(file.name)
+        if format:
             return format
         raise (self._place / "files").error(
             f"the format of {file.name} cannot be told from its name. Set it, as in `format: csv`."
@@ -218,7 +226,8 @@ class FileSource:
             yield from self._read(reader, file, columns, selection)
 
     def _own_name(self, column: str, reader: FileReader, file: File) -> str:
-        if (name := find_name(column, reader.columns)) is None:
+        name = find_name(column, reader.columns)
+        if name is None:
             raise SynclineError(
                 f"{file.name} has no column '{column}', which the other files have. "
                 f"{suggestion(column, reader.columns, 'columns')}"

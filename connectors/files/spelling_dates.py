@@ -76,7 +76,8 @@ class Dates:
         """The reading of a column without a past. `beside` are the styles of the other columns."""
         if _is_plain(tally):
             return "plain"
-        if (dotted := tally("dotted, month first")) and not are_strays(dotted, tally("evident")):
+        dotted = tally("dotted, month first")
+        if dotted and not are_strays(dotted, tally("evident")):
             problem = "has the month first, but dates with points are read day first."
             advice = tally.advice(_option(tally.first("dotted, month first")[1], "%m", "%d"))
             raise tally.failure(("dotted, month first",), f"{problem} {advice}")
@@ -119,11 +120,14 @@ class Dates:
         return _unlike(tally, "either", "stands beside a column with the other order of day and month", known)
 
     def respelled(self, reading: str) -> pa.Array:
-        pieces, places, size = [], np.arange(len(self._text)), len(self._text)
+        pieces = []
+        places = np.arange(len(self._text))
+        size = len(self._text)
         for shape, rows, cells in self._groups:
             if reading != "plain" or shape.kind == "plain":
                 swapped = reading == "month first" and shape.kind == "either"
-                fits, iso = shape.exists(cells, swapped), shape.in_iso_order(cells, swapped)
+                fits = shape.exists(cells, swapped)
+                iso = shape.in_iso_order(cells, swapped)
                 pieces.append(text_of(np.arange(len(iso) + 1, dtype=np.int32) * iso.shape[1], iso.ravel()))
                 if len(rows) == len(self._text) and fits.all():
                     return pieces[0]
@@ -138,7 +142,8 @@ def _by_shape(text: pa.Array) -> Iterator[tuple[DateShape, Positions, Bytes]]:
     order = np.argsort(numbers.astype(np.min_scalar_type(len(shapes))), kind="stable")
     sizes = np.bincount(numbers, minlength=len(shapes))
     for spelled, end, size in zip(shapes, np.cumsum(sizes).tolist(), sizes.tolist(), strict=True):
-        if shape := date_shape(spelled):
+        shape = date_shape(spelled)
+        if shape:
             rows = order[end - size : end]
             yield shape, rows, buffers(text if size == len(text) else text.take(rows))[1].reshape(size, -1)
 

@@ -13,7 +13,8 @@ from .spelling_memory import Thousands, Usage
 from .spelling_tally import ESTABLISHED, Ambiguous, Lines, Tally, are_rare, are_strays, buffers, shapes_of
 
 # Traits, each named by an example.
-_POINT, _COMMA = ("1.5", "1,234.5"), ("1,5", "1.234,5")
+_POINT = ("1.5", "1,234.5")
+_COMMA = ("1,5", "1.234,5")
 _SPACES = " \u00a0\u202f\u2009'\u2019"
 _FIRST_ROWS = 4096
 _OPTIONS = ('decimal_mark: ","', 'decimal_mark: "."')
@@ -26,12 +27,14 @@ def _pattern(mark: str, other: str) -> re.Pattern[str]:
     return re.compile(rf"\s*[+\u2212(-]?{number}[)-]?\s*")
 
 
-_WITH_POINT, _WITH_COMMA = _pattern(".", ","), _pattern(",", ".")
+_WITH_POINT = _pattern(".", ",")
+_WITH_COMMA = _pattern(",", ".")
 
 
 @lru_cache(4096)
 def _traits(shape: str) -> tuple[str, ...]:
-    point, comma = _WITH_POINT.fullmatch(shape), _WITH_COMMA.fullmatch(shape)
+    point = _WITH_POINT.fullmatch(shape)
+    comma = _WITH_COMMA.fullmatch(shape)
     ungrouped = ("1234",) if re.match(r"[^.,09]*9[09]{3}", shape) else ()
     places = ("0.125",) if re.search(r"\.[09]{3}(?![09])", shape) else ()
     comma_places = ("0,125",) if re.search(r",[09]{3}(?![09])", shape) else ()

@@ -13,8 +13,11 @@ from .spelling_tally import Bytes
 _NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:size]: number for number, name in enumerate(_NAMES.split(), 1) for size in (3, 9)} | {"sept": 9}
 _LENGTHS = np.array([0, 31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31, 0], np.int16)
-_YEAR, _DAY, _MONTH = "(?P<year>9999)", "(?P<day>99?)", "(?P<month>99?)"
-_NAME, _NTH = r"(?P<name>[a-z]{3,9})\.?", "(?:st|nd|rd|th)?"
+_YEAR = "(?P<year>9999)"
+_DAY = "(?P<day>99?)"
+_MONTH = "(?P<month>99?)"
+_NAME = r"(?P<name>[a-z]{3,9})\.?"
+_NTH = "(?:st|nd|rd|th)?"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _CLOCK = (
     r"(?P<hour>99?)(?P<rest>:99(?::99(?:[.,]9{1,9})?)?)(?:\s?(?P<half>[ap])\.?m\.?)?"
@@ -85,14 +88,16 @@ class DateShape:
         return iso
 
     def _month_and_day(self, cells: Bytes, swapped: bool) -> tuple[NDArray[np.int16], NDArray[np.int16]]:
-        month, day = self.number(cells, "month"), self.number(cells, "day")
+        month = self.number(cells, "month")
+        day = self.number(cells, "day")
         return (day, month) if swapped else (month, day)
 
 
 @lru_cache(4096)
 def date_shape(shape: str) -> DateShape | None:
     for kind, pattern in _SPELLINGS:
-        if found := pattern.fullmatch(shape):
+        found = pattern.fullmatch(shape)
+        if found:
             parts = {part: text.lower() for part, text in found.groupdict().items() if text}
             if "name" in parts and parts["name"] not in _MONTHS:
                 continue

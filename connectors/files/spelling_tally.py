@@ -35,7 +35,8 @@ class Tally:
         return sum(self.counts[trait] for trait in traits)
 
     def note(self, trait: str, rows: Mask, text: pa.Array, lines: Lines) -> None:
-        if count := int(np.count_nonzero(rows)):
+        count = int(np.count_nonzero(rows))
+        if count:
             first = int(rows.argmax())
             self.counts[trait] += count
             self.firsts.setdefault(trait, (int(lines[first]), text[first].as_py().strip()))

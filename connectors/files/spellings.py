@@ -60,7 +60,9 @@ def respelled(
         if len(early) == len(columns):
             yield _rewritten(chunk, columns, early)
             continue
-        following, names, tallies = list(islice(chunks, 1)), list(tallies), {}
+        following = list(islice(chunks, 1))
+        names = list(tallies)
+        tallies = {}
         for part in reread(names) if number or following else [chunk]:
             count(part, tallies, quickly=False)
         readings = _readings(tallies, kinds, memory)
@@ -96,7 +98,8 @@ def _count(
             continue
         tally = tallies.setdefault(name, new_tally(chunk.file, name))
         text = as_text(chunk.rows[name])
-        if (typed := _typed(chunk, name)) is not None:
+        typed = _typed(chunk, name)
+        if typed is not None:
             tally.counts.update(dict.fromkeys(("typed", "1"), int(typed.sum())))
             text = choose(typed, pa.scalar(None, pa.string()), text)
         family = _family(type)

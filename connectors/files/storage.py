@@ -44,7 +44,10 @@ def open_folder(connection: "FilesConnection", context: Context) -> Folder:
 
 class StoredFile:
     def __init__(self, store: Store, entry: Entry) -> None:
-        self._store, self._entry, self.name, self.modified = store, entry, entry.name, entry.modified
+        self._store = store
+        self._entry = entry
+        self.name = entry.name
+        self.modified = entry.modified
         self._content: Copy | Path | None = None
         self._checksum: str | None = None
 
@@ -82,7 +85,8 @@ class StoredFile:
 
 class StoredFolder:
     def __init__(self, store: Store) -> None:
-        self.store, self.shown = store, store.shown
+        self.store = store
+        self.shown = store.shown
         self._prepared: set[str] = set()
 
     def find(self, mask: str, skipped: Sequence[str] = ()) -> list[File]:
@@ -109,11 +113,13 @@ class StoredFolder:
         return name
 
     def publish(self, files: Mapping[str, Content], replace: bool) -> Generator[str]:
-        store, drafts = self.store, {}
+        store = self.store
+        drafts = {}
         try:
             for name, content in files.items():
                 with store.doing(f"write {name} in"):
-                    if (folder := posixpath.dirname(self._inside(name))) not in self._prepared:
+                    folder = posixpath.dirname(self._inside(name))
+                    if folder not in self._prepared:
                         store.prepare(folder)
                         self._prepared.add(folder)
                     drafts[name] = store.draft(folder, content)

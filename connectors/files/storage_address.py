@@ -48,17 +48,21 @@ class Address:
 
 def scheme_of(path: str) -> str | None:
     """None while a `${…}` hides it."""
-    if found := re.match(r"([\w+.-]+)://", path):
-        if (scheme := found[1].lower()) not in _EXAMPLES:
+    found = re.match(r"([\w+.-]+)://", path)
+    if found:
+        scheme = found[1].lower()
+        if scheme not in _EXAMPLES:
             raise ValueError("must be a folder on this machine, or start with sftp://, s3:// or https://")
         return scheme
     return None if path.startswith("${") else LOCAL
 
 
 def parse_address(text: str) -> Address:
-    if (scheme := scheme_of(text) or LOCAL) == LOCAL:
+    scheme = scheme_of(text) or LOCAL
+    if scheme == LOCAL:
         return Address(LOCAL, text)
-    rest, query = text.partition("://")[2].strip(), ""
+    rest = text.partition("://")[2].strip()
+    query = ""
     if scheme == "https":
         rest, _, query = rest.partition("#")[0].partition("?")
     authority, slash, path = rest.partition("/")

@@ -151,7 +151,8 @@ class LocalStore(Store):
         from fsspec.implementations.local import LocalFileSystem
 
         super().__init__(shown)
-        self.fs, self.root = LocalFileSystem(), root.resolve().as_posix()
+        self.fs = LocalFileSystem()
+        self.root = root.resolve().as_posix()
 
     def describe(self, name: str, info: dict[str, Any]) -> Entry:
         return Entry(name, info["size"], info["mtime"], (info["ino"], info["size"], info["mtime"]), info["type"])

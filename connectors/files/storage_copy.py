@@ -54,7 +54,8 @@ class _Spool:
         with needing_space():
             self._file = tempfile.TemporaryFile(prefix="syncline-")  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self._lock, self.size = threading.Lock(), 0
+        self._lock = threading.Lock()
+        self.size = 0
 
     @classmethod
     def take(cls) -> "_Spool":
@@ -83,7 +84,10 @@ class _Spool:
 
 class _Window(io.RawIOBase):
     def __init__(self, spool: _Spool, start: int, size: int) -> None:
-        self._spool, self._start, self._size, self._position = spool, start, size, 0
+        self._spool = spool
+        self._start = start
+        self._size = size
+        self._position = 0
 
     def readable(self) -> bool:
         return True
@@ -92,7 +96,8 @@ class _Window(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        if (position := offset + (0, self._position, self._size)[whence]) < 0:
+        position = offset + (0, self._position, self._size)[whence]
+        if position < 0:
             raise OSError("cannot seek before the start of a file")
         self._position = position
         return position

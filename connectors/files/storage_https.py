@@ -37,7 +37,8 @@ class LinkFolder(StoredFolder):
         self._link = link
 
     def find(self, mask: str, skipped: Sequence[str] = ()) -> list[File]:
-        link, mask = self._link, self._inside(mask)
+        link = self._link
+        mask = self._inside(mask)
         link.is_file |= mask == link.own_name
         if link.is_file and not fits(link.own_name, mask.removeprefix("**/")):
             return []
@@ -100,7 +101,8 @@ class _LinkStore(Store):
     def entry(self, name: str) -> Entry | None:
         # A signature holds for one method, so this is a GET whose body is not read.
         with suppress(FileNotFoundError), self._get(name) as response:
-            length, stamp = response.headers.get("Content-Length"), response.headers.get("Last-Modified")
+            length = response.headers.get("Content-Length")
+            stamp = response.headers.get("Last-Modified")
             size = int(length) if length and not _is_encoded(response, name) else None
             return Entry(name, size, _seconds(stamp), (length, response.headers.get("ETag") or stamp))
         return None

@@ -23,7 +23,8 @@ class S3Store(Store):
 
     def __init__(self, connection: FilesConnection) -> None:
         super().__init__(connection.address())
-        bucket, prefix = connection.location.host, connection.location.path.strip("/")
+        bucket = connection.location.host
+        prefix = connection.location.path.strip("/")
         self.root = f"{bucket}/{prefix}".rstrip("/")
         waits = dict.fromkeys(("connect_timeout", "read_timeout"), storage_base.TIMEOUT)
         self.fs = s3fs.S3FileSystem(
@@ -107,5 +108,6 @@ class S3Store(Store):
         self.remove(old)
 
     def close(self) -> None:
-        if clients := getattr(self.fs, "_s3creator", None):
+        clients = getattr(self.fs, "_s3creator", None)
+        if clients:
             sync(self.fs.loop, clients.__aexit__, None, None, None)

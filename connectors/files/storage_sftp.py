@@ -30,7 +30,8 @@ _QUIET.addHandler(logging.NullHandler())
 
 class _UntrustedKey(paramiko.SSHException):
     def __init__(self, key: paramiko.PKey) -> None:
-        self.kind, self.fingerprint = key.get_name(), fingerprint(key.asbytes())
+        self.kind = key.get_name()
+        self.fingerprint = fingerprint(key.asbytes())
 
 
 class _OnlyTrusted(paramiko.MissingHostKeyPolicy):
@@ -51,7 +52,8 @@ class _CheckedFileSystem(SFTPFileSystem):
 
     def reconnect(self) -> None:
         """A server may hang up while a long step runs."""
-        if (channel := self.ftp.get_channel()) is None or channel.closed:
+        channel = self.ftp.get_channel()
+        if channel is None or channel.closed:
             self.client.close()
             self._connect()
 
@@ -102,7 +104,8 @@ class SftpStore(Store):
     def __init__(self, connection: FilesConnection, project: Path) -> None:
         address = connection.location
         super().__init__(address.shown)
-        host, port = address.host.strip("[]"), address.port or 22
+        host = address.host.strip("[]")
+        port = address.port or 22
         password = connection.password or unquote(address.password) or None
         key = _private_key(project, connection.key_file, connection.passphrase) if connection.key_file else None
         own_keys = not (password or key)
@@ -180,7 +183,8 @@ class SftpStore(Store):
         if not path or f"{path}/".startswith("/~/"):
             path = posixpath.join(self.fs.ftp.normalize("."), path[3:])
         self.root = posixpath.normpath(path)
-        if (root := self.entry("")) is None or root.kind != "directory":
+        root = self.entry("")
+        if root is None or root.kind != "directory":
             raise FolderError(f"The folder {self.shown} does not exist. Create it, or correct the connection's `path`.")
 
 

@@ -37,8 +37,10 @@ class FileTarget:
     primary_key: tuple[str, ...] = ()
 
     def __init__(self, connection: "FilesConnection", options: FileTargetOptions, context: Context) -> None:
-        self._options, self._context = options, context
-        self.name, self.identity = options.file, f"{_place_of(connection, context.folder)}/{options.file}"
+        self._options = options
+        self._context = context
+        self.name = options.file
+        self.identity = f"{_place_of(connection, context.folder)}/{options.file}"
         self.wanted: list[str] = []
         self.traits = Traits(
             readable=False,
@@ -77,7 +79,8 @@ def _place_of(connection: "FilesConnection", project: Path) -> str:
     """A local folder is named from the project's, so that the two can move together."""
     if connection.location.scheme != LOCAL:
         return connection.address().rstrip("/")
-    folder, project = (project / Path(connection.path).expanduser()).resolve(), project.resolve()
+    folder = (project / Path(connection.path).expanduser()).resolve()
+    project = project.resolve()
     return f"file:{os.path.relpath(folder, project) if folder.is_relative_to(project) else folder}"
 
 
@@ -85,15 +88,20 @@ class _FilesWriter:
     def __init__(
         self, folder: Folder, shape: Shape, outline: Outline, options: FileTargetOptions, context: Context
     ) -> None:
-        self._folder, self._shape, self._outline = folder, shape, outline
-        self._options, self._context = options, context
+        self._folder = folder
+        self._shape = shape
+        self._outline = outline
+        self._options = options
+        self._context = context
         self._parts: list[tuple[Copy, int]] = []  # each with its number of records
         self._open, self._file = ExitStack(), None  # the part that is being written
         self._count = self._escaped = 0
 
     def write(self, operation: Operation, rows: pa.Table) -> Outcomes:
-        rows, size = outgoing(rows, self._shape), self._options.records_per_file
-        if column := self._options.operation_column:
+        rows = outgoing(rows, self._shape)
+        size = self._options.records_per_file
+        column = self._options.operation_column
+        if column:
             # A row that is only deactivated stays, with other values.
             operation = Operation.CHANGE if operation == Operation.DELETE and self._shape.deactivation else operation
             word = self._options.operations.get(operation.value, operation.value)
@@ -104,7 +112,8 @@ class _FilesWriter:
                 self._context.stop.check()
                 fitting = rows.slice(0, min(size - self._count, most) if size else most)
                 (self._file or self._begin_part()).write(fitting)
-                self._count, rows = self._count + len(fitting), rows.slice(len(fitting))
+                self._count = self._count + len(fitting)
+                rows = rows.slice(len(fitting))
                 if self._count == size:
                     self._open.close()
         return {}
@@ -126,7 +135,9 @@ class _FilesWriter:
         self._parts = []
 
     def _publish(self) -> None:
-        context, folder, replaces = self._context, self._folder, self._options.holds_all
+        context = self._context
+        folder = self._folder
+        replaces = self._options.holds_all
         series = Series.of(self._options, context.run)
         own = (series.number(one.name) for one in context.run.outputs if one.connection == context.connection)
         # Changes go after the newest that waits, so that the order of the names stays theirs.

@@ -152,7 +152,8 @@ class FileTargetOptions(TargetOptions):
     @model_validator(mode="after")
     def _format_is_known(self) -> Self:
         format = self.written_as
-        if (suffix := PurePosixPath(self.file.lower().removesuffix(".gz")).suffix) in _NOT_WRITTEN:
+        suffix = PurePosixPath(self.file.lower().removesuffix(".gz")).suffix
+        if suffix in _NOT_WRITTEN:
             raise invalid("file", f"a {suffix} file cannot be written. Use .xlsx for a workbook, or .gz to pack text.")
         if not format:
             raise invalid("file", "its format cannot be told from its name. End it in .csv, say, or set 'format'.")
@@ -188,6 +189,7 @@ class FileTargetOptions(TargetOptions):
 
 def xml_encoding(name: str) -> str | None:
     """What an XML declaration calls one of Python's encodings."""
-    if found := re.fullmatch(r"(iso8859-|cp(?=125))(\d+)", name):
+    found = re.fullmatch(r"(iso8859-|cp(?=125))(\d+)", name)
+    if found:
         return f"{'windows' if found[1] == 'cp' else 'ISO-8859'}-{found[2]}"
     return {"utf-8": "UTF-8", "utf-8-sig": "UTF-8", "utf-16": "UTF-16", "ascii": "US-ASCII"}.get(name)

@@ -27,7 +27,8 @@ class TextStream:
     """A file from its start. Without an `encoding` it is Unicode, of the kind that its first bytes show."""
 
     def __init__(self, stream: BinaryIO, name: str, encoding: str | None) -> None:
-        self._stream, self._name = stream, name
+        self._stream = stream
+        self._name = name
         stream.seek(0)
         start = stream.read(4)
         self.encoding = (encoding or json.detect_encoding(start)).removesuffix("-sig")

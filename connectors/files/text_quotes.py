@@ -34,7 +34,9 @@ def quoted_bits(text: bytearray, separators: Bits, quote: bytes) -> Bits | None:
 
     It works on one bit for each byte, 64 at a time.
     """
-    data, one, top = np.frombuffer(text, np.uint8), np.uint64(1), np.uint64(63)
+    data = np.frombuffer(text, np.uint8)
+    one = np.uint64(1)
+    top = np.uint64(63)
 
     quotes = bits_of(quote[0], data)
     edges = quotes | separators | bits_of(_LF, data)
@@ -65,13 +67,15 @@ def scan_quotes(text: bytearray, delimiter: bytes, quote: bytes, breaks: Offsets
     So is a broken one after a space, unless the file is `spaced` and that space belongs to the separator.
     """
     edges = b"\r\n" + delimiter
-    edge, spaces = re.escape(edges), b"" if delimiter == b" " else b" *+"
+    edge = re.escape(edges)
+    spaces = b"" if delimiter == b" " else b" *+"
     pattern = rb'"(?<![^%b ]")[^"]*+(?:""[^"]*+)*+(?:("%b(?![^%b]))|(")|\Z)' % (edge, spaces, edge)
     cells = re.compile(pattern.replace(b'"', re.escape(quote)))
     quotes = Quotes()
     resume: int | None = 0
     while resume is not None:
-        matches, resume = cells.finditer(text, resume), None
+        matches = cells.finditer(text, resume)
+        resume = None
         for found in matches:
             start, end = found.span()
             cell = start

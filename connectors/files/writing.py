@@ -68,7 +68,8 @@ def write_file(path: Path, schema: pa.Schema, tables: Iterable[pa.Table]) -> int
     except ValueError:
         raise UsageError(f"Cannot write {path}. End its name in .csv, .xlsx, .json, .jsonl or .parquet.") from None
     outline = arranged([Outline(field.name, type_of(field.type)) for field in schema], options.written_as)
-    draft, count = path.with_name(f".{uuid4().hex}.part"), 0
+    draft = path.with_name(f".{uuid4().hex}.part")
+    count = 0
     try:
         with draft.open("wb") as stream, writing(stream, outline, options, Stop()) as writer:
             for rows in filter(len, tables):

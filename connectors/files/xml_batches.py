@@ -56,7 +56,9 @@ class Batch:
 
     def parse(self, surroundings: Surroundings | None = None) -> tuple[Any, Positions]:
         """The root, and for each element of the tree its start tag; -1 for those from the surroundings."""
-        tags, around, end = self.tags, surroundings or {}, self.place + self.end - self.start
+        tags = self.tags
+        around = surroundings or {}
+        end = self.place + self.end - self.start
         opening = [
             tags.text(element, element) + b"".join(text for at, text in around.get(place, ()) if at < self.place)
             for element, place in enumerate(self.above)
@@ -65,7 +67,8 @@ class Batch:
             b"".join(text for at, text in around.get(self.place_of(element), ()) if at >= end) + end_tag
             for element, end_tag in zip(reversed(self.still_open), self.end_tags(), strict=True)
         ]
-        before, after = Tags(b"".join(opening)), Tags(b"".join(closing))
+        before = Tags(b"".join(opening))
+        after = Tags(b"".join(closing))
         stretch = with_plain_namespaces(tags, self.start, self.end)
         head = self.prolog + with_plain_namespaces(before)
         line = self.line_shift + tags.data.count(b"\n", 0, self.start)
@@ -82,10 +85,14 @@ def batches(
 ) -> Iterator[Batch]:
     """No batch ends inside a record, or inside an element at the depth `whole_from`."""
     prolog, data = _split_prolog(text, file)
-    above, start, place, line = [], 0, 0, prolog.count(b"\n") + 1
+    above = []
+    start = 0
+    place = 0
+    line = prolog.count(b"\n") + 1
     more = text.read().encode()
     while data:
-        tags, line_shift = Tags(data), line - data.count(b"\n", 0, start)
+        tags = Tags(data)
+        line_shift = line - data.count(b"\n", 0, start)
         names.look_at(data)
         records, record_ends, size = _whole_part(tags, path, names, whole_from, not more)
         is_closed = size > 0 and tags.open_after[size - 1] == 0
@@ -111,7 +118,8 @@ def batches(
         if not size and not is_closed:
             raise paths.cut_too_early(file, line)
         cut = None if more or is_closed else _rest(data, end, line_shift)
-        still_open, end = tags.open_at(size - 1), len(data) if is_closed else end
+        still_open = tags.open_at(size - 1)
+        end = len(data) if is_closed else end
         batch = Batch(
             file, prolog, tags, above, start, end, place, line_shift, size, still_open, records, record_ends, cut
         )
@@ -119,9 +127,12 @@ def batches(
         if not more:
             return
         opening = b"".join(tags.text(element, element) for element in still_open)
-        above, place = [batch.place_of(element) for element in still_open], place + end - start
+        above = [batch.place_of(element) for element in still_open]
+        place = place + end - start
         line = line_shift + int(np.count_nonzero(np.frombuffer(data, np.uint8, end) == ord("\n")))
-        data, start, more = b"".join([opening, data[end:], more]), len(opening), text.read().encode()
+        data = b"".join([opening, data[end:], more])
+        start = len(opening)
+        more = text.read().encode()
 
 
 def _split_prolog(text: paths.Text, file: str) -> tuple[bytes, bytes]:
@@ -144,7 +155,8 @@ def _whole_part(
 ) -> tuple[Positions, Positions, int]:
     """The start and end tags of the records that a batch can take, and how many tags it takes."""
     size = len(tags.starts)
-    if len(closed := np.flatnonzero(tags.open_after <= 0)) and closed[0] < size - 1:
+    closed = np.flatnonzero(tags.open_after <= 0)
+    if len(closed) and closed[0] < size - 1:
         # Tags follow the root's end: lxml is to say what is wrong.
         tags.open_after[closed[0] :], tags.opens[closed[0] + 1 :] = 0, False
     records, ends = path.find(tags, names)

@@ -28,7 +28,9 @@ class Selector:
     def __init__(
         self, records: str, paths: Sequence[XmlPath], children: XmlPath | None = None, names: Names | None = None
     ) -> None:
-        self._paths, self._children, self._indexes = paths, children, set[str]()
+        self._paths = paths
+        self._children = children
+        self._indexes = set[str]()
         self._names = names or Names()
         # Two of Unicode's noncharacters, with a suffix that no file can foresee.
         self._cell, self._match = (mark + token_hex(3) for mark in "\ufdd0\ufdd1")
@@ -54,7 +56,8 @@ class Selector:
         """Takes ../Header from an index. To search for it among the records, once for each, would be quadratic."""
 
         def from_index(found: re.Match[str]) -> str:
-            if not (child := found["child"]):
+            child = found["child"]
+            if not child:
                 return found[0]
             if child not in self._indexes:
                 self._indexes.add(child)
@@ -88,7 +91,8 @@ class Selector:
     def lists(self, root: Any, lines: Mapping[Any, int], own: Positions, nulls: Sequence[str], is_cut: bool) -> Columns:
         """The column of children. `lines` are by element, and `own` are those of the records."""
         assert self._children
-        path, columns = self._children, self.columns(root, nulls, is_cut)
+        path = self._children
+        columns = self.columns(root, nulls, is_cut)
         find = etree.XPath(self._names.widened(path.text), namespaces=self._namespaces)
         try:
             found = [find(record) for record in root.xpath(self._records, namespaces=self._namespaces)]

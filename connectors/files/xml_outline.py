@@ -67,7 +67,8 @@ def obvious_records(roots: Iterable[Any], wanted: Sequence[str], file: str, name
 
 def likely_typo(root: Any, records: RecordPath, stated: str, file: str) -> SynclineError | None:
     """For a file without the stated records. An empty list, or one of another kind, is no mistake."""
-    outline, name = _outline(root), records.names[-1]
+    outline = _outline(root)
+    name = records.names[-1]
     near: dict[str, tuple[str, ...]] = {}
     for path, elements in outline.items():
         found, meant = (text.rpartition(":")[2].casefold() for text in (path[-1], name))
@@ -114,7 +115,8 @@ def _shortest(path: tuple[str, ...], outline: Outline) -> str:
 
 
 def _leaves(element: Any, path: str) -> Iterator[str]:
-    above, children = f"{path}/" if path else "", list(element.iterchildren(etree.Element))
+    above = f"{path}/" if path else ""
+    children = list(element.iterchildren(etree.Element))
     if not children and (path or element.text or not element.attrib):
         yield path or "."
     for attribute in element.attrib:

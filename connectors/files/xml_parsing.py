@@ -34,7 +34,10 @@ def attribute_names(tag: bytes) -> list[str]:
 
 def with_plain_namespaces(tags: Tags, start: int = 0, end: int | None = None) -> bytes:
     """A part of the data in which a name means what it spells: no default namespace, and one for each prefix."""
-    data, parts, done, end = tags.data, [], start, len(tags.data) if end is None else end
+    data = tags.data
+    parts = []
+    done = start
+    end = len(tags.data) if end is None else end
     last = data.rfind(b"xmlns", start, end)  # far quicker than the pattern, and most often in the root
     offsets = [found.start() for found in re.compile(b"xmlns").finditer(data, start, last + len(b"xmlns"))]
     declaring = np.unique(np.searchsorted(tags.starts, offsets) - 1)

@@ -33,7 +33,9 @@ class XmlReader:
     empty_is_null = True
 
     def __init__(self, stream: BinaryIO, name: str, options: FileSourceOptions, wanted: Sequence[str]) -> None:
-        self._stream, self._name, self._options = stream, name, options
+        self._stream = stream
+        self._name = name
+        self._options = options
         head = stream.read(256)
         self._encoding = options.encoding or stated_encoding(head, name)
         if not options.encoding:
@@ -81,7 +83,8 @@ class XmlReader:
         for batch in self._batches(found.whole_from):
             code_page.look_at(batch.tags.data[batch.start : batch.end])
             root, elements = self._parse(batch, found.surroundings)
-            self.cut, broken = batch.cut is not None, [batch.cut] if batch.cut else []
+            self.cut = batch.cut is not None
+            broken = [batch.cut] if batch.cut else []
             if not len(batch.records):
                 if broken:
                     yield Chunk(
@@ -132,7 +135,8 @@ class XmlReader:
 
     def extract(self, records: Sequence[Record]) -> bytes:
         """Drops the other records, and the elements that hold only those. A record that is cut is not whole."""
-        ordinals, done = [record.ordinal for record in records if record.ordinal is not None], 0
+        ordinals = [record.ordinal for record in records if record.ordinal is not None]
+        done = 0
         parts: list[bytes] = []
         for batch in self._batches():
             tags = batch.tags
@@ -190,6 +194,7 @@ def _path_of(element: Any) -> str:
 
 
 def children_path(text: str) -> XmlPath:
-    if not (path := checked_path(text)).selects_nodes:
+    path = checked_path(text)
+    if not path.selects_nodes:
         raise SynclineError(f"'{text}' computes a value, and `children` need a path to elements, such as Lines/Line.")
     return path

@@ -23,10 +23,12 @@ class Survey:
 
 
 def survey(batches: Callable[[int], Iterator[Batch]], read: Sequence[XmlPath], names: Names) -> Survey:
-    if not (climbing := [path for path in read if path.climb]):
+    climbing = [path for path in read if path.climb]
+    if not climbing:
         return Survey()
     found = _gather(batches, paths.MAX_DEPTH, climbing, names)
-    if climbs := [path.climb for path in climbing if path.sees_other_records(found.holders)]:
+    climbs = [path.climb for path in climbing if path.sees_other_records(found.holders)]
+    if climbs:
         return _gather(batches, max(found.record_depth - max(climbs), 0), climbing, names)
     return found
 
@@ -34,10 +36,12 @@ def survey(batches: Callable[[int], Iterator[Batch]], read: Sequence[XmlPath], n
 def _gather(
     batches: Callable[[int], Iterator[Batch]], whole_from: int, climbing: Sequence[XmlPath], names: Names
 ) -> Survey:
-    found, size = Survey(whole_from), 0
+    found = Survey(whole_from)
+    size = 0
     wanted = {name for path in climbing for name in path.names}
     for batch in batches(whole_from):
-        tags, found.cut = batch.tags, batch.cut is not None
+        tags = batch.tags
+        found.cut = batch.cut is not None
         holders = np.union1d(batch.records, tags.ancestors(batch.records))
         spanning = np.union1d(np.arange(len(batch.above)), np.array(batch.still_open, np.int64))
         found.record_depth = int(tags.depths[batch.records].min(initial=found.record_depth))

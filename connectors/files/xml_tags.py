@@ -19,7 +19,8 @@ class Tags:
     """The whole tags of `data`, numbered in order. An element goes by the number of its start tag."""
 
     def __init__(self, data: bytes) -> None:
-        self.data, self._bytes = data, np.frombuffer(data, np.uint8)
+        self.data = data
+        self._bytes = np.frombuffer(data, np.uint8)
         self.starts, self.ends = self._bounds()
         self.opens: Mask = self._bytes[self.starts + 1] != ord("/")
         closes = ~self.opens | (self._bytes[self.ends - 2] == ord("/"))
@@ -27,7 +28,8 @@ class Tags:
         self.depths: Positions = self.open_after - ~closes  # the root's is 0
 
     def _bounds(self) -> tuple[Positions, Positions]:
-        starts, ends = np.flatnonzero(self._bytes[:-1] == ord("<")), np.flatnonzero(self._bytes == ord(">")) + 1
+        starts = np.flatnonzero(self._bytes[:-1] == ord("<"))
+        ends = np.flatnonzero(self._bytes == ord(">")) + 1
         second = self._bytes[starts + 1]
         if ((second == ord("!")) | (second == ord("?"))).any():
             edges = np.array([found.span() for found in _NOT_MARKUP.finditer(self.data)], np.int64).ravel()
@@ -41,7 +43,8 @@ class Tags:
         first = np.searchsorted(ends, starts, "right")
         own = np.append(ends, len(self.data))[first]
         for tag in np.flatnonzero(np.diff(first, append=len(ends)) > 1):
-            if found := _TAG.match(self.data, starts[tag]):
+            found = _TAG.match(self.data, starts[tag])
+            if found:
                 own[tag] = found.end()
         return starts, own
 
@@ -56,10 +59,12 @@ class Tags:
         return np.any([self._are_spelled(elements, spelling) for spelling in names.spellings(name)], axis=0)
 
     def _are_spelled(self, elements: Positions, name: str) -> Mask:
-        rows, at = np.arange(len(elements)), self.starts[elements] + 1
+        rows = np.arange(len(elements))
+        at = self.starts[elements] + 1
         for byte in name.encode():
             same = self._bytes.take(at, mode="clip") == byte
-            rows, at = rows[same], at[same] + 1
+            rows = rows[same]
+            at = at[same] + 1
         named = np.zeros(len(elements), bool)
         named[rows[_NAME_ENDS[self._bytes.take(at, mode="clip")]]] = True
         return named
@@ -90,14 +95,16 @@ class Tags:
 
     def open_at(self, tag: int) -> list[int]:
         """The elements that are open after this tag, from the root down."""
-        opens, depths = self.opens[: tag + 1], self.depths[: tag + 1]
+        opens = self.opens[: tag + 1]
+        depths = self.depths[: tag + 1]
         return [int(np.flatnonzero(opens & (depths == depth))[-1]) for depth in range(self.open_after[tag])]
 
     def lines_above(self, offsets: Positions) -> Positions:
         return np.searchsorted(np.flatnonzero(self._bytes == ord("\n")), offsets)
 
     def _by_depth(self, elements: Positions, find: Callable[[int, Positions], Positions]) -> Positions:
-        found, depths = np.empty_like(elements), self.depths[elements]
+        found = np.empty_like(elements)
+        depths = self.depths[elements]
         for depth in np.unique(depths):
             found[depths == depth] = find(depth, elements[depths == depth])
         return found
@@ -121,7 +128,8 @@ class RecordPath:
         for step, name in enumerate(reversed(self.names)):
             reached = tags.parents(reached) if step else reached
             named = tags.are_named(reached, name, names)
-            found, reached = found[named], reached[named]
+            found = found[named]
+            reached = reached[named]
         ends = tags.end_tags(found)
         outermost = found > np.maximum.accumulate(np.append(-1, ends))[:-1]
         return found[outermost], ends[outermost]

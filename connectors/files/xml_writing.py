@@ -42,7 +42,8 @@ def xml_texts(rows: pa.Table, outline: Outline, name: str, omit_nulls: bool = Fa
 
 
 def _element(rows: pa.Table, part: Outline, name: str, omit_nulls: bool) -> Pieces:
-    if each := part.each:
+    each = part.each
+    if each:
         texts = for_children(rows[part.column], lambda children: xml_texts(children, each, name, omit_nulls))
         return [pc.binary_join(texts, "")]
     attributes: Pieces = []
@@ -64,7 +65,8 @@ def _text(rows: pa.Table, part: Outline, escapes: dict[str, str]) -> pa.Array:
 class XmlWriter(TextWriter):
     def __init__(self, stream: BinaryIO, outline: Outline, options: FileTargetOptions, stop: Stop) -> None:
         super().__init__(stream, options.encoding, "xmlcharrefreplace")
-        self._outline, self._options = outline, options
+        self._outline = outline
+        self._options = options
         (root, *inner, self._record), newline = options.wrapping, options.newline
         declared = {"": options.namespace} | {f":{prefix}": uri for prefix, uri in options.namespaces.items()}
         escapes = str.maketrans(IN_ATTRIBUTE)

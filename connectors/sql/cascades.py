@@ -184,7 +184,8 @@ class Cascades:
 
     def _refer_again(self, table: Table, kind: Dependents, rows: pa.Table) -> None:
         """A foreign key that was emptied, and that somebody has filled since, stays as it is."""
-        key, fields = table.primary_key, kind.foreign_key
+        key = table.primary_key
+        fields = kind.foreign_key
         edges = [edge for edges in self._edges.values() for edge in edges if edge.table.identity == table.identity]
         was_emptied = any(e.referrer.columns == fields and e.referrer.on_delete == OnDelete.SET_NULL for e in edges)
         only_blanks = fields if was_emptied else ()
@@ -277,7 +278,8 @@ class Cascades:
 
     def _follow(self, going: _Found, edge: _Edge, walk: _Walk) -> list[_Found]:
         """Returns the rows that go in their turn."""
-        referrer, name = edge.referrer, self._name_of(edge.table)
+        referrer = edge.referrer
+        name = self._name_of(edge.table)
         if not referrer.readable:
             concerned = walk.unreadable.setdefault(Dependents(name, Effect.UNREADABLE), np.zeros(walk.size, bool))
             concerned[going.owners] = True

@@ -30,7 +30,8 @@ class ChildTable:
 
     def finder(self, parents: pa.Table | None) -> Finder:
         """Reads the children of these parents, or (None) of all."""
-        shape, link = self.child.shape, [self.table.columns[name] for name in self.child.parent]
+        shape = self.child.shape
+        link = [self.table.columns[name] for name in self.child.parent]
         columns: list[Column] = [*link, *(slot.column for slot in shape.slots.values())]
         if parents is None:
             found = self.database.select(self.table, columns, None, {})
@@ -108,11 +109,13 @@ class ChildTable:
         if planned_with is not None and len(removals):
             seen = Index(child_keys(*flatten(planned_with), self.child.shape))
             was_seen = seen.find(child_keys(removals, owners, self.child.shape)) >= 0
-            removals, owners = keep_where(removals, was_seen), owners[was_seen]
+            removals = keep_where(removals, was_seen)
+            owners = owners[was_seen]
         return linked(removals, owners), linked(*changes.changes), linked(*changes.adds)
 
     def remove_under(self, parents: pa.Table) -> None:
-        if len(links := distinct(self._links(parents), self.table)):
+        links = distinct(self._links(parents), self.table)
+        if len(links):
             self.database.delete(self.table, links)
 
     def _links(self, parents: pa.Table) -> pa.Table:

@@ -41,12 +41,19 @@ def open_table(connect: Connect, name: str, context: Context, may_create: bool =
 
 class TableTarget:
     def __init__(self, connect: Connect, database: Database, table: Table, context: Context) -> None:
-        self._connect, self._database, self._table, self._context = connect, database, table, context
-        self.name, self.identity, self.wanted = table.name, table.identity, list(table.columns)
+        self._connect = connect
+        self._database = database
+        self._table = table
+        self._context = context
+        self.name = table.name
+        self.identity = table.identity
+        self.wanted = list(table.columns)
         self.former_identities = database.formerly(table.identity)
         self.columns: Mapping[str, Column] | None = table.columns
-        self.primary_key, self.estimated_rows = table.primary_key, table.estimated_rows
-        self.unique_keys, self.foreign_keys = table.unique_keys, table.foreign_keys
+        self.primary_key = table.primary_key
+        self.estimated_rows = table.estimated_rows
+        self.unique_keys = table.unique_keys
+        self.foreign_keys = table.foreign_keys
         self.traits = Traits(
             readable=True,
             transactional=table.transactional,

@@ -53,12 +53,18 @@ class TableWriter:
         upsert: bool,
         seal: "Seal | None",
     ) -> None:
-        self._database, self._table, self._shape = database, table, shape
-        self._children, self._values, self._upsert, self._begun = children, context.values.bound, upsert, False
+        self._database = database
+        self._table = table
+        self._shape = shape
+        self._children = children
+        self._values = context.values.bound
+        self._upsert = upsert
+        self._begun = False
         self._context = context
         self._cascades = Cascades(database, table, shape, children)
         self._loaded_ids = LoadedIds(database, context.note)
-        self._seal, self._narrows = seal, not table.rewrites
+        self._seal = seal
+        self._narrows = not table.rewrites
 
     def write(self, operation: Operation, rows: pa.Table) -> Outcomes:
         self._begin()
@@ -202,7 +208,9 @@ class TableWriter:
 
     def _update(self, rows: pa.Table) -> int:
         """Sends only the columns that differ in some row, provided that the others are still as they were read."""
-        database, table, shape = self._database, self._table, self._shape
+        database = self._database
+        table = self._table
+        shape = self._shape
         if self._seal and self._narrows and len(rows) >= _WORTH_NARROWING and (narrow := _narrowed(rows, shape)):
             with suppress(_Overtaken), database.savepoint():
                 if update(database, table, narrow, shape.key, shape, self._seal.surveyed) != len(rows):

@@ -84,7 +84,8 @@ def start_detached(action: ResolvedAction, run: RunContext, request: Request) ->
 
 def described(action: ResolvedAction, run: RunContext) -> StepResult:
     """For a plan."""
-    definition, values = action.definition, run.values.bound
+    definition = action.definition
+    values = run.values.bound
     if definition.sql:
         what = f"on '{definition.connection}': {'; '.join(' '.join(sql.split()).rstrip(';') for sql in definition.sql)}"
     elif definition.procedure:
@@ -103,8 +104,10 @@ def described(action: ResolvedAction, run: RunContext) -> StepResult:
 
 def check_action(action: ResolvedAction, run: RunContext) -> None:
     """That its connection opens, or its program or function is there. It runs none."""
-    definition, place = action.definition, action.place / action.definition.kind
-    if name := definition.connection:
+    definition = action.definition
+    place = action.place / action.definition.kind
+    name = definition.connection
+    if name:
         from ...connectors.sql.scripts import check_connection
 
         check_connection(
@@ -120,7 +123,8 @@ def check_action(action: ResolvedAction, run: RunContext) -> None:
 def _statements(action: ResolvedAction, run: RunContext, done: StepResult) -> StepResult:
     from ...connectors.sql.scripts import call_procedure, run_script
 
-    definition, name = action.definition, action.definition.connection or ""
+    definition = action.definition
+    name = action.definition.connection or ""
     connection = cast(SqlConnection, run.connection(name, action.place))
     context = run.opening(name, action.place / definition.kind, definition.transaction)
     if definition.procedure:
@@ -136,8 +140,10 @@ def _statements(action: ResolvedAction, run: RunContext, done: StepResult) -> St
 
 
 def _program(action: ResolvedAction, run: RunContext, variables: Mapping[str, str]) -> Program:
-    definition, values = action.definition, run.values.bound
-    environment, place = _environment(action, run, variables), action.place / definition.kind
+    definition = action.definition
+    values = run.values.bound
+    environment = _environment(action, run, variables)
+    place = action.place / definition.kind
     if definition.command:
         command = [spelled(value_of(text, values)) for text in definition.command]
         return Program(command[0], command, environment, place)

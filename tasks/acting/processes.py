@@ -25,7 +25,9 @@ from ..context import RunContext
 from .python_step import ANSWER
 
 PATIENCE = 5.0  # seconds between SIGTERM and SIGKILL
-_LOGGED_LINES, _LAST_LINES, _LONGEST_LINE = 1_000, 5, 2_000
+_LOGGED_LINES = 1_000
+_LAST_LINES = 5
+_LONGEST_LINE = 2_000
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,8 @@ def run_to_end(program: Program, run: RunContext) -> int | None:
     """Returns the number of rows that a python step reports."""
     _learn_secrets(run.project)
     process, output = _start(program, run, subprocess.PIPE), _Output(run, bool(program.call))
-    reading, ending = in_background(lambda: output.read(process.stdout)), in_background(process.wait)
+    reading = in_background(lambda: output.read(process.stdout))
+    ending = in_background(process.wait)
     try:
         while not wait([ending], GLANCE).done:
             run.stop.check()
@@ -50,9 +53,11 @@ def run_to_end(program: Program, run: RunContext) -> int | None:
         raise
     finally:
         wait([reading], 1)  # a child that it left running may hold the pipe open
-    if error := output.answer.get("error"):
+    error = output.answer.get("error")
+    if error:
         raise SynclineError(error)
-    if code := process.returncode:
+    code = process.returncode
+    if code:
         how = f"was killed by signal {-code}" if code < 0 else f"exited with {code}"
         said = f" Its output ends: {' | '.join(output.last)}" if output.last else ""
         raise SynclineError(f"{program.place}: {program.name} {how}.{said}")
@@ -130,7 +135,9 @@ class _Output:
     def __init__(self, run: RunContext, answers: bool) -> None:
         self.last: deque[str] = deque(maxlen=_LAST_LINES)
         self.answer: dict[str, Any] = {}
-        self._run, self._answers, self._lines = run, answers, 0
+        self._run = run
+        self._answers = answers
+        self._lines = 0
 
     def read(self, stream: IO[bytes] | None) -> None:
         assert stream

@@ -15,7 +15,8 @@ from .order import file_of
 
 def names_used(action: ResolvedAction) -> Iterator[tuple[Place, str]]:
     """Each `:name` in it."""
-    definition, place = action.definition, action.place
+    definition = action.definition
+    place = action.place
     yield from ((place / "sql", name) for sql in definition.sql or () for name in placeholders(sql))
     texts = [(place / key, text) for key in ("command", "arguments") for text in getattr(definition, key) or ()]
     texts += [
@@ -35,7 +36,8 @@ def action_problems(project: Project, action: ResolvedAction) -> Problems:
 
 
 def _sql_problems(project: Project, action: ResolvedAction, name: str) -> Problems:
-    definition, place = action.definition, action.place
+    definition = action.definition
+    place = action.place
     url = getattr(connection_of(project, name, place / "connection"), "url", None)
     if project.connections[name]["type"] != "sql" or not url:
         yield place / "connection", f"'{definition.kind}' needs a sql connection with a 'url', and '{name}' is none."
@@ -52,7 +54,8 @@ def _sql_problems(project: Project, action: ResolvedAction, name: str) -> Proble
 
 
 def _parameter_problems(project: Project, action: ResolvedAction, job: str) -> Problems:
-    if (file := file_of(project, job)) is None:
+    file = file_of(project, job)
+    if file is None:
         return
     called = file.job
     for name, text in action.definition.parameters.items():

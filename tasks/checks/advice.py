@@ -26,7 +26,9 @@ def unique_keys(table: ReadableTarget) -> list[tuple[str, ...]]:
 
 def advise(seen: Inspected, run: RunContext, loaded: Collection[tuple[str, str]]) -> None:
     """`loaded` are the tables that some step of the project writes."""
-    step, definition, table = seen.step, seen.step.definition, seen.table
+    step = seen.step
+    definition = seen.step.definition
+    table = seen.table
     for place, field in step.fields() if seen.is_sound else ():
         if field.lookup:
             connection = field.connection or step.connection
@@ -42,7 +44,8 @@ def advise(seen: Inspected, run: RunContext, loaded: Collection[tuple[str, str]]
     if seen.key:
         _unique(seen.findings, table, seen.key, step.place / "key")
     for number, child in enumerate(definition.children):
-        place, shape = step.place / "children" / number, seen.children.get(number)
+        place = step.place / "children" / number
+        shape = seen.children.get(number)
         with suppress(SynclineError):  # binding has named a table that is not there
             if child.table and (shape or child.fields):
                 own = table.beside(child.table, place)
@@ -55,7 +58,8 @@ def advise(seen: Inspected, run: RunContext, loaded: Collection[tuple[str, str]]
 def _required(findings: Findings, table: ReadableTarget, filled: list[str], place: Place, hint: str) -> None:
     columns = table.columns or {}
     filled = [find_name(name, columns) or name for name in filled]
-    if not (empty := [name for name, column in columns.items() if column.is_required and name not in filled]):
+    empty = [name for name, column in columns.items() if column.is_required and name not in filled]
+    if not empty:
         return
     text = f"{table.name} needs a value in {_quoted(empty)}, which nothing fills, so every new row would be rejected"
     if table.traits.rewrites:
@@ -85,7 +89,8 @@ def _lookup(findings: Findings, field: Field, place: Place, run: RunContext, con
         return
     rows = stack(tables, tables[0].schema)
     _, matches = groups_of([rows], lookup).first([rows[column.name] for column in matched])
-    if count := int((matches > 1).sum()):
+    count = int((matches > 1).sum())
+    if count:
         findings.warn(
             place,
             f"{plural(count, 'row')} of {table.name} share their {_quoted(field.match)} with another, and a row that "
@@ -100,7 +105,8 @@ def rivalries(steps: Sequence[Inspected], findings: Findings) -> None:
         if one.table.identity != other.table.identity or _apart(one, other):
             continue
         rival = f"the step '{one.step.name}' of '{one.step.job}' ({one.step.place})"
-        if shared := [name for name in _changed(other) if name in _changed(one) and not _agree(one, other, name)]:
+        shared = [name for name in _changed(other) if name in _changed(one) and not _agree(one, other, name)]
+        if shared:
             findings.warn(
                 other.step.place / "fields" / shared[0],
                 f"{rival} also writes {_quoted(shared)} of {one.table.name}. In a row that both have, each run undoes "
@@ -122,7 +128,8 @@ def _changed(seen: Inspected) -> list[str]:
 
 
 def _constants(one: Inspected, other: Inspected, name: str) -> tuple[Field, Field] | None:
-    ours, theirs = (one.fields or {}).get(name), (other.fields or {}).get(name)
+    ours = (one.fields or {}).get(name)
+    theirs = (other.fields or {}).get(name)
     return (ours, theirs) if ours and theirs and ours.is_constant and theirs.is_constant else None
 
 

@@ -30,12 +30,14 @@ def check_steps(
     project: Project, jobs: Sequence[ResolvedJob], findings: Findings, down: Set[str] = frozenset()
 ) -> None:
     """A step for which `findings` has a problem already is left out, since it may make no sense yet."""
-    steps, known = _enabled(jobs), set(map(position_of, findings.problems))
+    steps = _enabled(jobs)
+    known = set(map(position_of, findings.problems))
     settings: dict[str, str | None] = dict.fromkeys(project.raw_settings)
     for name in settings:
         with suppress(SynclineError):
             settings[name] = project.setting(name)
-    loaded, inspected = {table for step in steps for table in tables_written(step)}, list[Inspected]()
+    loaded = {table for step in steps for table in tables_written(step)}
+    inspected = list[Inspected]()
     for job in jobs:
         with findings.noting(job.place):
             optional = {n: one.model_copy(update={"required": False}) for n, one in job.definition.parameters.items()}
@@ -59,7 +61,8 @@ def _unreachable(project: Project, steps: Sequence[AnyResolved], findings: Findi
     # These steps may make a SQLite file that is not there yet, and try their connections themselves.
     makers = {step.connection for step in steps if isinstance(step, ResolvedStep) and step.target.creates}
     makers |= {step.definition.connection for step in steps if isinstance(step, ResolvedAction) and step.definition.sql}
-    down, known = set(project.connections), set(map(position_of, findings.problems))
+    down = set(project.connections)
+    known = set(map(position_of, findings.problems))
     for name in project.connections:
         if not known.isdisjoint(_lines_of(place := project.place / "connections" / name)):
             continue  # an address that is still an open question is not to be called
@@ -81,7 +84,8 @@ def _report(inspected: Sequence[Inspected], findings: Findings) -> None:
     for seen in inspected:
         step = seen.step
         needed = {*tables_read(step), *(() if step.target.creates else tables_written(step))}
-        if maker := next((maker for table, maker in unmade.items() if table in needed and maker is not step), None):
+        maker = next((maker for table, maker in unmade.items() if table in needed and maker is not step), None)
+        if maker:
             findings.warn(
                 step.place,
                 f"this step is not checked until '{maker.job}' has run and created the table {maker.target.name}.",

@@ -40,7 +40,8 @@ class Inspected:
 
 def inspect_step(step: ResolvedStep, run: RunContext, stack: ExitStack, down: Collection[str] = ()) -> Inspected:
     """The connections that are `down` are not tried again."""
-    seen, sources = Inspected(step), (step.source, *step.child_sources.values())
+    seen = Inspected(step)
+    sources = (step.source, *step.child_sources.values())
     if step.definition.source.given or any(one.in_fileset or one.connection in down for one in sources):
         run = _blind(run)
     if not any(name in down for name in step.connections()):
@@ -60,7 +61,9 @@ def _as_a_run_would(seen: Inspected, run: RunContext, stack: ExitStack) -> Inspe
         cast(CallTarget, opened.target).caller(opened.shape).close()  # it judges the fields' names
     if opened.feed.is_void and run.reads_source:
         seen.findings.warn(step.source.place, "there is nothing to read now, so the source's columns are not checked.")
-    seen.is_sound, seen.table, seen.key = True, opened.table, opened.shape.key
+    seen.is_sound = True
+    seen.table = opened.table
+    seen.key = opened.shape.key
     seen.children = dict(enumerate(opened.shape.children.values()))
     if step.definition.fields or not opened.feed.is_void:
         seen.fields = {rule.name: rule.options for rule in opened.mapper.fields}
@@ -68,7 +71,9 @@ def _as_a_run_would(seen: Inspected, run: RunContext, stack: ExitStack) -> Inspe
 
 
 def _piece_by_piece(seen: Inspected, run: RunContext, stack: ExitStack, down: Collection[str]) -> None:
-    step, definition, noting = seen.step, seen.step.definition, seen.findings.noting
+    step = seen.step
+    definition = seen.step.definition
+    noting = seen.findings.noting
     target = None
     with noting():
         if step.connection not in down:
@@ -78,10 +83,8 @@ def _piece_by_piece(seen: Inspected, run: RunContext, stack: ExitStack, down: Co
     for name in definition.key or ():
         with noting():
             key += (side.column_name(find_name(name, definition.fields or ()) or name, step.place / "key"),)
-    feed, lookups = (
-        _feed(seen, run, stack, target, key),
-        Lookups(run, step.connection, target.identity if target else ""),
-    )
+    feed = _feed(seen, run, stack, target, key)
+    lookups = Lookups(run, step.connection, target.identity if target else "")
     can_look_up = not any(name in down for name, _ in step.looks_up)
     fields = definition.fields or {}
     if target:
@@ -119,7 +122,8 @@ def _piece_by_piece(seen: Inspected, run: RunContext, stack: ExitStack, down: Co
 
 def _feed(seen: Inspected, run: RunContext, stack: ExitStack, target: Target | None, key: Collection[str]) -> Feed:
     """For a source that cannot be opened, one that takes any name."""
-    step, definition = seen.step, seen.step.definition
+    step = seen.step
+    definition = seen.step.definition
     wanted = [*key, *(wanted_columns(definition.fields) if definition.fields else target.wanted if target else ())]
     feed = stack.enter_context(closing(Feed(step.source, open_source(step.source, _blind(run)), run, [])))
     with seen.findings.noting():
@@ -152,7 +156,8 @@ def _columns(seen: Inspected, side: Side, names: Collection[str], place: Place) 
 
 
 def _write_back(seen: Inspected, back: WriteBack, run: RunContext, feed: Feed, down: Collection[str]) -> None:
-    place, connection = seen.step.place / "write_back", back.connection or seen.step.source.connection or ""
+    place = seen.step.place / "write_back"
+    connection = back.connection or seen.step.source.connection or ""
     for name, column in back.match.items():
         with seen.findings.noting():
             feed.column(column, place / "match" / name)

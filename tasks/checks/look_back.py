@@ -148,7 +148,8 @@ def _in_service_language(source: ResolvedSource) -> Iterator[tuple[Place, str]]:
     if source.options.sends_conditions and source.definition.where:
         texts.append(("where", re.sub(r"'[^']*'|\bnow\(\)", "", source.definition.where)))  # now() is read as SQL
     for key, text in texts:
-        if found := SERVICE_CLOCK.search(text):
+        found = SERVICE_CLOCK.search(text)
+        if found:
             yield source.place / key, found[0].strip("=> ")
 
 

@@ -41,7 +41,8 @@ def mail_problems(mail: Mail, place: Place) -> Problems:
 
 def _setting_problems(project: Project, notification: Notification, place: Place) -> Problems:
     for key, text in [*(("to", one) for one in notification.to), ("url", notification.url or "")]:
-        if not (name := setting_in(text)):
+        name = setting_in(text)
+        if not name:
             continue
         if name not in project.raw_settings:
             hint = suggestion(name, project.raw_settings, "settings")

@@ -39,7 +39,8 @@ def _step_problems(job: ResolvedJob) -> Problems:
                 yield step.place / "needs", f"the job has no step '{name}'. {suggestion(name, steps, 'steps')}"
             elif steps[name].definition.background == "detach":
                 yield step.place / "needs", f"nobody waits for '{name}', which is detached. Give it 'background: wait'."
-    if circle := _circle({name: step.definition.needs for name, step in steps.items()}):
+    circle = _circle({name: step.definition.needs for name, step in steps.items()})
+    if circle:
         yield steps[circle[0]].place / "needs", f"these steps need each other: {' → '.join(circle)}. Break the circle."
     if job.definition.parallel > 1 and len(steps) == 1:
         yield job.place / "parallel", "'parallel' has no effect on one step. For threads within it, see 'chunking'."
@@ -51,9 +52,11 @@ def _job_problems(project: Project, job: ResolvedJob) -> Problems:
     for place, name in named:
         if name not in project.job_paths:
             yield place, f"there is no job '{name}'. {suggestion(name, project.job_paths, 'jobs')}"
-    reached, left = {}, [job.name]
+    reached = {}
+    left = [job.name]
     while left:
-        if (name := left.pop()) not in reached and (file := file_of(project, name)):
+        name = left.pop()
+        if name not in reached and (file := file_of(project, name)):
             reached[name] = file
             left += [*file.job.needs, *file.job.called_jobs, *file.job.linked_jobs]
     yield from circle_problems(reached)
@@ -66,7 +69,8 @@ def circle_problems(files: Mapping[str, JobFile]) -> Problems:
     for name, file in files.items():
         for linked in (linked for linked in file.job.linked_jobs if linked in files):
             waits[linked].append(name)
-    if circle := _circle(starts):
+    circle = _circle(starts)
+    if circle:
         file = files[circle[0]]
         place = file.place / ("then" if circle[1] in file.job.linked_jobs else "steps")
         yield place, f"these jobs start each other: {' → '.join(circle)}. Break the circle."

@@ -5,8 +5,11 @@ from ..resolving import ResolvedStep
 
 
 def target_problems(step: ResolvedStep) -> Problems:
-    definition, place, target = step.definition, step.place, step.target
-    if problem := target.problem_with_step(definition):
+    definition = step.definition
+    place = step.place
+    target = step.target
+    problem = target.problem_with_step(definition)
+    if problem:
         for key in problem[0]:
             place /= key
         yield place, problem[1]
@@ -30,7 +33,8 @@ def target_problems(step: ResolvedStep) -> Problems:
 
 
 def _problems_with_changes(step: ResolvedStep) -> Problems:
-    definition, place = step.definition, step.place
+    definition = step.definition
+    place = step.place
     unusable = {
         ("delete",): definition.delete and not (step.target.deletes or (definition.delete.set and step.target.nests)),
         ("delete", "scope"): definition.delete and definition.delete.scope not in (None, "all"),
@@ -45,7 +49,8 @@ def _problems_with_changes(step: ResolvedStep) -> Problems:
 
 
 def _problems_with_all_rows(step: ResolvedStep) -> Problems:
-    definition, reason = step.definition, "has no effect where each run writes every row anew"
+    definition = step.definition
+    reason = "has no effect where each run writes every row anew"
     idle = {
         "delete": definition.delete,
         "compare": definition.compare,
@@ -69,7 +74,8 @@ def _problems_with_all_rows(step: ResolvedStep) -> Problems:
 
 
 def _write_back_problems(step: ResolvedStep) -> Problems:
-    back, place = step.definition.write_back, step.place / "write_back"
+    back = step.definition.write_back
+    place = step.place / "write_back"
     assert back is not None
     if not back.connection and not step.source.filters_rows:
         yield place, "the source is no database, so 'write_back' needs a 'connection'."

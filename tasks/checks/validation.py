@@ -35,7 +35,8 @@ def load_checked(project: Project, name: str) -> ResolvedJob:
         problems += _field_problems(step.definition.fields or {}, step.definition.key, step.place / "fields")
         for number, child in enumerate(step.definition.children):
             problems += _field_problems(child.fields or {}, child.key, step.place / "children" / number / "fields")
-        if problem := look_back_problem(step, job.definition.parameters):
+        problem = look_back_problem(step, job.definition.parameters)
+        if problem:
             problems.append(problem)
     if problems:
         raise DefinitionError(*(f"{place}: {message}" for place, message in problems))
@@ -86,7 +87,8 @@ def _queue_problems(project: Project, job: ResolvedJob) -> Problems:
     def unmovable(name: str, place: Place) -> bool:
         return getattr(connection_of(project, name, place), "read_only", True)
 
-    filesets, place = job.definition.filesets, job.place / "filesets"
+    filesets = job.definition.filesets
+    place = job.place / "filesets"
     if filesets and unmovable(filesets.connection, place / "connection"):
         yield place / "connection", "filesets need a `files` connection in which files can be moved."
     elif filesets and not any(step.source.in_fileset for step in job.steps):

@@ -31,9 +31,13 @@ class Calls:
     commits_batches = True
 
     def __init__(self, courier: Courier) -> None:
-        self._courier, self._opened, self._shape = courier, courier.opened, courier.planned.shape
-        self._plan, self._journal = courier.planned.plan, courier.opened.journal
-        definition, traits = self._opened.step.definition, self._opened.target.traits
+        self._courier = courier
+        self._opened = courier.opened
+        self._shape = courier.planned.shape
+        self._plan = courier.planned.plan
+        self._journal = courier.opened.journal
+        definition = self._opened.step.definition
+        traits = self._opened.target.traits
         self._size = min(definition.chunking.size or traits.batch_rows, traits.batch_limit or traits.batch_rows)
         self._threads = min(definition.chunking.threads or traits.threads, traits.max_threads)
         self._may_repeat = traits.replays or definition.mode not in ("once", "append")
@@ -68,7 +72,9 @@ class Calls:
     @property
     def _is_whole(self) -> bool:
         """Whether the plan holds every row that the target is to have, and it may lose all others."""
-        counts, delete, run = self._plan.counts, self._opened.step.definition.delete, self._opened.run
+        counts = self._plan.counts
+        delete = self._opened.step.definition.delete
+        run = self._opened.run
         is_asked = run.full and self._opened.target.traits.replaces and delete and delete.scope == "all"
         is_clean = counts.added + counts.changed == counts.read > 0 and not counts.held
         return bool(is_asked and is_clean and self._courier.planned.filter and not self._shape.deactivation)
@@ -112,13 +118,15 @@ class Calls:
                     raise
                 self._record(operation, some, {0: (Outcome.MISSING, str(error))})
 
-        if refused := isolate(len(rows), attempt, Refused):
+        refused = isolate(len(rows), attempt, Refused)
+        if refused:
             reasons = (f"the target refused it: {refusal}" for refusal in refused.values())
             self._record(operation, rows.take(list(refused)), {n: (Outcome.REJECTED, r) for n, r in enumerate(reasons)})
 
     def _call(self, operation: Operation | None, rows: pa.Table, request: bytes | None = None) -> Answer:
         self._courier.check_turn()
-        is_delete, started = operation == Operation.DELETE, time.monotonic()
+        is_delete = operation == Operation.DELETE
+        started = time.monotonic()
         request = request or self._request(operation, rows)
         entry = None if is_delete else self._journal.sending(rows, self._shape, request)
         try:
@@ -137,7 +145,8 @@ class Calls:
 
     def _going(self, rows: pa.Table) -> pa.Table:
         """Of a row in doubt only the key is known, and its other fields must not go out as empty."""
-        rule, unknown = self._shape.deactivation, numbers(rows[STATUS]) == Status.IN_DOUBT
+        rule = self._shape.deactivation
+        unknown = numbers(rows[STATUS]) == Status.IN_DOUBT
         for name in (*self._shape.value_names, *self._shape.children) if rule and unknown.any() else ():
             if rule and name not in (*rule.constants, *rule.stamps):
                 rows = put(rows, kept(name), unknown)

@@ -16,7 +16,8 @@ from ..opening.open_step import OpenStep
 
 class ChangeLog(ChangeWriter):
     def __init__(self, opened: OpenStep, shape: Shape) -> None:
-        step, self._shape = opened.step, shape
+        step = opened.step
+        self._shape = shape
         target = opened.state.folder.parent.name if opened.state else ""
         children = {name: child.name for name, child in shape.children.items()}
         run = opened.run.facts.id or ""
@@ -41,7 +42,8 @@ def _entries(operation: Operation, rows: pa.Table, shape: Shape) -> tuple[Kind, 
             return "added", written
         return "changed", put(written, BEFORE, rows[IMAGE if IMAGE in names else BEFORE])
     before = pa.Table.from_struct_array(whole(rows[IMAGE])) if IMAGE in names else rows.select(shape.fields.names)
-    if not (rule := shape.deactivation):
+    rule = shape.deactivation
+    if not rule:
         return "removed", put(rows.select(shape.key), BEFORE, as_structs(before))
     marked = [*shape.key, *rule.constants, *rule.stamps]
     return "deactivated", put(deactivating(rows, shape).select(marked), BEFORE, as_structs(before.select(marked)))

@@ -6,7 +6,8 @@ from .writing import Writes
 
 
 def deliver(courier: Courier) -> None:
-    settlement, log = courier.settlement, courier.log
+    settlement = courier.settlement
+    log = courier.log
     delivery = (Calls if courier.opened.target.traits.calls else Writes)(courier)
     settlement.begin()
     try:

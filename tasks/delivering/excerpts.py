@@ -11,7 +11,8 @@ from ...definitions.secrets import redact
 from ...delta.arrays import keep_where, present
 from ...delta.causes import causes_of
 
-_EXAMPLES, _CAUSES = 3, 50
+_EXAMPLES = 3
+_CAUSES = 50
 _SCHEMA = pa.schema([("file", pa.string()), ("line", pa.int64()), ("text", pa.string())])
 
 

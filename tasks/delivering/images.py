@@ -21,7 +21,9 @@ _FETCHED_TOGETHER = 100_000
 
 def whole_shape(opened: OpenStep) -> Shape:
     """The step's shape with every column that can be written, in its table and in its children's."""
-    table, shape, step = opened.table, opened.shape, opened.step
+    table = opened.table
+    shape = opened.shape
+    step = opened.step
     assert table is not None
     entries = {}
     for (name, child), definition in zip(shape.children.items(), step.definition.children, strict=True):
@@ -45,7 +47,8 @@ def _widened(shape: Shape, columns: Mapping[str, Column], overwrite_others: str)
 
 def with_images(opened: OpenStep, plan: Plan, saw_target: bool, stack: ExitStack) -> Plan:
     """Asks the table only where the plan does not hold the rows already. `saw_target`: its baseline is the table's."""
-    table, shape = opened.table, opened.shape
+    table = opened.table
+    shape = opened.shape
     if table is None or not shape.key or not (len(plan.changes) or len(plan.deletes)):
         return plan
     whole = whole_shape(opened)
@@ -77,8 +80,10 @@ def _child_columns(shape: Shape) -> dict[str, set[str]]:
 
 def _with_misfits(found: pa.Table, shape: Shape, table: ReadableTarget) -> pa.Table:
     """The rows' fields. A table gives a row as in doubt when a value in it does not fit its own column."""
-    rows, doubted = found.select(shape.fields.names), keep_where(found, _doubted(found[STATUS]))
-    if not (names := [name for name in shape.value_names if doubted[name].null_count]):
+    rows = found.select(shape.fields.names)
+    doubted = keep_where(found, _doubted(found[STATUS]))
+    names = [name for name in shape.value_names if doubted[name].null_count]
+    if not names:
         return rows
     as_text = {name: Slot(Column(name, TEXT)) for name in names}
     loose = Shape({name: shape.slots[name] for name in shape.key} | as_text, shape.key)

@@ -174,7 +174,8 @@ class Journal:
 
     def shape_of(self, records: pa.Table) -> Shape:
         """That of stored records, for work on them before the source is opened."""
-        types, known = types_of(records.schema), self.target.columns or {}
+        types = types_of(records.schema)
+        known = self.target.columns or {}
         names = [name for name in types if not name.startswith("syncline:")]
         return Shape({name: Slot(known.get(name) or Column(name, types[name] or TEXT)) for name in names}, self.key)
 

@@ -18,7 +18,8 @@ from .excerpts import excerpts
 
 Parts = dict[str, tuple[Part, ...]]  # a step's so far, by kind
 
-_PREVIEW_ROWS, _HELD_ROWS = 50, 10
+_PREVIEW_ROWS = 50
+_HELD_ROWS = 10
 
 
 def keep_rejects(parts: Parts, folder: Path, shown: Iterable[pa.Table], opened: OpenStep | None) -> None:
@@ -36,7 +37,8 @@ def keep_sample(parts: Parts, folder: Path, sample: list[Difference], sensitive:
 
 def sample_of(planned: Planned, written: Mapping[Operation, list[pa.Table]], failed: bool) -> list[Difference]:
     """Of a target that is written whole, its first rows. Of any other, what was written or held."""
-    plan, shape = planned.plan, planned.shape
+    plan = planned.plan
+    shape = planned.shape
     if plan.everything is not None and not failed:
         rows = first_rows(plan.everything, _PREVIEW_ROWS)
         return [one for some in rows for one in differences(Operation.ADD, some, replace(shape, key=()))]

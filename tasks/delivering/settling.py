@@ -30,8 +30,11 @@ _SAMPLE_ROWS = 10
 class Settlement:
     def __init__(self, opened: OpenStep, planned: Planned, rejects: Spool, delivered: Spool | None) -> None:
         """Refusals are added to `rejects`, and acknowledged rows to `delivered`."""
-        self._opened, self._planned, self._shape = opened, planned, opened.shape
-        self._rejects, self._delivered = rejects, delivered
+        self._opened = opened
+        self._planned = planned
+        self._shape = opened.shape
+        self._rejects = rejects
+        self._delivered = delivered
         self._hides_answers = opened.target.traits.calls and opened.step.is_sensitive
         self._done = self._refused = Counts()
         self._base: Snapshot | None = None
@@ -47,7 +50,8 @@ class Settlement:
     @property
     def counts(self) -> Counts:
         """A row that was to be written, and was neither acknowledged nor refused, counts as skipped."""
-        planned, done = self._planned.plan.counts, self._done
+        planned = self._planned.plan.counts
+        done = self._done
         unsent = planned.added + planned.changed - done.added - done.changed - self._refused.rejected
         settled = done + self._refused + Counts(skipped=unsent, deleted=self._removals.dependents_removed)
         return replace(planned, added=0, changed=0, deleted=0) + settled
@@ -57,7 +61,8 @@ class Settlement:
         if self._opened.state is None:
             return
         self._base = self._opened.state.take_over()
-        plan, keeper = self._planned.plan, self._planned.keeper
+        plan = self._planned.plan
+        keeper = self._planned.keeper
         self._kept = self._base.manifest.kept
         # A kept record that a newer one replaces goes first, or it could overwrite that after a crash.
         if keeper and not self._opened.portion.reposts:
@@ -83,7 +88,8 @@ class Settlement:
         self._removals.add(operation, done)
         if operation != Operation.DELETE and self._opened.files[1:]:
             self._opened.tally.add(operation.value, numbers(done[FILE]))
-        if (wanted := _SAMPLE_ROWS - sum(map(len, self.sample[operation]))) > 0:
+        wanted = _SAMPLE_ROWS - sum(map(len, self.sample[operation]))
+        if wanted > 0:
             self.sample[operation].append(done.slice(0, wanted))
         if self._delivered is not None:
             self._delivered.add(put(as_fields(done, self._shape), "operation", pa.repeat(operation.value, len(done))))
@@ -127,7 +133,8 @@ class Settlement:
             return
         for rows in self._planned.plan.learned:
             self._edit.put(rows)
-        if keeper := self._planned.keeper:
+        keeper = self._planned.keeper
+        if keeper:
             new = keeper.new(chain(self._planned.plan.rejects, self._rejects), self._opened.files)
             earlier = keeper.earlier_parts(self._base) if self._opened.portion.reposts else self._kept
             self._kept = (*earlier, *write_parts(self._base.folder, new))
@@ -206,7 +213,8 @@ class Settlement:
             self._refused += Counts(rejected=len(rows))
 
     def _store_acknowledged(self, edit: Edit, operation: Operation, rows: pa.Table) -> None:
-        shape, sealed = self._shape, self._planned.seal is not None
+        shape = self._shape
+        sealed = self._planned.seal is not None
         rewrites = sealed and self._opened.target.traits.rewrites
         if operation == Operation.DELETE and not shape.deactivation:
             return edit.put_keys(rows, Status.GONE)

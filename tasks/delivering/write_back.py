@@ -78,11 +78,13 @@ class WriteBack:
 
     @classmethod
     def open(cls, step: ResolvedStep, run: RunContext, journal: Journal, stack: ExitStack) -> "WriteBack":
-        definition, place = step.definition.write_back, step.place / "write_back"
+        definition = step.definition.write_back
+        place = step.place / "write_back"
         assert definition is not None
         connection = definition.connection or step.source.connection or ""
         table = stack.enter_context(closing(run.open_table(connection, definition.table, place)))
-        side, columns = Side.of(table), Columns(run, Reading({}, has_paths=True), may_lack_values=False)
+        side = Side.of(table)
+        columns = Columns(run, Reading({}, has_paths=True), may_lack_values=False)
         match = {side.column_name(n, place / "match" / n): Field.model_validate(carried(n)) for n in definition.match}
         fields = dict(definition.fields)
         for name, field in fields.items():
@@ -107,7 +109,8 @@ class WriteBack:
 
     def write(self, records: pa.Table) -> Outcomes:
         """By position, the records that it could not be done for. MISSING where another try would be no use."""
-        shape, outcomes = self.mapper.shape, Outcomes()
+        shape = self.mapper.shape
+        outcomes = Outcomes()
         source = self._with_values(records, outcomes)
         judged = self.mapper.judge(source, {})
         for row, entry in zip(judged.rejected.tolist(), judged.rejects.to_pylist(), strict=True):
@@ -117,7 +120,8 @@ class WriteBack:
         sound = np.flatnonzero(acknowledged(outcomes, len(records)) & ~judged.skipped)
         rows = put(judged.rows.take(sound), FIELDS_DIFFER, np.ones(len(sound), bool))
         latest = settle_repeats(rows, Index(shape.keys(rows)).firsts(), shape, "last").chosen == np.arange(len(rows))
-        sound, done = sound[latest], 0
+        sound = sound[latest]
+        done = 0
         with closing(self.table.writer(shape, upsert=False, seal=None)) as writer:
             for batch in slices(keep_where(rows, latest), self.table.traits.batch_rows):
                 self.run.stop.check()
@@ -129,7 +133,8 @@ class WriteBack:
         return outcomes
 
     def _with_values(self, records: pa.Table, outcomes: Outcomes) -> pa.Table:
-        target, shape = self.journal.target, self.journal.shape_of(records)
+        target = self.journal.target
+        shape = self.journal.shape_of(records)
         source = records.select([name for name in records.schema.names if name.startswith(carried(""))])
         for rule in (rule for rule in self.mapper.fields if rule.in_key):
             if (name := rule.options.column or "") not in source.schema.names:  # `match` was changed since

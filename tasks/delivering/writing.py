@@ -38,9 +38,14 @@ _NEVER_CAME = "the row that its lookup refers to was not loaded, or is there mor
 
 class Writes:
     def __init__(self, courier: Courier) -> None:
-        opened, planned = courier.opened, courier.planned
-        self._courier, self._opened, self._planned, self._record = courier, opened, planned, courier.record
-        definition, traits = opened.step.definition, opened.target.traits
+        opened = courier.opened
+        planned = courier.planned
+        self._courier = courier
+        self._opened = opened
+        self._planned = planned
+        self._record = courier.record
+        definition = opened.step.definition
+        traits = opened.target.traits
         self._shape = planned.shape
         self.commits_batches = definition.commits_chunks or not traits.transactional
         size = definition.chunking.size or traits.batch_rows
@@ -55,7 +60,8 @@ class Writes:
         self._acknowledged = 0
 
     def write_all(self) -> None:
-        if (everything := self._planned.plan.everything) is not None:
+        everything = self._planned.plan.everything
+        if everything is not None:
             self._restate(everything)
         else:
             for operation in (Operation.CHANGE, Operation.ADD):
@@ -93,7 +99,8 @@ class Writes:
             self._idle.pop().close()
 
     def _batches(self, operation: Operation) -> Iterator[pa.Table]:
-        key, traits = self._shape.key, self._opened.target.traits
+        key = self._shape.key
+        traits = self._opened.target.traits
         for rows in self._planned.plan.rows(operation):
             if operation != Operation.DELETE and (waiting := waits(rows, self._shape)).any():
                 self._waiting.append((operation, keep_where(rows, waiting)))
@@ -119,10 +126,8 @@ class Writes:
                 self._blocked.append((operation, rows.take(blocked), [outcomes[row][1] for row in blocked]))
                 others = np.isin(np.arange(len(rows)), blocked, invert=True)
                 renumbered = np.cumsum(others) - 1
-                rows, outcomes = (
-                    keep_where(rows, others),
-                    {int(renumbered[r]): o for r, o in outcomes.items() if others[r]},
-                )
+                rows = keep_where(rows, others)
+                outcomes = {int(renumbered[r]): o for r, o in outcomes.items() if others[r]}
             self._record(operation, rows, outcomes)
 
     def _write(self, operation: Operation, rows: pa.Table, blocked_for: list[str] | None = None) -> Outcomes:
@@ -215,7 +220,9 @@ class Writes:
     def _retry_blocked(self, tried_at: int) -> None:
         """For as long as more rows are acknowledged than at the last try."""
         while self._blocked and self._acknowledged > tried_at:
-            tried_at, blocked, self._blocked = self._acknowledged, self._blocked, []
+            tried_at = self._acknowledged
+            blocked = self._blocked
+            self._blocked = []
             for operation, rows, _ in blocked:
                 # Backwards, so that a chain of rows that each wait for the next does not take a round for each.
                 self._send(operation, rows.take(np.arange(len(rows))[::-1]))
@@ -244,7 +251,9 @@ class Writes:
 
     def _send_ready(self) -> bool:
         """Returns whether any row was ready."""
-        batches, self._waiting, sent = self._waiting, [], False
+        batches = self._waiting
+        self._waiting = []
+        sent = False
         for (operation, _), rows in zip(batches, self._resolved([rows for _, rows in batches]), strict=True):
             waiting = waits(rows, self._shape)
             if waiting.any():

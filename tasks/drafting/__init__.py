@@ -28,7 +28,8 @@ def draft_job(
     """`source` and `target` are as they will be written in the job."""
     definition = validate(Job, {"steps": [{"source": source, "target": target}]}, UNWRITTEN)
     job = resolve_job(project, JobFile(name, definition, UNWRITTEN))
-    run, step = Request(project, job).context(), job.steps[0]
+    run = Request(project, job).context()
+    step = job.steps[0]
     with closing(cast(ReadableTarget, run.open_target(step))) as table:
         named = [Side.of(table).column_name(one, UNWRITTEN) for one in key]
 
@@ -48,7 +49,8 @@ def draft_job(
         ):
             return draft_by(table.wanted)
         # XML's records are where the table's names are; or, with those further down, the outermost that repeat.
-        drafts, errors = [], []
+        drafts = []
+        errors = []
         for wanted in (table.wanted, ()):
             try:
                 drafts.append(draft_by(wanted))

@@ -50,7 +50,8 @@ class Sample:
     """The source's first rows, read only if a choice depends on them."""
 
     def __init__(self, feed: Feed, place: Place) -> None:
-        self._feed, self._place = feed, place
+        self._feed = feed
+        self._place = place
 
     def values(self, column: str) -> list[str | None]:
         values = self._rows[column] if column in self._rows.schema.names else pa.nulls(0)

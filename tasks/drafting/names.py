@@ -30,7 +30,8 @@ def alike(column: str, table: str, names: Collection[str]) -> str | None:
         lambda name: bare(name) in spellings,
         lambda name: own != "id" and last_part(name) == own,
     ):
-        if found := list(filter(fits, names)):
+        found = list(filter(fits, names))
+        if found:
             nearest = [name for name in found if name.count("/") == min(other.count("/") for other in found)]
             return nearest[0] if len(nearest) == 1 else None
     return None

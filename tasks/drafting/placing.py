@@ -55,7 +55,8 @@ def _is_surrogate(column: Column | None) -> bool:
 
 
 def _look_up(draft: Draft, feed: Feed, sample: Sample, reference: Reference) -> None:
-    name, direct = reference.column, draft.fields.get(reference.column)
+    name = reference.column
+    direct = draft.fields.get(reference.column)
     if direct and not _is_surrogate((reference.table.columns or {}).get(reference.returned)):
         return
     placed = [one for one in draft.fields.values() if isinstance(one, str)]
@@ -72,7 +73,8 @@ def _key(draft: Draft, sample: Sample, table: ReadableTarget, references: Mappin
     columns = table.columns or {}
     # A lookup into the step's own table cannot be in the key.
     usable = [n for n, one in draft.fields.items() if isinstance(one, str) or not references[n].is_own]
-    if filled := [key for key in unique_keys(table) if set(key) <= set(usable)]:
+    filled = [key for key in unique_keys(table) if set(key) <= set(usable)]
+    if filled:
         # An empty cell in a key rejects its row.
         def doubts(key: tuple[str, ...]) -> tuple[bool, bool]:
             origins = [draft.fields[name] for name in key if columns[name].nullable and key != table.primary_key]

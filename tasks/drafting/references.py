@@ -36,7 +36,8 @@ class Reference:
     @property
     def stems(self) -> list[str]:
         """What the source's columns for it start with. A `billing_country_id` is not served by `country`."""
-        own, others = re.sub("(id|key|fk|ref|no|code)$", "", bare(self.column)), stems_of(self.table.name)
+        own = re.sub("(id|key|fk|ref|no|code)$", "", bare(self.column))
+        others = stems_of(self.table.name)
         return [own] if own and (self.is_own or any(own.endswith(stem) for stem in others)) else [own, *others]
 
 
@@ -86,14 +87,16 @@ def match_for(
 def _by_values(
     reference: Reference, candidates: list[str], columns: list[str], sample: Sample
 ) -> tuple[dict[str, str], str] | None:
-    described, unique = reference.table.columns or {}, [key[0] for key in reference.natural_keys if len(key) == 1]
+    described = reference.table.columns or {}
+    unique = [key[0] for key in reference.natural_keys if len(key) == 1]
     wanted = {name: set(sample.values(name)) - {None} for name in candidates}
     found = {(name, column): set() for column in dict.fromkeys([*unique, *columns]) for name in candidates}
     seen = 0
     for rows in reference.table.select([described[column] for column in dict.fromkeys(c for _, c in found)], None):
         for name, column in found:
             found[name, column] |= wanted[name].intersection(as_text(rows[column]).to_pylist())
-        if (seen := seen + len(rows)) > _MAX_ROWS:
+        seen = seen + len(rows)
+        if seen > _MAX_ROWS:
             break
     shares = {pair: len(values) / max(len(wanted[pair[0]]), 1) for pair, values in found.items()}
     (name, column), share = max(shares.items(), key=lambda item: item[1], default=(("", ""), 0))

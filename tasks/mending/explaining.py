@@ -82,7 +82,9 @@ def stories(project: Project, job: ResolvedJob, key: str) -> list[Story]:
 
 
 def _story(step: ResolvedStep, snapshot: Snapshot | None, key: str, ledger: Ledger, runs: list[RunResult]) -> Story:
-    state, events, stored = "unknown", [], {}
+    state = "unknown"
+    events = []
+    stored = {}
     if snapshot and (names := snapshot.manifest.owner.key):
         logged = [one for one in changes_to(ledger, snapshot.folder.parent.name) if set(one.subject.key) == set(names)]
         names = _key_order(step, names, logged)
@@ -131,9 +133,11 @@ def _with_key(rows: pa.Table, names: Sequence[str], key: str) -> pa.Table:
 def _events(changes: Changes, names: Sequence[str], key: str, ledger: Ledger) -> Iterator[Event]:
     subject = changes.subject
     for kind, rows in changes.rows(ledger):
-        if not len(row := _with_key(rows, names, key).slice(0, 1)):
+        row = _with_key(rows, names, key).slice(0, 1)
+        if not len(row):
             continue
-        has, cells = row.schema.names, row.select([n for n in (FILE, LINE) if n in row.schema.names]).to_pylist()
+        has = row.schema.names
+        cells = row.select([n for n in (FILE, LINE) if n in row.schema.names]).to_pylist()
         after = _texts(row, names, subject.children)
         before = (
             _texts(pa.Table.from_struct_array(whole(row[BEFORE])), names, subject.children) if BEFORE in has else {}
@@ -143,7 +147,8 @@ def _events(changes: Changes, names: Sequence[str], key: str, ledger: Ledger) ->
             after = {name: after[name] for name in written if kind == "added" or before.get(name) != after[name]}
             before = {name: before[name] for name in after if name in before}
         if subject.sensitive:
-            before, after = dict.fromkeys(before, "***"), dict.fromkeys(after, "***")
+            before = dict.fromkeys(before, "***")
+            after = dict.fromkeys(after, "***")
         number = cells[0].get(FILE, -1) if cells else -1
         file, line = (subject.files[number], cells[0][LINE]) if number >= 0 else (None, None)
         yield Event(
@@ -162,13 +167,17 @@ def _texts(row: pa.Table, key: Sequence[str], children: Mapping[str, str]) -> Te
 
 def _state(snapshot: Snapshot, names: Sequence[str], key: str, ledger: Ledger) -> tuple[str, Texts]:
     """And the values that the snapshot has."""
-    state, values = "unknown", {}
+    state = "unknown"
+    values = {}
     for rows in snapshot.stored():
         rows = _with_key(rows, names, key)
-        if len(row := keep_where(rows, numbers(rows[STATUS]) != Status.VOID)):
-            state, values = _STATES[Status(row[STATUS][0].as_py())], _texts(row, names, {})
+        row = keep_where(rows, numbers(rows[STATUS]) != Status.VOID)
+        if len(row):
+            state = _STATES[Status(row[STATUS][0].as_py())]
+            values = _texts(row, names, {})
     for part in snapshot.manifest.held:
-        if len(row := _with_key(read_part(snapshot.folder, part), names, key)):
+        row = _with_key(read_part(snapshot.folder, part), names, key)
+        if len(row):
             state = _HELD.get(row[VERDICT][0].as_py(), "held change")
     for entry in Outbox.of(ledger, snapshot.folder).entries():
         if len(_with_key(entry.records, names, key)):

@@ -30,13 +30,12 @@ def undoable_steps(
     """The steps whose work in that run can be put back, and for each other one that did something, why not."""
     if run.status == "running":
         raise UsageError("That run has not ended. Cancel it, or wait for it.")
-    steps, logged = (
-        {step.name: step for step in job.steps},
-        {c.subject.step for c in changes_of_run(ledger, run.run or "")},
-    )
+    steps = {step.name: step for step in job.steps}
+    logged = {c.subject.step for c in changes_of_run(ledger, run.run or "")}
     done = {r.name: r for r in run.steps if r.counts.added or r.counts.changed or r.counts.deleted or r.outputs}
     done |= {result.name: result for result in run.steps if result.kind != "data" and result.status != "skipped"}
-    possible, obstacles = [], []
+    possible = []
+    obstacles = []
     for name in (name for name in dict.fromkeys([*done, *sorted(logged)]) if not only or name in only):
         if name in done and done[name].kind != "data":
             reason = "that job's run is undone by itself" if done[name].kind == "job" else "what it did is not recorded"
@@ -48,7 +47,8 @@ def undoable_steps(
             reason = "its rows have no key to be found by"
         else:
             possible.append(name)
-            if back := steps[name].definition.write_back:
+            back = steps[name].definition.write_back
+            if back:
                 obstacles.append(f"What step '{name}' wrote back to {back.table} is not undone.")
             continue
         obstacles.append(f"Step '{name}' cannot be undone: {reason}.")
@@ -56,9 +56,13 @@ def undoable_steps(
 
 
 def plan_undo(opened: OpenStep, stack: ExitStack) -> Planned:
-    run, table, state = opened.run, opened.table, opened.state
+    run = opened.run
+    table = opened.table
+    state = opened.state
     assert table is not None and state is not None and run.undoes is not None
-    shape, ledger, limit = whole_shape(opened), Ledger(run.project), spool_limit(run.project.memory)
+    shape = whole_shape(opened)
+    ledger = Ledger(run.project)
+    limit = spool_limit(run.project.memory)
     logged = new_spool(stack, limit, by_key=True)
     adds, changed, deletes, rejects, none = (new_spool(stack, limit) for _ in range(5))
     cascaded: list[pa.Table] = []

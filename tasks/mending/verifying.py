@@ -55,7 +55,8 @@ class Verified:
 
 def verify_step(step: ResolvedStep, run: RunContext, limit: int) -> Verified:
     """Changes nothing. At most `limit` findings of each kind are listed."""
-    if reason := _reason_not_to_check(step):
+    reason = _reason_not_to_check(step)
+    if reason:
         return Verified(step.name, unchecked=reason)
     try:
         with ExitStack() as stack:
@@ -94,10 +95,14 @@ def _reason_not_to_check(step: ResolvedStep) -> str | None:
 
 def _compare(opened: OpenStep, stack: ExitStack) -> tuple[Planned, Rows, int]:
     """The plan, the keys that the step does not own, and how many are in doubt."""
-    table, state, run, definition = opened.table, opened.state, opened.run, opened.step.definition
+    table = opened.table
+    state = opened.state
+    run = opened.run
+    definition = opened.step.definition
     assert table is not None and state is not None
     children = {name: replace(child, complete=True) for name, child in opened.shape.children.items()}
-    shape, limit = replace(opened.shape, children=children, carried={}), spool_limit(run.project.memory)
+    shape = replace(opened.shape, children=children, carried={})
+    limit = spool_limit(run.project.memory)
     schemas = {"stored": shape.stored.append(pa.field(STORED_AT, pa.int64())), "found": shape.stored}
     sides = {name: new_spool(stack, limit, by_key=True) for name in schemas}
     sides["stored"].extend(map(shape.with_hash, state.snapshot.rows(shape)))
@@ -106,19 +111,22 @@ def _compare(opened: OpenStep, stack: ExitStack) -> tuple[Planned, Rows, int]:
         sides["found"].add(shape.with_hash(rows))
         run.progress(opened.step.name, "reading", len(sides["found"]), None)
     adds, changes, deletes, rejects, unowned, none = (new_spool(stack, limit) for _ in range(6))
-    counts, in_doubt = Counts(), 0
+    counts = Counts()
+    in_doubt = 0
     for tables in partitions(sides, limit):
         run.stop.check()
         stored, found = (pa.concat_tables(tables[n] or [shape.with_hash(schemas[n].empty_table())]) for n in schemas)
         drift = find_drift(stored, found, shape, definition.mode, bool(definition.delete))
         adds.add(drift.upserts.adds)
         changes.add(drift.upserts.changes)
-        if len(back := drift.resurrected):
+        back = drift.resurrected
+        if len(back):
             claimed, unsure = claimed_by_others(back, shape, table, state.others, opened.neighbours)
             deletes.add(keep_where(back, ~claimed & (not unsure and not state.damaged_others)))
         rejects.extend(drift.upserts.rejects)
         unowned.add(drift.unowned)
-        counts, in_doubt = counts + drift.upserts.counts, in_doubt + drift.in_doubt
+        counts = counts + drift.upserts.counts
+        in_doubt = in_doubt + drift.in_doubt
     read = counts.added + counts.changed + counts.unchanged + counts.rejected + counts.skipped
     plan = Plan(counts + Counts(read=read, deleted=len(deletes)), adds, changes, deletes, none, none, rejects)
     return Planned(plan, shape, []), unowned, in_doubt
@@ -129,7 +137,8 @@ def _described(opened: OpenStep, planned: Planned, unowned: Rows, in_doubt: int,
         one = one.hidden() if opened.step.is_sensitive else one
         return Finding(_KINDS[operation], one.key, one.after, one.before)
 
-    plan, shape = planned.plan, planned.shape
+    plan = planned.plan
+    shape = planned.shape
     findings = [
         finding(operation, one)
         for operation in _KINDS

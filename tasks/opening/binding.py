@@ -45,13 +45,16 @@ class Binder:
         with gathering() as errors:
             for name in fields:
                 with errors.one():
-                    if (column := self.side.column_name(name, place / name)) in names.values():
+                    column = self.side.column_name(name, place / name)
+                    if column in names.values():
                         raise (place / name).error(f"two fields write the column '{column}'. Remove one.")
                     names[name] = column
             implied = {name: Field() for name in key if name not in names.values()}
-            fields, names = {**implied, **fields}, {name: name for name in implied} | names
+            fields = {**implied, **fields}
+            names = {name: name for name in implied} | names
             for name in field_order(fields):
-                field, column = fields[name], names.get(name)
+                field = fields[name]
+                column = names.get(name)
                 with errors.one():
                     if column is None or not set(fields_used_by(field)) <= set(names):
                         self.check_origin(field, place / name)

@@ -65,13 +65,15 @@ class ChildBinder:
         return {children_column(number): entry for number, entry in enumerate(entries)}
 
     def _bind(self, number: int) -> Children:
-        child, place = self.step.definition.children[number], self.step.place / "children" / number
+        child = self.step.definition.children[number]
+        place = self.step.place / "children" / number
         table = cast(ReadableTarget, self.target).beside(child.table, place) if child.table else None
         parent = self._parent(child, table, Side.of(table), place) if table else {}
         if number not in self.step.child_sources or self.portion.reposts:
             name = kept_children(number) if child.rows.match else child.rows.column or ""
             if child.rows.split:
-                column, inner = self.feed.column(name, place / "rows" / "from"), None
+                column = self.feed.column(name, place / "rows" / "from")
+                inner = None
             else:
                 column, inner = self.feed.inside(name, place / "rows" / "from")
             bound = self._bound(number, inner or self.feed, table, parent, place)
@@ -157,13 +159,16 @@ class ChildBinder:
     ) -> Bound:
         if table is None:
             return self._nested(number, feed, place)
-        child, side = self.step.definition.children[number], Side.of(table)
+        child = self.step.definition.children[number]
+        side = Side.of(table)
         fields = child.fields or self._fields_by_name(number, feed, table, parent, place)
-        mapped, key = list(columns_written(fields, side, place / "fields")), []
+        mapped = list(columns_written(fields, side, place / "fields"))
+        key = []
         with gathering() as errors:
             for name in fields:
                 with errors.one():
-                    if (column := side.column_name(name, place / "fields" / name)) in parent:
+                    column = side.column_name(name, place / "fields" / name)
+                    if column in parent:
                         raise (place / "fields" / name).error(
                             f"'{column}' is filled from the parent. Remove this field."
                         )
@@ -206,7 +211,8 @@ class ChildBinder:
     def _fields_by_name(
         self, number: int, feed: Columns, table: ReadableTarget, parent: dict[str, Column], place: Place
     ) -> dict[str, Field]:
-        child, columns = self.step.definition.children[number], table.columns or {}
+        child = self.step.definition.children[number]
+        columns = table.columns or {}
         names = [name for name, column in columns.items() if column.writable and name not in parent]
         if feed.is_void and (remembered := [name for name in self._remembered(number) if name in names]):
             return dict.fromkeys(remembered, Field())
@@ -224,7 +230,8 @@ class ChildBinder:
 
     def _remembered(self, number: int) -> list[str]:
         """The fields that an entry last had. They stand in for the columns of a source that is not read."""
-        snapshot, column = self.snapshot, children_column(number)
+        snapshot = self.snapshot
+        column = children_column(number)
         for part in reversed((*snapshot.manifest.parts, *snapshot.manifest.held)) if snapshot else ():
             if snapshot and column in part.columns:
                 stored = read_part(snapshot.folder, part)[column].type.value_type

@@ -24,7 +24,10 @@ if TYPE_CHECKING:
 class Columns:
     def __init__(self, run: RunContext, reading: Reading, may_lack_values: bool, path: str | None = None) -> None:
         """`path` leads from the parent to these records, if they are nested."""
-        self._run, self.reading, self.may_lack_values, self._path = run, reading, may_lack_values, path
+        self._run = run
+        self.reading = reading
+        self.may_lack_values = may_lack_values
+        self._path = path
         self.types = dict(reading.columns)
         self.has_paths = reading.has_paths
         self._uses: dict[str, list[ColumnType | None]] = {}
@@ -52,7 +55,8 @@ class Columns:
 
     def named(self, name: str) -> str | None:
         """The column that matches by name. A namespace prefix is no part of an element's name."""
-        if (column := find_name(name, self.types)) or not self.has_paths:
+        column = find_name(name, self.types)
+        if column or not self.has_paths:
             return column
         local = [(path, without_prefix(path)) for path in self.types]
         found = find_name(name, [own for _, own in local])
@@ -60,7 +64,8 @@ class Columns:
 
     def column(self, name: str, place: Place, read_as: ColumnType | None = None) -> str:
         """The source's own name for a column, which will now be read: `read_as` a number or date, or as it is."""
-        if (column := find_name(name, self.types)) is None:
+        column = find_name(name, self.types)
+        if column is None:
             if not self.is_void and not self.has_paths:
                 hint = suggestion(name, self.types, "columns")
                 raise of_input(place.error(f"the source has no column '{name}'. {hint}"))

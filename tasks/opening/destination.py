@@ -41,7 +41,8 @@ class Destination:
 def open_destination(step: ResolvedStep, run: RunContext, stack: ExitStack, writing: bool) -> Destination:
     told: list[Output | Note] = []
     target = (_open_locked if writing else _open_target)(step, run, stack, told)
-    key, neighbours = _key(step, target), Neighbours(run.project, step)
+    key = _key(step, target)
+    neighbours = Neighbours(run.project, step)
     root = target_folder(run.project, target.identity, getattr(target, "former_identities", ()))
     recall = None
     if remembers(step):

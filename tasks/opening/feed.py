@@ -92,12 +92,14 @@ class Feed(ReviewedColumns):
         review: SourceReview | None = None,
     ) -> None:
         """A source with nothing to read has no columns, and is then taken to have the `assumed` ones."""
-        definition, place = self._resolved.definition, self._resolved.place
+        definition = self._resolved.definition
+        place = self._resolved.place
         self._recall(review or self.review)
         self.reading = self.source.open([*wanted, *definition.types])
         self.types, self.has_paths = dict(self.reading.columns), self.reading.has_paths
         if self.is_void:
-            self.types, self._whole = dict.fromkeys(assumed), pa.table({})
+            self.types = dict.fromkeys(assumed)
+            self._whole = pa.table({})
         if self.is_void or self.reading.is_prepared:
             return
         if self.reading.spelled_as_text:
@@ -182,7 +184,8 @@ class Feed(ReviewedColumns):
         for chunk in self.source.chunks(replace(selection, kinds=kinds)):
             if chunk.file is not None and chunk.file not in self._files:
                 self._files.append(chunk.file)
-            file, rows = -1 if chunk.file is None else self._files.index(chunk.file), chunk.rows
+            file = -1 if chunk.file is None else self._files.index(chunk.file)
+            rows = chunk.rows
             self.first_records.setdefault(file, done)
             self.own_files |= {file} - {-1}
             if self.reading.has_paths:
@@ -190,7 +193,8 @@ class Feed(ReviewedColumns):
             if chunk.broken:
                 self.unusable.append(_entries(chunk.broken, file))
             unseen = [name for name in unseen if absent(name) in rows.schema.names and mask(rows[absent(name)]).all()]
-            records, done = np.arange(done, done + len(rows)), done + len(rows)
+            records = np.arange(done, done + len(rows))
+            done = done + len(rows)
             if len(rows):
                 rows = put(put(rows, FILE, np.full(len(rows), file, np.int32)), RECORD, records)
                 lines = records + 1 if chunk.lines is None else chunk.lines
@@ -232,7 +236,11 @@ class Feed(ReviewedColumns):
         self._whole = put(with_origins(rows, before), RECORD, np.arange(len(rows)))
         if faults is not None:
             self._whole = put(self._whole, flaw("on_rows" if hook else "query"), faults)
-        self._uses, self._conversions, self._where, self.first_records, self.has_paths = {}, {}, None, {}, False
+        self._uses = {}
+        self._conversions = {}
+        self._where = None
+        self.first_records = {}
+        self.has_paths = False
 
     def _query(self, text: str) -> "Query":
         from ...delta.expressions import Query  # DuckDB takes a while to import

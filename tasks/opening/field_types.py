@@ -30,7 +30,8 @@ def type_as_written(text: str | None) -> ColumnType | None:
     """Where no column gives a constant its type, a bare `true` or `12.5` is what it looks like; `007` is text."""
     if not isinstance(text, Unquoted):
         return None
-    if number := re.fullmatch(r"-?(?:0|[1-9][0-9]{0,17})(?:\.([0-9]{1,9}))?", text):
+    number = re.fullmatch(r"-?(?:0|[1-9][0-9]{0,17})(?:\.([0-9]{1,9}))?", text)
+    if number:
         return ColumnType("decimal", precision=38, scale=len(number[1])) if number[1] else ColumnType("integer")
     return ColumnType("boolean") if text in ("true", "false") else None
 

@@ -29,7 +29,9 @@ class LookupTable:
 
 class Lookups:
     def __init__(self, run: RunContext, connection: str, target_identity: str) -> None:
-        self._run, self._connection, self._target_identity = run, connection, target_identity
+        self._run = run
+        self._connection = connection
+        self._target_identity = target_identity
         self._read: dict[tuple[object, ...], LookupTable] = {}
         self.identities: set[str] = set()
 
@@ -42,7 +44,8 @@ class Lookups:
         return self._read[request]
 
     def _load(self, table: ReadableTarget, field: Field, place: Place) -> LookupTable:
-        column, matched = Side.of(table).column, []
+        column = Side.of(table).column
+        matched = []
         with gathering() as errors:
             for name in field.match:
                 with errors.one():

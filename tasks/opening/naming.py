@@ -30,13 +30,15 @@ class Side:
     def column_name(self, name: str, place: Place) -> str:
         if self.columns is None:
             return name
-        if not (column := self.column(name, place)).writable:
+        column = self.column(name, place)
+        if not column.writable:
             raise place.error(f"{self.name}.{column.name} is worked out by the database, and cannot be written.")
         return column.name
 
     def column(self, name: str, place: Place) -> Column:
         columns = self.columns or {}
-        if (found := find_name(name, columns)) is None:
+        found = find_name(name, columns)
+        if found is None:
             raise place.error(f"{self.name} has no column '{name}'. {suggestion(name, columns, 'columns')}")
         return columns[found]
 
@@ -71,7 +73,8 @@ def fields_by_name(
         )
     notes = feed.load_by_name(ByName(side.name, None if takes_any else names))
     used = [*matched.values(), *elsewhere]
-    if unused := [column for column in feed.types if not any(_overlap(column, other) for other in used)]:
+    unused = [column for column in feed.types if not any(_overlap(column, other) for other in used)]
+    if unused:
         notes.append(Note("info", f"Not loaded, since {side.name} has no column of that name: {_listed(unused)}."))
     return {name: Field.model_validate(column) for name, column in matched.items()}, notes
 

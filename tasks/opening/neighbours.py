@@ -23,12 +23,14 @@ from ..resolving import ResolvedStep, resolve_job
 
 class Neighbours:
     def __init__(self, project: Project, step: ResolvedStep) -> None:
-        self._project, self._step = project, step
+        self._project = project
+        self._step = step
 
     @cached_property
     def _all_steps(self) -> tuple[list[ResolvedStep], set[str]]:
         """The project's data steps, and the jobs that cannot be loaded."""
-        steps, broken = [], set()
+        steps = []
+        broken = set()
         for name in self._project.job_paths:
             try:
                 steps += resolve_job(self._project, self._project.load_job(name)).steps
@@ -65,7 +67,8 @@ def claimed_by_others(
     rows: pa.Table, shape: Shape, table: ReadableTarget | None, others: Sequence[Snapshot], neighbours: Neighbours
 ) -> tuple[Mask, str | None]:
     """Which of the rows another deleting step still owns, and the folder of one whose state cannot tell."""
-    claimed, unsure = np.zeros(len(rows), bool), None
+    claimed = np.zeros(len(rows), bool)
+    unsure = None
     for other in (other for other in others if neighbours.deletes(other.manifest.owner)):
         try:
             claimed |= _claimed_by(other, rows, shape, table)
@@ -76,20 +79,23 @@ def claimed_by_others(
 
 def _claimed_by(other: Snapshot, rows: pa.Table, shape: Shape, table: ReadableTarget | None) -> Mask:
     """Which of the rows another step still owns. Raises Damaged."""
-    claimed, key = np.zeros(len(rows), bool), other.manifest.owner.key
+    claimed = np.zeros(len(rows), bool)
+    key = other.manifest.owner.key
     columns = table.columns or {} if table else {name: shape.slots[name].column for name in shape.key}
     if not set(key) <= set(columns):
         return claimed
     verify(other.folder, other.manifest.files)
     theirs = Shape({name: Slot(columns[name]) for name in key}, key)
-    candidates, positions = rows, np.arange(len(rows))
+    candidates = rows
+    positions = np.arange(len(rows))
     if table and not set(key) <= set(shape.key):
         # The other step knows these rows by other columns, which only the target can tell.
         both = Shape({name: Slot(columns[name]) for name in (*shape.key, *key)}, shape.key)
         candidates = table.fetch(both, rows.select(shape.key))
         candidates = keep_where(candidates, np.all([present(candidates[name]) for name in key], axis=0))
         positions = Index(shape.keys(rows)).find(both.keys(candidates))
-    index, owned = Index(theirs.keys(candidates.select(key))), np.zeros(len(candidates), bool)
+    index = Index(theirs.keys(candidates.select(key)))
+    owned = np.zeros(len(candidates), bool)
     for stored in other.rows(theirs, keys_suffice=True):
         live = keep_where(stored, numbers(stored[STATUS]) < Status.GONE)
         owned |= inverse(index.find(theirs.keys(live)), len(candidates)) >= 0

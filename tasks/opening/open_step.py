@@ -80,7 +80,9 @@ def open_step(
     """
     destination = open_destination(step, run, stack, writing)
     _check_memory(destination, run)
-    target, key, state = destination.target, destination.key, destination.state
+    target = destination.target
+    key = destination.key
+    state = destination.state
     journal = destination.journal
     notes = []
     for note in state.notes if state else ():
@@ -121,7 +123,8 @@ def open_step(
         notes.append(Note("info", f"Created the table {target.name}."))
         destination = open_destination(step, run, stack, writing)
         _check_memory(destination, run)
-        target, state = destination.target, destination.state
+        target = destination.target
+        state = destination.state
     children = ChildBinder(step, run, target, feed, lookups, files, state and state.snapshot, portion)
     mapper = _mapper(step, feed, target, bind(target), children)
     if destination.journal.writes_back:
@@ -174,7 +177,8 @@ def _mapper(step: ResolvedStep, feed: Feed, target: Target, bound: Bound, binder
     check_own_lookups(step, bound.rules)
     check_mode_uses_options(step)
     children = binder.bind_all()
-    match, place = definition.write_back.match if definition.write_back else {}, step.place / "write_back" / "match"
+    match = definition.write_back.match if definition.write_back else {}
+    place = step.place / "write_back" / "match"
     along = {carried(name): feed.column(column, place / name) for name, column in match.items()}
     shape = Shape(bound.slots, bound.key, {name: rule.child for name, rule in children.items()}, carried=along)
     if definition.delete and definition.delete.set:

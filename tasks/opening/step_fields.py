@@ -21,7 +21,9 @@ from .naming import Side, fields_by_name
 def step_fields(
     step: ResolvedStep, run: RunContext, feed: Feed, target: Target, key: tuple[str, ...]
 ) -> tuple[dict[str, Field], list[Note]]:
-    fields, side, notes = step.definition.fields, Side.of(target), []
+    fields = step.definition.fields
+    side = Side.of(target)
+    notes = []
     if not fields and not feed.types and feed.is_void:
         return {}, []
     if not fields:

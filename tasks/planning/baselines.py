@@ -23,8 +23,11 @@ class Baselines:
 
     def __init__(self, opened: OpenStep, limit: int) -> None:
         assert opened.state is not None
-        definition, self._opened = opened.step.definition, opened
-        self._shape, self._table, self._snapshot = opened.shape, opened.table, opened.state.snapshot
+        definition = opened.step.definition
+        self._opened = opened
+        self._shape = opened.shape
+        self._table = opened.table
+        self._snapshot = opened.state.snapshot
         self._once = definition.mode == "once"
         self._full = opened.run.full and not self._once
         self.mends = self._table is not None and not self._once and (definition.compare != "snapshot" or self._full)
@@ -53,7 +56,8 @@ class Baselines:
         """Reads the whole table, where that is quicker than asking by key."""
         if self._table is None or self._has_whole:
             return
-        estimate, state = self._table.estimated_rows or 0, self._opened.state
+        estimate = self._table.estimated_rows or 0
+        state = self._opened.state
         concerned = max(self._live if self.mends else self._doubts, source_rows - self._live * (not self.mends))
         tells_unowned = bool(state and state.is_new and self._opened.step.definition.delete)
         if self.survey is None and (tells_unowned or (concerned and concerned * _SURVEY_GAIN >= estimate)):
@@ -70,7 +74,9 @@ class Baselines:
 
     def _find_touched(self, survey: Survey) -> Positions | None:
         """Other writers' rows can be asked for by key, as long as none of the step's rows has vanished."""
-        shape, seal, table = self._shape, self._snapshot.manifest.seal, self._table
+        shape = self._shape
+        seal = self._snapshot.manifest.seal
+        table = self._table
         if not (table and seal and self.mends) or self._full or shape.children:
             return None
         if survey.is_untouched:
@@ -78,9 +84,12 @@ class Baselines:
         if not any(key and set(key) <= set(shape.key) for key in (table.primary_key, *table.unique_keys)):
             return None  # a second row under one key could hide that another is gone
         columns = [shape.slots[name].column for name in shape.key]
-        if (recent := table.written_since(columns, seal, survey, survey.rows // _WHOLE_READ_GAIN)) is None:
+        recent = table.written_since(columns, seal, survey, survey.rows // _WHOLE_READ_GAIN)
+        if recent is None:
             return None
-        index, touched, live = Index(shape.keys(_complete(recent.keys))), [np.zeros(0, int)], 0
+        index = Index(shape.keys(_complete(recent.keys)))
+        touched = [np.zeros(0, int)]
+        live = 0
         for rows in self.spools["snapshot"]:
             status = numbers(rows[STATUS])
             found = (index.find(shape.keys(rows)) >= 0) & (status != Status.VOID)
@@ -124,7 +133,8 @@ class Baselines:
             asked = self._asked(known, scoped(stored))
             if self._has_whole:
                 found = self._joined(tables["target"], shape.stored)
-                if (trusted := ~asked & (known.status != Status.VOID)).any():
+                trusted = ~asked & (known.status != Status.VOID)
+                if trusted.any():
                     found = keep_where(
                         found, Index(shape.keys(keep_where(stored, trusted))).find(shape.keys(found)) < 0
                     )
@@ -135,7 +145,8 @@ class Baselines:
         return known, scoped(known.rows) if self._scope else None
 
     def _asked(self, known: Baseline, in_scope: Mask) -> Mask:
-        in_source, counts = known.source_row >= 0, known.status != Status.VOID
+        in_source = known.source_row >= 0
+        counts = known.status != Status.VOID
         if not self._trusted:
             return counts & (in_source | in_scope | self._asks_all)
         asked = known.status == Status.IN_DOUBT
@@ -147,7 +158,8 @@ class Baselines:
 
     def _fetch(self, known: Baseline, asked: Mask, source: pa.Table, index: Index, scope: pa.Table) -> pa.Table:
         assert self._table is not None
-        shape, schema = self._shape, pa.schema([self._shape.fields.field(name) for name in self._shape.key])
+        shape = self._shape
+        schema = pa.schema([self._shape.fields.field(name) for name in self._shape.key])
         wanted = [keep_where(known.rows.select(shape.key), asked)]
         if self._may_hold_others:
             unknown = (inverse(known.source_row, len(source)) < 0) & (index.firsts() == np.arange(len(source)))

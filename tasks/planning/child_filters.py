@@ -10,7 +10,8 @@ from .filters import filter_digest, filter_texts
 
 def child_filter_digests(opened: OpenStep) -> dict[str, str]:
     """By its label, what selects the children of each entry that was read whole."""
-    step, run = opened.step, opened.run
+    step = opened.step
+    run = opened.run
     if not run.reads_source or opened.portion.reposts:
         return {}
     # A value that selects the parents, as in a run for one order, changes nothing for those that are read.

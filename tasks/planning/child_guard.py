@@ -95,7 +95,8 @@ class ChildGuard:
         self._prunings.append(keep_where(prunings, taken_keys.find(shape.keys(prunings)) < 0))
 
     def check(self, saw_target: bool) -> None:
-        shape, draft = self._shape, self._draft
+        shape = self._shape
+        draft = self._draft
         if not shape.children:
             return
         self._earlier = self._without_moving(stack(self._prunings, shape.mapped))
@@ -136,7 +137,8 @@ class ChildGuard:
         """Takes out of the changes what is to be held. Returns the new prunings."""
         draft = self._draft
         losing = [name for name, tally in self._tallies.items() if tally.going]
-        reasons = {name: reason for name in losing if (reason := self._reason_to_hold(name))}
+        found = {name: self._reason_to_hold(name) for name in losing}
+        reasons = {name: reason for name, reason in found.items() if reason}
         outcome = self._holding(reasons)
         cascade_reason = reason_to_keep(self._opened, outcome.cascaded)
         if cascade_reason:
@@ -155,7 +157,8 @@ class ChildGuard:
         if self._opened.run.approves:
             return None
         assert self._opened.state is not None
-        entry, tally = self._opened.mapper.children[name], self._tallies[name]
+        entry = self._opened.mapper.children[name]
+        tally = self._tallies[name]
         manifest = self._opened.state.snapshot.manifest
         earlier_filter = manifest.child_filters.get(entry.child.label)
         if entry.guesses:
@@ -215,7 +218,8 @@ class ChildGuard:
         draft = self._draft
         draft.changes.close()
         draft.changes = outcome.changes
-        idle, held = len(outcome.idle), len(outcome.held_records)
+        idle = len(outcome.idle)
+        held = len(outcome.held_records)
         draft.counts += Counts(changed=-idle - held, unchanged=idle, skipped=held)
         draft.held.extend(rows.select(self._shape.mapped.names) for rows in outcome.held_records)
         for rows in outcome.idle:
@@ -224,7 +228,8 @@ class ChildGuard:
             draft.learned.add(keep_where(before, mask(before[NEWS])))
 
     def _losses(self, changes: pa.Table) -> _Losses:
-        shape, before = self._shape, _before(changes)
+        shape = self._shape
+        before = _before(changes)
         earlier = take(self._earlier, Index(shape.keys(self._earlier)).find(shape.keys(changes)))
         losses = _Losses()
         for name, child in shape.children.items():
@@ -244,7 +249,8 @@ class ChildGuard:
 
     def _with_current_children(self, changes: pa.Table) -> pa.Table:
         """The table may hold children that the snapshot does not, and those are removed too."""
-        shape, table = self._shape, self._opened.table
+        shape = self._shape
+        table = self._opened.table
         assert table is not None
         found = table.fetch(shape, changes.select(shape.key))
         current = take(found, Index(shape.keys(found)).find(shape.keys(changes)))

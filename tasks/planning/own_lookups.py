@@ -58,7 +58,8 @@ def resolved(tables: list[pa.Table], shape: Shape, writer: ReadingWriter) -> Ite
             wanted = rows[awaited(name)].combine_chunks()
             first, matches = groups.first(wanted.flatten())
             values = take(groups.rows[0], first)
-            if (itself := _finds_itself(rows, shape, name) & (matches == 0)).any():
+            itself = _finds_itself(rows, shape, name) & (matches == 0)
+            if itself.any():
                 values = choose(itself, rows[groups.rows.schema.names[0]], values)
             ready = _waits_for(rows, name) & ((matches == 1) | itself)
             values = convert(values, shape.slots[name].column.type).values
@@ -89,7 +90,8 @@ def _self_sufficient(rows: pa.Table, shape: Shape, names: Sequence[str], exactly
 
 def _finds_itself(rows: pa.Table, shape: Shape, name: str) -> Mask:
     """Rows that wait for themselves, and bring the value to return: they need not be added without it first."""
-    own, groups = shape.slots[name].awaits, _groups(rows, shape, name)
+    own = shape.slots[name].awaits
+    groups = _groups(rows, shape, name)
     if own is None or groups is None or own.where or own.returned.name not in shape.key:
         return np.zeros(len(rows), bool)
     wanted = whole(rows[awaited(name)]).flatten()

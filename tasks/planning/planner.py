@@ -61,8 +61,11 @@ def build_plan(opened: OpenStep, stack: ExitStack) -> Planned:
 
 class _Planner:
     def __init__(self, opened: OpenStep, stack: ExitStack) -> None:
-        self._opened, self._stack, self._shape = opened, stack, opened.shape
-        self._definition, self._run = opened.step.definition, opened.run
+        self._opened = opened
+        self._stack = stack
+        self._shape = opened.shape
+        self._definition = opened.step.definition
+        self._run = opened.run
         self._limit = spool_limit(opened.run.project.memory)
         counts = Counts(warnings=sum(map(len, opened.warnings)))
         self._draft = Draft(partial(new_spool, stack, self._limit), counts, list(opened.notes))
@@ -72,7 +75,8 @@ class _Planner:
         self._begun, self._unsure = opened.journal.begun(self._shape), opened.journal.to_resend(self._shape)
         self._keeper = None
         if opened.kept and (opened.run.reads_source or opened.portion.reposts):
-            repost, seen = self._definition.repost, self._draft.new_spool()
+            repost = self._definition.repost
+            seen = self._draft.new_spool()
             self._keeper = Keeper(opened.kept, opened.mapper, opened.feed.used, opened.portion, repost, seen)
         self._unreadable_keys = self._owned = self._released = 0
         self._missed: list[pa.Table] = []  # the former keys of the records whose key is a lookup that misses
@@ -178,7 +182,9 @@ class _Planner:
         return account_for_orphans(self._opened, draft, spool, is_whole)
 
     def _decide(self, tables: dict[str, list[pa.Table]], baselines: Baselines, guard: Guard) -> None:
-        shape, definition, draft = self._shape, self._definition, self._draft
+        shape = self._shape
+        definition = self._definition
+        draft = self._draft
         blind = self._opened.table is None
         source, held = (
             pa.concat_tables(tables[name] or [shape.with_hash(shape.mapped.empty_table())])
@@ -249,7 +255,8 @@ class _Planner:
 
     def _rows_of_missed(self, known: Baseline) -> pa.Table:
         """In a target that is written whole, they stay as they were, like any rejected row."""
-        shape, missed = self._shape, self._missed_keys()
+        shape = self._shape
+        missed = self._missed_keys()
         is_missed = Index(shape.keys(keep_where(missed, all_present(missed)))).find(shape.keys(known.rows)) >= 0
         stays = is_missed & (known.source_row < 0) & (known.status == Status.DELIVERED)
         return keep_where(known.rows.select(shape.fields.names), stays)
@@ -263,7 +270,8 @@ class _Planner:
         return claimed
 
     def _filter(self) -> str:
-        run, step = self._run, self._opened.step
+        run = self._run
+        step = self._opened.step
         name = step.source.connection
         address = run.connection(name, step.source.place).address() if name else None
         return filter_digest(step, address, run.job.definition.parameters, run.values.bound)
@@ -271,7 +279,8 @@ class _Planner:
     def _tell_of_ownership(self, baselines: Baselines) -> None:
         if self._released:
             self._draft.tell(f"Left {plural(self._released, 'row')} to another step that still has them.")
-        state, survey = self._opened.state, baselines.survey
+        state = self._opened.state
+        survey = baselines.survey
         if state and state.is_new and self._definition.delete and survey and (unowned := survey.rows - self._owned) > 0:
             hint = "" if self._definition.delete.scope else " A `scope` would cover them."
             rows = f"{plural(unowned, 'row')} of {self._opened.target.name}"

@@ -27,8 +27,10 @@ class Sample:
 
 def preview(request: Request, limit: int) -> tuple[RunResult, dict[str, Sample]]:
     """At most `limit` rows of each kind are sampled from each step."""
-    context, samples = request.context(), {}
-    sequencer, unwritten = Sequencer(context, request.all_steps), {}
+    context = request.context()
+    samples = {}
+    sequencer = Sequencer(context, request.all_steps)
+    unwritten = {}
 
     def plan(step: ResolvedStep, portion: Portion, _: object) -> StepResult | None:
         with closing(StepWork(step, context, portion).plan(sequencer.counts, writing=False)) as work:
@@ -68,7 +70,8 @@ def _add_to(sample: Sample, work: StepWork, limit: int) -> None:
     )
     if not work.planned or not work.opened or work.error:
         return
-    shown, plan = Counter(difference.operation for difference in sample.differences), work.planned.plan
+    shown = Counter(difference.operation for difference in sample.differences)
+    plan = work.planned.plan
     for operation, tables in (*((one, plan.rows(one)) for one in Operation), (HELD, plan.held)):
         sample.totals[str(operation)] = sample.totals.get(operation, 0) + len(tables)
         for rows in first_rows(tables, limit - shown[operation]):

@@ -22,7 +22,9 @@ from .recognising import recognised
 
 def mapped_rows(opened: OpenStep, keeper: Keeper | None, new_spool: Callable[[], Spool]) -> Iterator[Mapped]:
     """The last one rejects the records that never became rows."""
-    feed, run, read = opened.feed, opened.run, 0
+    feed = opened.feed
+    run = opened.run
+    read = 0
     tables = approved_rows(opened) if run.approves else _from_source(opened, keeper, new_spool)
     if opened.recall and opened.shape.key and run.reads_source and not (opened.portion.reposts or run.resolves):
         tables = recognised(opened, opened.recall, tables)
@@ -39,12 +41,14 @@ def mapped_rows(opened: OpenStep, keeper: Keeper | None, new_spool: Callable[[],
         feed.reading.notes += opened.receipts.verdict()
         skipped = opened.receipts.skipped
         yield Mapped(pa.table({}), [], Counts(read=skipped, skipped=skipped), 0)
-    if unusable := sum(map(len, feed.unusable)):
+    unusable = sum(map(len, feed.unusable))
+    if unusable:
         yield Mapped(pa.table({}), feed.unusable, Counts(read=unusable, rejected=unusable), unusable)
 
 
 def _from_source(opened: OpenStep, keeper: Keeper | None, new_spool: Callable[[], Spool]) -> Iterator[Mapped]:
-    feed, mapper = opened.feed, opened.mapper
+    feed = opened.feed
+    mapper = opened.mapper
     # A service's chunks are sized for its calls, and far too small to be worth mapping one by one.
     chunking = Chunking() if opened.target.traits.calls else opened.step.definition.chunking
     tables: Iterable[pa.Table] = feed.tables(chunking.size)
@@ -54,7 +58,8 @@ def _from_source(opened: OpenStep, keeper: Keeper | None, new_spool: Callable[[]
     if awaiting_fields(opened.shape):
         spool = new_spool()
         spool.extend(tables)
-        tables, mapper = spool, seeing_own_rows(mapper, map(feed.prepare, spool))
+        tables = spool
+        mapper = seeing_own_rows(mapper, map(feed.prepare, spool))
 
     if keeper and receipts:
         keeper.append_under(receipts, keeps_rejected=not writes_corrections(opened))

@@ -31,7 +31,9 @@ class Batch:
     sets_all_aside = False  # a fault in the input ends the whole pass
 
     def __init__(self, run: RunContext, run_id: str | None, stack: ExitStack) -> None:
-        self._run, self._run_id, self._stack = run, run_id, stack
+        self._run = run
+        self._run_id = run_id
+        self._stack = stack
         self._steps = [step for step in run.job.steps if step.definition.enabled]
         self._inboxes: dict[str, Inbox] = {}
         self._taken: dict[tuple[str, str], _Taken] = {}  # by connection and name
@@ -141,7 +143,8 @@ class Batch:
 
     def _list_all(self) -> None:
         """Before any step reads, so that a file which arrives meanwhile is not moved when only some have had it."""
-        is_stale, self._is_stale = self._is_stale, False
+        is_stale = self._is_stale
+        self._is_stale = False
         for step in self._steps if is_stale else ():
             for source in filter(_consumes, (step.source, *step.child_sources.values())):
                 try:
@@ -155,7 +158,8 @@ class Batch:
         return found
 
     def _list(self, source: ResolvedSource) -> list[Match]:
-        options, inbox = source.options, self.inbox(source)
+        options = source.options
+        inbox = self.inbox(source)
         assert isinstance(options, FileSourceOptions)
         matches = [match(inbox.folder, mask, options.wait_for, options.own_folders) for mask in options.files]
         if options.multiple == "each":

@@ -48,13 +48,15 @@ def _would_append_again(other: ResolvedStep, opened: OpenStep) -> bool:
 
 def write_corrections(opened: OpenStep, rejects: Iterable[pa.Table], folder: Folder) -> Iterator[str]:
     """Yields the name of each file that it writes."""
-    feed, portion = opened.feed, opened.portion
+    feed = opened.feed
+    portion = opened.portion
     if not isinstance(feed.source, FileSource) or not writes_corrections(opened):
         return
     by_member = _rejected_records(opened, rejects)
     for file in portion.files:
         own = (name for name in by_member if name == file.name or name.startswith(f"{file.name}/"))
-        if contents := {name: feed.source.extract(name, by_member[name]) for name in own}:
+        contents = {name: feed.source.extract(name, by_member[name]) for name in own}
+        if contents:
             for child in (one for matches in portion.child_matches.values() for m in matches for one in m.files):
                 if child.name.startswith(f"{file.name}/"):
                     with child.open() as stream:

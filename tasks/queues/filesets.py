@@ -50,7 +50,10 @@ class _Fileset(Batch):
         self, run: RunContext, run_id: str | None, stack: ExitStack, rule: Filesets, inbox: Inbox, file: File
     ) -> None:
         super().__init__(run, run_id, stack)
-        self._rule, self._inbox, self._file, self.label = rule, inbox, file, file.name
+        self._rule = rule
+        self._inbox = inbox
+        self._file = file
+        self.label = file.name
         self._is_bad = False
         self._notes: list[Note] = []  # for the first step that reads the file
 
@@ -62,7 +65,8 @@ class _Fileset(Batch):
         return portions
 
     def _portions(self, step: AnyResolved) -> list[Portion]:
-        if (mark := self._inbox.history(step)(self._file)) and mark.outcome == "delivered":
+        mark = self._inbox.history(step)(self._file)
+        if mark and mark.outcome == "delivered":
             self.resumed.add(step.name)
             return []
         if isinstance(step, ResolvedAction):

@@ -30,7 +30,11 @@ class Inbox:
     """One connection's folder. Without a `run_id`, as for a plan, it records and moves nothing."""
 
     def __init__(self, connection: str, place: Place, run: RunContext, run_id: str | None, stack: ExitStack) -> None:
-        self.connection, self._place, self._run, self._run_id, self._stack = connection, place, run, run_id, stack
+        self.connection = connection
+        self._place = place
+        self._run = run
+        self._run_id = run_id
+        self._stack = stack
         self._ledger = Ledger(run.project)
         self._takers: dict[str, Taker] = {}  # by step
         self._confirmed: list[Mark] = []

@@ -30,7 +30,9 @@ from ..spool import Spool
 from .portions import Portion
 
 # These columns are stored.
-_ATTEMPTS, _TRIED, _FILE_NAME = "syncline:attempts", "syncline:tried", "syncline:file_name"
+_ATTEMPTS = "syncline:attempts"
+_TRIED = "syncline:tried"
+_FILE_NAME = "syncline:file_name"
 
 
 def first_tried(snapshot: Snapshot) -> float:
@@ -75,8 +77,13 @@ class Keeper:
     def __init__(
         self, kept: Kept, mapper: Mapper, used: list[str], portion: Portion, repost: Repost, spool: Spool
     ) -> None:
-        self._kept, self._mapper, self._portion, self._repost, self._seen = kept, mapper, portion, repost, spool
-        self._lock, self._by_attempt = Lock(), Counter[int]()
+        self._kept = kept
+        self._mapper = mapper
+        self._portion = portion
+        self._repost = repost
+        self._seen = spool
+        self._lock = Lock()
+        self._by_attempt = Counter[int]()
         self._due = np.concatenate([np.zeros(0, bool), *kept.due])
         self._gone = self._due.copy() if portion.reposts else np.zeros(len(self._due), bool)
         self._attempts = np.concatenate([np.zeros(0, int), *(numbers(rows[_ATTEMPTS]) for rows in kept.tables)])
@@ -106,8 +113,10 @@ class Keeper:
 
     def see(self, rows: pa.Table, flaws: Flaws) -> pa.Table:
         """Notes the rows that are about to be mapped. A record replaces any kept one with its key."""
-        size, now = len(rows), time.time()
-        attempts, tried = np.zeros(size, int), np.full(size, now)
+        size = len(rows)
+        now = time.time()
+        attempts = np.zeros(size, int)
+        tried = np.full(size, now)
         if self._portion.reposts:
             attempts = numbers(rows[_ATTEMPTS]) + 1
         elif self._by_identity:
@@ -138,7 +147,8 @@ class Keeper:
         return write_parts(snapshot.folder, staying)
 
     def new(self, rejects: Iterable[pa.Table], files: Sequence[str]) -> Iterator[pa.Table]:
-        consumed, keyed = self._portion.consumed, bool(self._mapper.shape.key)
+        consumed = self._portion.consumed
+        keyed = bool(self._mapper.shape.key)
         wanted = {DEFERRED: consumed or keyed, REJECTED: consumed and self._keeps_rejected}
         kinds = pa.array([kind for kind, is_kept in wanted.items() if is_kept], pa.string())
         failed = [keep_where(one.select([RECORD, "key"]), mask(pc.is_in(one["kind"], kinds))) for one in rejects]

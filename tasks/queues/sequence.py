@@ -20,7 +20,9 @@ class Sequencer:
     """Steps may take their turns on several threads."""
 
     def __init__(self, run: RunContext, steps: Sequence[AnyResolved]) -> None:
-        self._run, self._steps, self._lock = run, steps, RLock()
+        self._run = run
+        self._steps = steps
+        self._lock = RLock()
         self._results: dict[str, StepResult] = {}
         self._in_batch: list[tuple[AnyResolved, StepResult]] = []
         self._held_back: set[str] = set()  # the steps of this batch that were skipped for another's failure
@@ -36,7 +38,8 @@ class Sequencer:
     def passes(self, run_id: str | None) -> Generator[tuple[Batch, list[AnyResolved]], None, None]:
         """The caller passes each step to `take`. Without a `run_id` no file is recorded or moved."""
         for batch in batches(self._run, run_id):
-            self._in_batch, self._held_back = [], set()
+            self._in_batch = []
+            self._held_back = set()
             yield batch, [step for step in self._steps if batch.includes(step)]
 
     def turns(self, run_id: str | None) -> Iterator[tuple[Batch, AnyResolved]]:
@@ -51,7 +54,8 @@ class Sequencer:
         act: Callable[[ResolvedAction], StepResult | None] | None = None,
     ) -> StepResult:
         """Without `act`, a step of another kind is only described."""
-        if reason := self._reason_to_skip(batch, step):
+        reason = self._reason_to_skip(batch, step)
+        if reason:
             note = Note("info", f"Skipped, since {reason}.")
             result = self._add(StepResult(step.name, "skipped", notes=(note,), kind=step.definition.kind))
         elif isinstance(step, ResolvedStep):
@@ -82,7 +86,8 @@ class Sequencer:
             with self._lock:
                 portions = batch.portions(step)
         except Exception as error:
-            portions, blamed = [], getattr(error, "blames_input", False)
+            portions = []
+            blamed = getattr(error, "blames_input", False)
             total = self._add(replace(total, status="failed", error=explain(error), set_aside=blamed))
             batch.end(step, Portion(), "failed" if blamed else None)
         for portion in portions:
@@ -116,7 +121,8 @@ class Sequencer:
             return "the run was stopped"
         if isinstance(step, ResolvedAction) and self._run.job.definition.filesets and not batch.label:
             return "there is no fileset"
-        if reason := self._failure_before(batch, step):
+        reason = self._failure_before(batch, step)
+        if reason:
             self._held_back.add(step.name)
             return reason
         for earlier, result in self._in_batch if is_ordinary else ():
