@@ -13,7 +13,7 @@ def main(file: str, record: str, fields: str, shown: str) -> None:
     import pyarrow as pa
 
     from syncline.connectors.files.options import FileSourceOptions
-    from syncline.connectors.files.xml_records import XmlReader
+    from syncline.connectors.files.xml.reader import XmlReader
 
     names = fields.split(",")
     with Path(file).open("rb") as stream:

@@ -15,8 +15,8 @@ import pyarrow as pa
 
 from ..definitions.column_types import JSON, TEXT, ColumnType
 from .arrays import Values, pc, whole
-from .moments import fitting_moments, read_moment, read_plain_moments
-from .numerals import read_number, read_plain_numbers
+from .parse_dates import fitting_moments, read_moment, read_plain_moments
+from .parse_numbers import read_number, read_plain_numbers
 from .special_values import array_of, special_rows
 from .spelling import PLAIN, Spelling, Unfit, arrow_type, only, where
 from .text import as_text, is_bytes, is_text, plain_type

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ..connectors.files.target_options import SHEET_ROWS
-from ..connectors.files.writing import write_file
+from ..connectors.files.target.options import SHEET_ROWS
+from ..connectors.files.target.writers import write_file
 from ..definitions.errors import UsageError
 from .ledger import Ledger
 from .run_rows import rows_of

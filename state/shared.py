@@ -6,8 +6,8 @@ from typing import cast
 
 from ..connectors.connection import Context
 from ..connectors.files.connection import FilesConnection
-from ..connectors.files.storage_address import LOCAL
-from ..connectors.files.storage_base import Store
+from ..connectors.files.storage.address import LOCAL
+from ..connectors.files.storage.base import Store
 from ..connectors.registry import connection_of, needing_extra
 from ..connectors.sql.logins import split_url
 from ..connectors.sql.options import SqlConnection
@@ -77,7 +77,7 @@ def open_shared(project: Project) -> Home:
         return f"postgresql://{address}", password
 
     def open_store() -> Store:
-        from ..connectors.files.storage import StoredFolder
+        from ..connectors.files.storage.folders import StoredFolder
 
         if not state.cache:
             make_home(project)

@@ -11,8 +11,8 @@ from threading import RLock
 from typing import BinaryIO
 from uuid import uuid4
 
-from ..connectors.files.storage_base import LocalStore, Store
-from ..connectors.files.storage_copy import Copy
+from ..connectors.files.storage.base import LocalStore, Store
+from ..connectors.files.storage.copies import Copy
 from ..definitions.errors import SynclineError
 from .database import Database
 from .folders import sync_folder

@@ -21,10 +21,10 @@ from ..state.ledger import Ledger
 from ..state.memories import advance
 from ..state.parts import write_parts
 from .context import RunContext
+from .delivering.before_images import with_images
 from .delivering.change_log import ChangeLog
 from .delivering.courier import Courier
 from .delivering.delivery import deliver
-from .delivering.images import with_images
 from .delivering.recording import Parts, keep_rejects, keep_sample, sample_of
 from .delivering.settling import Settlement
 from .delivering.write_back import write_back

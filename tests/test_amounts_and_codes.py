@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from support.workspace import counts
 from syncline.definitions.column_types import parse_type
 from syncline.definitions.errors import SynclineError
-from syncline.delta.numerals import read_number, read_plain_numbers
+from syncline.delta.parse_numbers import read_number, read_plain_numbers
 from syncline.delta.spelling import Spelling, Unfit
 from syncline.delta.values import convert_one
 

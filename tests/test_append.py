@@ -16,7 +16,7 @@ from support.faults import Crash, failing_write, size
 from support.http_server import DROP, Said
 from support.sending import back_up, follow, killed_at, lose, remove_job, rename_connection, resolve, restore
 from support.workspace import counts, notes
-from syncline.connectors.files.storage import StoredFolder
+from syncline.connectors.files.storage.folders import StoredFolder
 from syncline.connectors.sql.table_writer import TableWriter
 from syncline.definitions.project import load_project
 from syncline.delta.digests import Multiset, digests_of

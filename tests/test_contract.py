@@ -21,7 +21,7 @@ import pytest
 import sqlalchemy as sa
 
 from support.http_server import Said, web  # noqa: F401
-from syncline.connectors.files.writing import write_file
+from syncline.connectors.files.target.writers import write_file
 from syncline.connectors.protocols import Outcome
 from syncline.testing import SOURCE_CHECKS, TARGET_CHECKS, SourceRig, TargetRig
 from syncline.testing.rigs import SCHEMA, as_table

@@ -9,7 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support.workspace import counts, notes, public_data
-from syncline.connectors.files import delimited, paths, records
+from syncline.connectors.files import paths
+from syncline.connectors.files.delimited import reader as delimited
+from syncline.connectors.files.delimited import records
 from syncline.connectors.files.options import FileSourceOptions
 from syncline.connectors.files.readers import Record
 from syncline.definitions.errors import SynclineError

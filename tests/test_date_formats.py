@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from support.workspace import counts
 from syncline.definitions.column_types import parse_type
 from syncline.definitions.date_formats import EPOCH_UNITS, checked_format
-from syncline.delta.moments import read_moment, read_plain_moments
+from syncline.delta.parse_dates import read_moment, read_plain_moments
 from syncline.delta.spelling import PLAIN, Spelling, Unfit
 from syncline.delta.values import convert_one
 

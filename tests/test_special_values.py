@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.workspace import counts
-from syncline.connectors.files import parquet
+from syncline.connectors.files.parquet import reader as parquet
 from syncline.connectors.files.readers import Record
 from syncline.definitions.column_types import ColumnType
 from syncline.delta.text import as_text

@@ -23,8 +23,8 @@ from ...delta.plan import Operation
 from ...delta.rows import POSITION, kept
 from ...delta.shape import Column, Shape
 from ..connection import Context
-from ..files import json_writing
-from ..files.outline import Outline, arranged
+from ..files.target import json as json_writing
+from ..files.target.outline import Outline, arranged
 from ..http.client import Client, RetryableError
 from ..http.messages import FORM_BODY, JSON_BODY, Reply, Request
 from ..http.target.calls import WebTarget, call_traits, checked_outline, pack, unpack

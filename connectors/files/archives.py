@@ -14,8 +14,8 @@ from typing import IO, BinaryIO
 from ...definitions.errors import SynclineError, of_input
 from .folder import File
 from .signatures import check_archive
-from .storage_copy import Copy, checksum_of, pieces_of
-from .storage_masks import is_temporary, name_order
+from .storage.copies import Copy, checksum_of, pieces_of
+from .storage.masks import is_temporary, name_order
 
 MAX_MEMBERS = 50_000
 MAX_NESTING = 3

@@ -11,8 +11,8 @@ from ...definitions.secrets import is_filled_in, keep_secret
 from ...definitions.step import Source as SourceDefinition
 from ..connection import Connection, Context
 from .options import FileSourceOptions
-from .storage_address import Address, parse_address, scheme_of
-from .target_options import FileTargetOptions
+from .storage.address import Address, parse_address, scheme_of
+from .target.options import FileTargetOptions
 
 if TYPE_CHECKING:
     from ..protocols import Source, Target
@@ -68,7 +68,7 @@ class FilesConnection(Connection):
                 keep_secret(secret)
 
     def open_folder(self, context: Context) -> "Folder":
-        from .storage import open_folder
+        from .storage.folders import open_folder
 
         return open_folder(self, context)
 
@@ -83,7 +83,7 @@ class FilesConnection(Connection):
         return FileSource(lambda: self.open_folder(context), options, context)
 
     def open_target(self, options: FileTargetOptions, context: Context) -> "Target":
-        from .target import FileTarget
+        from .target.target import FileTarget
 
         if self.read_only:
             raise (context.place / "connection").error("a link can only be read. Write to a folder, SFTP or S3.")

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from ...definitions.errors import suggestion
 from ...definitions.step import WaitFor
 from .folder import File, Folder, FolderError
-from .storage_masks import OneFile, matching
+from .storage.masks import OneFile, matching
 from .uploads import upload_in_progress
 
 

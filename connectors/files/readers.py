@@ -7,18 +7,18 @@ from typing import BinaryIO, Protocol
 
 from ...definitions.column_types import ColumnType
 from ..protocols import Chunk
-from .account import Account
 from .options import TABLE_FORMATS, FileSourceOptions
 from .signatures import check_content
+from .tabular.account import Account
 
 _READERS = {
-    "csv": "delimited.DelimitedReader",
-    "excel": "excel.ExcelReader",
-    "fixed": "fixed.FixedReader",
-    "json": "json_records.JsonReader",
-    "jsonl": "json_records.JsonLinesReader",
-    "parquet": "parquet.ParquetReader",
-    "xml": "xml_records.XmlReader",
+    "csv": "delimited.reader.DelimitedReader",
+    "excel": "excel.reader.ExcelReader",
+    "fixed": "fixed.reader.FixedReader",
+    "json": "json.reader.JsonReader",
+    "jsonl": "json.reader.JsonLinesReader",
+    "parquet": "parquet.reader.ParquetReader",
+    "xml": "xml.reader.XmlReader",
 }
 
 
@@ -95,7 +95,7 @@ def reader_for(
     hints: Mapping[str, str] | None = None,
 ) -> FileReader:
     check_content(stream, name, format, is_stated=options.format is not None)
-    module, _, class_name = _READERS[format].partition(".")
+    module, _, class_name = _READERS[format].rpartition(".")
     reader = getattr(import_module(f".{module}", __package__), class_name)
     if format in TABLE_FORMATS:
         return reader(stream, name, options, wanted, hints)

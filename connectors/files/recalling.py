@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Protocol, runtime_checkable
 
-from .spelling_memory import SpellingMemory
+from .spelling.memory import SpellingMemory
 
 
 @runtime_checkable

@@ -25,10 +25,10 @@ from .folder import File, Folder, FolderError
 from .options import PATH_FORMATS, TABLE_FORMATS, FileSourceOptions
 from .paths import Text
 from .readers import FileReader, PathReader, Record, TableReader, reader_for
-from .spelling_memory import SpellingMemory
-from .spellings import respelled
-from .storage_masks import possible_orders
-from .totals import find_totals, without_lines
+from .spelling.columns import respelled
+from .spelling.memory import SpellingMemory
+from .storage.masks import possible_orders
+from .tabular.totals import find_totals, without_lines
 
 _SHOWN_MEMBERS = 20
 
@@ -110,7 +110,7 @@ class FileSource:
         with suppress(SynclineError), file.open() as stream:
             encoding = options.encoding
             if format == "xml" and not encoding:
-                from .xml_records import stated_encoding  # lxml takes a while to import
+                from .xml.reader import stated_encoding  # lxml takes a while to import
 
                 encoding = stated_encoding(stream.read(256), name)
             return excerpts(Text(stream, name, encoding), lines, whole_only=format in ("json", "xml"))

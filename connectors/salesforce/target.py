@@ -19,7 +19,7 @@ from ...delta.plan import Operation
 from ...delta.shape import Column, Shape
 from ...delta.text import as_text
 from ..connection import Context
-from ..files.json_writing import json_texts
+from ..files.target.json import json_texts
 from ..http.client import Client, RetryableError
 from ..http.messages import JSON_BODY, Reply, Request
 from ..http.target.calls import WebTarget, call_traits, checked_outline, pack, unpack

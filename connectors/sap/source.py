@@ -9,8 +9,8 @@ from ...definitions.errors import SynclineError, suggestion
 from ...definitions.results import Note
 from ...definitions.step import Source as SourceDefinition
 from ..connection import Context
-from ..files.xml_parsing import etree
-from ..files.xml_tags import RecordPath
+from ..files.xml.parsing import etree
+from ..files.xml.tags import RecordPath
 from ..http.messages import Reply, Request, excerpt
 from ..http.params import filled, spelled
 from ..http.source.pages import Page

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...definitions.errors import SynclineError
-from ..files.xml_parsing import etree
-from ..files.xml_writing import FORBIDDEN, IN_ATTRIBUTE, IN_TEXT
+from ..files.target.xml import FORBIDDEN, IN_ATTRIBUTE, IN_TEXT
+from ..files.xml.parsing import etree
 from ..http.messages import Reply, Request, excerpt, shown
 from ..http.source.pages import unusable
 from ..http.source.xml_pages import xml_in

@@ -14,9 +14,9 @@ from ...definitions.errors import SynclineError, suggestion
 from ...delta.plan import Operation
 from ...delta.shape import Column, Shape
 from ..connection import Context
-from ..files.outline import Outline
-from ..files.xml_parsing import etree
-from ..files.xml_writing import fit, xml_texts
+from ..files.target.outline import Outline
+from ..files.target.xml import fit, xml_texts
+from ..files.xml.parsing import etree
 from ..http.binary import as_base64
 from ..http.messages import JSON_BODY, Reply, Request
 from ..http.params import filled, filled_path

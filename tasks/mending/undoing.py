@@ -16,7 +16,7 @@ from ...delta.shape import Shape
 from ...delta.undo import decide_undo, distinct_keys, events, misfits, with_dependents_to_restore
 from ...state.changes import Subject, changes_of_run
 from ...state.ledger import Ledger
-from ..delivering.images import whole_shape
+from ..delivering.before_images import whole_shape
 from ..opening.open_step import OpenStep
 from ..planning.dependents import with_dependents
 from ..planning.planner import Planned

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from ...connectors.files.spelling_memory import SpellingMemory, Style, Usage
+from ...connectors.files.spelling.memory import SpellingMemory, Style, Usage
 from ...definitions.fields import Field
 from ...definitions.names import loosely
 from ...definitions.results import Note

@@ -26,9 +26,9 @@ whole_only = pytest.mark.skipif(not IS_WHOLE, reason="`make faults` runs it")
 
 _LOADED = [
     f"connectors.{name}"
-    for name in ("files.delimited", "http.target.json_caller", "sql.mariadb.database", "sql.postgres.database")
+    for name in ("files.delimited.reader", "http.target.json_caller", "sql.mariadb.database", "sql.postgres.database")
 ]
-_LOADED += ["state.shared", "tasks.actions", "tasks.sequence", "tasks.step"]
+_LOADED += ["state.shared", "tasks.acting.actions", "tasks.queues.sequence", "tasks.step"]
 _DURABLE = [
     (folders, "replace_durably"),
     (parts, "_write"),

@@ -18,7 +18,7 @@ from ....definitions.placeholders import substitute
 from ....definitions.step import Source as SourceDefinition
 from ....delta.rows import absent
 from ...connection import Context
-from ...files.json_columns import columns_of
+from ...files.json.columns import columns_of
 from ..connection import WebConnection
 from ..messages import Reply, Request
 from ..params import filled, filled_path, spelled, with_query

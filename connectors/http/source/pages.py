@@ -7,10 +7,10 @@ import pyarrow as pa
 
 from ....definitions.errors import SynclineError, suggestion
 from ....delta.rows import absent
-from ...files.json_columns import JsonRecord, children_of, columns_of, leaf_paths, matches
-from ...files.json_cursor import Cursor, JsonError
-from ...files.json_finding import array_paths
-from ...files.json_leaves import JsonLeaves
+from ...files.json.columns import JsonRecord, children_of, columns_of, leaf_paths, matches
+from ...files.json.cursor import Cursor, JsonError
+from ...files.json.finding import array_paths
+from ...files.json.leaves import JsonLeaves
 from ...protocols import Selection
 from ..messages import Reply, shown
 

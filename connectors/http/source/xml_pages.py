@@ -10,15 +10,15 @@ import pyarrow as pa
 
 from ....definitions.errors import SynclineError
 from ...files import paths
-from ...files.xml_columns import Selector
-from ...files.xml_encoding import stated_encoding
-from ...files.xml_leaves import first_leaves
-from ...files.xml_names import Names
-from ...files.xml_outline import leaf_paths, likely_typo, obvious_records, stated_records
-from ...files.xml_parsing import etree, parse, with_plain_namespaces
-from ...files.xml_paths import XmlPath, checked_path, namespaces
-from ...files.xml_records import children_path
-from ...files.xml_tags import RecordPath, Tags
+from ...files.xml.columns import Selector
+from ...files.xml.encoding import stated_encoding
+from ...files.xml.leaves import first_leaves
+from ...files.xml.names import Names
+from ...files.xml.outline import leaf_paths, likely_typo, obvious_records, stated_records
+from ...files.xml.parsing import etree, parse, with_plain_namespaces
+from ...files.xml.paths import XmlPath, checked_path, namespaces
+from ...files.xml.reader import children_path
+from ...files.xml.tags import RecordPath, Tags
 from ...protocols import Selection
 from ..messages import Reply, excerpt, shown
 from .pages import text_of, unusable

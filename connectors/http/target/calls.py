@@ -10,7 +10,7 @@ import pyarrow as pa
 from ....definitions.document import Place
 from ....delta.shape import Column, Shape
 from ....delta.text import as_text
-from ...files.outline import BadName, Outline, outline_of
+from ...files.target.outline import BadName, Outline, outline_of
 from ...protocols import Caller, Traits
 from ..messages import Request
 

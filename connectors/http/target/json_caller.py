@@ -12,8 +12,8 @@ from ....delta.plan import Operation
 from ....delta.shape import Shape
 from ....delta.text import as_text
 from ...connection import Context
-from ...files.json_writing import fit, json_texts
-from ...files.outline import Outline
+from ...files.target.json import fit, json_texts
+from ...files.target.outline import Outline
 from ...protocols import Answer, NotThere, Outcome, Refused, Unanswered
 from ..connection import WebConnection
 from ..messages import JSON_BODY, Reply, Request

@@ -1,0 +1,1 @@
+"""Reads CSV and other delimited text. `reader.py` is the place to start."""

@@ -1,0 +1,261 @@
+"""Cuts delimited text into records, so that each has its line and a broken quote spoils only its own.
+
+Arrow's parser gives no lines and lets some broken quoting through, so it only sees what passed here.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ....definitions.errors import SynclineError
+from ....delta.arrays import Mask
+from ...protocols import BrokenRecord
+from ..options import FileSourceOptions
+from ..paths import limit_record
+from ..tabular.lines import Line
+from ..tabular.sieve import Sieve, Stretch
+from ..tabular.suspects import Bytes, made_like, repeats_of, starting_in, starting_like
+from ..text import line_breaks
+from .layout import Layout
+from .quotes import Offsets, Quotes, are_clear, bits_of, quoted_bits, scan_quotes
+from .stray_breaks import LONGEST_RUN, odd_ends, split_records, swallowing_records
+
+BLOCK_BYTES = 1 << 24
+_LF, _CR, _SPACE = b"\n\r "
+
+_UNCLOSED = "a quote is opened and never closed"
+_TEXT_AFTER_QUOTE = "text follows a closing quote"
+_BARE_BREAK = "a cell holds a line break; put quotes around that cell"
+_SWALLOWS = (
+    "a quote runs on over lines that look like records; "
+    "set `quote: none` if it is part of the text, or `quote: '\"'` if the cell does hold those lines"
+)
+
+
+@dataclass(frozen=True)
+class Block:
+    """Whole, well-quoted records. Where any other line stood, there are now only line feeds."""
+
+    data: memoryview
+    starts: Offsets  # of each record that is left
+    ends: Offsets
+    lines: Offsets
+    broken: list[BrokenRecord]
+    open_quote: bool  # the text ends inside quotes
+    has_formulas: bool  # a cell may be written as ="007"
+
+
+@dataclass
+class _Text:
+    """A block's text while it is cut. Its first record is a blank line that the file does not have."""
+
+    text: bytearray
+    data: Bytes
+    ends: Offsets  # of each record: the last byte of its line break
+    end_lines: Offsets  # how many line breaks come before that
+    quotes: Quotes | None  # None if all are sound
+    faults: dict[int, str]  # by an offset in a record, why it is broken
+
+    def keep_ends(self, kept: Mask | slice) -> None:
+        self.ends = self.ends[kept]
+        self.end_lines = self.end_lines[kept]
+
+
+class Cutter:
+    """Cuts one file into blocks, whose separator is one character and whose escaped characters are masked."""
+
+    def __init__(self, layout: Layout, options: FileSourceOptions, sieve: Sieve, headers: Sequence[str]) -> None:
+        """`headers` are the header's lines, to know them again."""
+        self._layout = layout
+        self._options = options
+        self._sieve = sieve
+        self._dialect = layout.dialect
+        self._separator = layout.dialect.separator.encode()
+        self._quote = layout.dialect.quote.encode()
+        self._headers = [line.replace(layout.dialect.delimiter, layout.dialect.separator).encode() for line in headers]
+
+    def blocks(self, read: Callable[[int], bytes], head: bytes, name: str) -> Iterator[Block]:
+        """`head` was read already, and starts below the header."""
+        delimiter = self._dialect.delimiter.encode()
+        rest = head
+        unchecked = head
+        line = self._layout.lines_above + 1
+        is_last = False
+        while not is_last:
+            more = read(max(BLOCK_BYTES, len(rest)))
+            is_last = not more
+            # A blank line goes first, since Arrow would drop a byte-order mark at the start of any block.
+            text = bytearray().join([b"\n", rest, more or b"\n"])
+            known = text
+            if delimiter != self._separator:
+                if self._separator in more or self._separator in unchecked:
+                    raise SynclineError(f"{name} holds the control character U+001F, which this `delimiter` rules out.")
+                unchecked = b""
+                text = text.replace(delimiter, self._separator)
+                # The last bytes may be the start of a separator.
+                known = text if is_last else text[: max(1, len(text) - len(delimiter) + 1)]
+            block, used, lines = self._cut(known, line - 1, is_last)
+            rest = bytes(memoryview(text)[used:])
+            line += lines - 1
+            limit_record(len(rest), name, line, "Look there for a quote that is never closed.")
+            yield block
+
+    def _cut(self, given: bytearray, first_line: int, is_last: bool) -> tuple[Block, int, int]:
+        """The block, and how many bytes and lines it takes from the text."""
+        found = self._records_in(given, is_last)
+        if self._layout.width > 1:
+            self._join_split_records(found, is_last)
+        starts = _each_after(found.ends, 0)
+        lines = _each_after(found.end_lines, first_line)
+
+        def text_at(record: int) -> str:
+            text = found.text[starts[record] : found.ends[record]].decode(errors="replace")
+            return self._dialect.as_given(text.rstrip("\r"))
+
+        def line_at(record: int) -> Line:
+            return self._dialect.line(text_at(record), int(lines[record]))
+
+        faults = {int(np.searchsorted(found.ends, offset)): reason for offset, reason in found.faults.items()}
+        is_record = self._sift(found, starts, line_at, is_last)
+        count = len(is_record)
+        broken = []
+        for record, reason in sorted(faults.items()):
+            if record < count and is_record[record]:
+                is_record[record] = False
+                broken.append(
+                    BrokenRecord(int(lines[record]), text_at(record), self._explained(reason, text_at(record)))
+                )
+        found.keep_ends(slice(count))
+        block = self._block(found, starts[:count], lines[:count], is_record, broken)
+        return block, int(found.ends[-1]) + 1, int(found.end_lines[-1]) + 1
+
+    def _records_in(self, text: bytearray, is_last: bool) -> _Text:
+        all_breaks = line_breaks(text, np.frombuffer(text, np.uint8))
+        if self._dialect.escape:
+            # The last block's last line feed is not the file's, and so cannot be escaped.
+            text = self._dialect.masked(text[:-1]) + b"\n" if is_last else self._dialect.masked(text)
+        data = np.frombuffer(text, np.uint8)
+        breaks = all_breaks
+        if self._dialect.escape:
+            breaks = breaks[(data[breaks] == _LF) | (data[breaks] == _CR)]
+        quotes = None
+        is_end = np.ones(len(breaks), bool)
+        faults = {}
+        if self._quote and self._quote in text:
+            separators = bits_of(self._separator[0], data)
+            quoted = quoted_bits(text, separators, self._quote)
+            if quoted is not None:
+                is_end = are_clear(quoted, breaks)
+            if quoted is None or (is_last and not is_end[-1]):
+                quotes = scan_quotes(text, self._separator, self._quote, breaks, is_last, self._layout.spaced)
+                is_end = np.searchsorted(quotes.sound, breaks) % 2 == 0
+            # A quote that swallows a record swallows a line break and a separator.
+            may_swallow = not is_end.all() and (quotes or quoted is None or (quoted & separators).any())
+            if may_swallow and self._options.quote is None and self._layout.width > 1:
+                faults = dict.fromkeys(swallowing_records(text, separators, breaks, is_end, self._layout), _SWALLOWS)
+        ends = breaks[is_end]
+        for offset, is_unclosed in quotes.bad if quotes else ():
+            faults[offset] = _UNCLOSED if is_unclosed else _TEXT_AFTER_QUOTE
+        end_lines = np.searchsorted(all_breaks, ends) if self._dialect.escape else np.flatnonzero(is_end)
+        return _Text(text, data, ends, end_lines, quotes, faults)
+
+    def _join_split_records(self, found: _Text, is_last: bool) -> None:
+        """Makes one broken record of the lines that a bare line break has parted."""
+        is_odd = odd_ends(found.text, found.data, found.ends, self._layout.newline)
+        if is_odd is None:
+            return
+        is_end = np.ones(len(is_odd), bool)
+        unfinished = len(is_odd) - 1 - int(np.flatnonzero(~is_odd)[-1])
+        if is_last:
+            is_odd[-1] = False
+        elif 0 < unfinished <= LONGEST_RUN:
+            is_end[-unfinished:] = False  # their record may end in the next block
+        for run in split_records(found.text, found.data, found.ends, is_odd, self._layout):
+            is_end[run[0] : run[-1]] = False
+            found.faults.setdefault(int(found.ends[run[-1]]), _BARE_BREAK)
+        found.keep_ends(is_end)
+
+    def _sift(self, found: _Text, starts: Offsets, line_at: Callable[[int], Line], is_last: bool) -> Mask:
+        """Which records are no blank lines, titles and the like. It may leave the last ones to the next block."""
+        blank, suspects = self._blanks_and_rules(found, starts)
+        suspects = np.append(suspects, starting_like(self._options.skip_lines, found.data, starts, found.ends))
+        if self._layout.width > 1:
+            names = self._dialect.separator.join(self._layout.columns)
+            quotes = 2 * len(self._layout.columns)
+            suspects = np.append(suspects, made_like(names, quotes, found.data, starts, found.ends))
+        repeated = repeats_of(self._headers if self._layout.width > 1 else (), found.data, starts, found.ends)
+        stretch = Stretch(lambda at: line_at(at + 1), blank[1:], suspects - 1, repeated - 1, is_last, bool(blank[-1]))
+        return np.append(False, self._sieve.sift(stretch))
+
+    def _blanks_and_rules(self, found: _Text, starts: Offsets) -> tuple[Mask, Offsets]:
+        """The records with nothing in any cell, as spreadsheets leave them; and those that may be rules."""
+        filler = b" \t\r\n\f\x1a-=_+|" + self._quote + self._separator
+        suspects = starting_in(filler, found.data, starts, found.ends)
+        spaces = b" \t\f\x1a".replace(self._separator, b"")  # older systems end a file with Ctrl-Z
+        quote = re.escape(self._quote)
+        quoted = rb"%b[ \t]*%b|" % (quote, quote) if quote else b""
+        nothing = re.compile(rb"(?:(?:%b[%b]*+)(?:%b|\r?\Z))*+" % (quoted, spaces, re.escape(self._separator)))
+        rule = re.compile(rb"[-=_+|\s%b]++" % re.escape(self._quote + self._separator))
+        blank = np.zeros(len(starts), bool)
+        rules = []
+        for record, start, end in zip(
+            suspects.tolist(), starts[suspects].tolist(), found.ends[suspects].tolist(), strict=True
+        ):
+            if nothing.fullmatch(found.text, start, end):
+                blank[record] = True
+            elif rule.fullmatch(found.text, start, end):
+                rules.append(record)
+        return blank, np.array(rules, np.int64)
+
+    def _explained(self, fault: str, text: str) -> str:
+        quote = self._dialect.quote
+        if fault not in (_UNCLOSED, _TEXT_AFTER_QUOTE):
+            return fault
+        if f"\\{quote}" in text and not self._dialect.escape:
+            return f"{fault}; if a backslash escapes quotes in this file, set `escape: '\\'`"
+        return f"{fault}; inside quotes, write {quote} as {quote * 2}, or set `quote: none` if no cell is ever quoted"
+
+    def _block(self, found: _Text, starts: Offsets, lines: Offsets, kept: Mask, broken: list[BrokenRecord]) -> Block:
+        dropped = np.flatnonzero(~kept)
+        for start, end in zip(starts[dropped].tolist(), found.ends[dropped].tolist(), strict=True):
+            found.data[start:end] = _LF
+        used = int(found.ends[-1]) + 1
+        data = memoryview(found.text)[:used]
+        starts = starts[kept]
+        ends = found.ends[kept]
+        padding = self._padding(found.data[:used], found.quotes)
+        if len(padding):
+            data = np.delete(found.data[:used], padding).data
+            starts = starts - np.searchsorted(padding, starts)
+            ends = ends - np.searchsorted(padding, ends)
+        open_quote = any(record.reason.startswith(_UNCLOSED) for record in broken)
+        has_formulas = bool(self._quote) and _holds_formula(found.text, found.data)
+        return Block(data, starts, ends, lines[kept], broken, open_quote, has_formulas)
+
+    def _padding(self, data: Bytes, quotes: Quotes | None) -> Offsets:
+        """The spaces that belong to no cell."""
+        padding = np.array(quotes.padding if quotes else [], np.int64)
+        if self._layout.spaced:
+            spaces = np.flatnonzero((data[:-1] == self._separator[0]) & (data[1:] == _SPACE)) + 1
+            if self._quote:
+                sound = quotes.sound if quotes else np.flatnonzero(data == self._quote[0])
+                spaces = spaces[np.searchsorted(sound, spaces) % 2 == 0]
+            padding = np.union1d(padding, spaces)
+        padding = padding[padding < len(data)]
+        return padding[data[padding] == _SPACE]
+
+
+def _each_after(ends: Offsets, first: int) -> Offsets:
+    """Where each piece starts, counted from `first`, given where each ends."""
+    starts = np.full(len(ends), first)
+    np.add(ends[:-1], first + 1, out=starts[1:])
+    return starts
+
+
+def _holds_formula(text: bytearray, data: Bytes) -> bool:
+    """Whether it holds `="`. A search for one byte is many times faster than one for two."""
+    if b"=" not in text or b'"' not in text:
+        return False
+    return bool((data[np.flatnonzero(data[:-1] == ord("=")) + 1] == ord('"')).any())

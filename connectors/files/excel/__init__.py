@@ -1,0 +1,1 @@
+"""Reads workbooks. `reader.py` is the place to start."""

@@ -1,0 +1,1 @@
+"""Reads fixed-width text."""

@@ -1,0 +1,1 @@
+"""Reads JSON and JSON Lines. `reader.py` is the place to start."""

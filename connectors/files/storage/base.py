@@ -1,0 +1,174 @@
+"""The few things that a folder asks of an fsspec file system. Names are literal here, and start at the root."""
+
+import io
+import os
+import posixpath
+import re
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO, ClassVar
+from uuid import uuid4
+
+from ....definitions.secrets import redact
+from ..folder import Content, FolderError
+from .copies import Copy, pieces_of
+from .leases import is_open_for_writing
+
+TIMEOUT = 30  # seconds for a server to accept a connection, and for each of its answers
+_DRAFT = re.compile(r"\.[0-9a-f]{32}\.part")
+_DRAFT_SECONDS = 86400  # after which nobody is still sending it
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    size: int | None  # None until it is fetched
+    modified: float
+    version: tuple[Any, ...]
+    kind: str = "file"  # or directory
+    is_link: bool = False
+
+
+class Store:
+    fs: Any
+    root: str
+    failures: ClassVar[tuple[type[Exception], ...]] = (OSError,)
+
+    def __init__(self, shown: str) -> None:
+        self.shown = shown
+        self._lock = threading.RLock()  # steps that run at once may share a connection
+
+    @contextmanager
+    def doing(self, what: str) -> Iterator[None]:
+        """Surrounds every use: whatever the driver raises becomes a FolderError."""
+        with self._lock:
+            try:
+                yield
+            except self.failures as error:
+                raise FolderError(redact(f"Cannot {what} {self.shown}: {self.explain(error)}")) from None
+
+    def explain(self, error: Exception) -> str:
+        if isinstance(error, TimeoutError):
+            return f"no answer within {TIMEOUT} seconds. Check the address and the network."
+        reason = str(getattr(error, "strerror", None) or error).rstrip(".") or "the connection was lost"
+        return f"{reason}. Check the permissions." if isinstance(error, PermissionError) else f"{reason}."
+
+    def path(self, name: str) -> str:
+        return posixpath.join(self.root, name) if name else self.root
+
+    def entry(self, name: str) -> Entry | None:
+        try:
+            return self.describe(name, self.fs.info(self.path(name)))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def entries(self, folder: str) -> list[Entry]:
+        try:
+            listed = self.fs.ls(self.path(folder), detail=True)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        # A file lists as itself, and S3 may hold an empty object that stands for the folder.
+        inside = [info for info in listed if info["name"].rstrip("/") != self.path(folder).rstrip("/")]
+        found = (self._followed(posixpath.join(folder, posixpath.basename(info["name"])), info) for info in inside)
+        return [entry for entry in found if entry]
+
+    def describe(self, name: str, info: dict[str, Any]) -> Entry:
+        raise NotImplementedError
+
+    def fetch(self, name: str) -> Copy | Path:
+        raise NotImplementedError
+
+    def has_changed(self, entry: Entry) -> bool:
+        return (now := self.entry(entry.name)) is None or now.version != entry.version
+
+    def is_being_written(self, name: str) -> bool | None:
+        """None where that cannot be known."""
+        return None
+
+    def create(self, name: str, content: bytes) -> None:
+        """Whole or not at all, in place of any file of that name."""
+        draft = self.draft(posixpath.dirname(name), lambda: io.BytesIO(content))
+        try:
+            self.place(draft, name, replace=True)
+        except BaseException:
+            self.discard(draft)
+            raise
+
+    def prepare(self, folder: str) -> None:
+        """Makes the folder, and clears it of the drafts that killed runs have left."""
+        self.make_folder(folder)
+        for entry in self.entries(folder):
+            if _DRAFT.fullmatch(posixpath.basename(entry.name)) and time.time() - entry.modified > _DRAFT_SECONDS:
+                self.discard(entry.name)
+
+    def draft(self, folder: str, content: Content) -> Any:
+        """Gets a file ready for `place`, where no reader looks for it."""
+        draft = posixpath.join(folder, f".{uuid4().hex}.part")
+        try:
+            with content() as stream:
+                self.send(stream, draft)
+        except BaseException:
+            self.discard(draft)
+            raise
+        return draft
+
+    def send(self, stream: BinaryIO, name: str) -> None:
+        raise NotImplementedError
+
+    def place(self, draft: Any, name: str, replace: bool) -> None:
+        raise NotImplementedError
+
+    def discard(self, draft: Any) -> None:
+        with suppress(*self.failures):
+            self.remove(draft)
+
+    def make_folder(self, name: str) -> None:
+        self.fs.makedirs(self.path(name), exist_ok=True)
+
+    def rename(self, old: str, new: str) -> None:
+        self.fs.mv(self.path(old), self.path(new))
+
+    def remove(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            self.fs.rm_file(self.path(name))
+
+    def close(self) -> None:
+        """Only a server has a connection to end."""
+
+    def _followed(self, name: str, info: dict[str, Any]) -> Entry | None:
+        if not (info.get("islink") or info["type"] == "link"):
+            return self.describe(name, info)
+        to = self.entry(name)
+        return to and Entry(name, to.size, to.modified, to.version, to.kind, is_link=True)
+
+
+class LocalStore(Store):
+    def __init__(self, root: Path, shown: str) -> None:
+        from fsspec.implementations.local import LocalFileSystem
+
+        super().__init__(shown)
+        self.fs = LocalFileSystem()
+        self.root = root.resolve().as_posix()
+
+    def describe(self, name: str, info: dict[str, Any]) -> Entry:
+        return Entry(name, info["size"], info["mtime"], (info["ino"], info["size"], info["mtime"]), info["type"])
+
+    def fetch(self, name: str) -> Path:
+        return Path(self.path(name))
+
+    def is_being_written(self, name: str) -> bool | None:
+        return is_open_for_writing(self.path(name))
+
+    def send(self, stream: BinaryIO, name: str) -> None:
+        with Path(self.path(name)).open("xb") as file:
+            file.writelines(pieces_of(stream))
+            file.flush()
+            os.fsync(file.fileno())  # the state is about to say that these rows were delivered
+
+    def place(self, draft: Any, name: str, replace: bool) -> None:
+        # fsspec's `mv` would put the file inside a folder of that name.
+        Path(self.path(draft)).replace(self.path(name))

@@ -1,0 +1,153 @@
+"""Folders on this machine, on SFTP and S3, and behind a signed link. A driver is imported only for its scheme."""
+
+import io
+import posixpath
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import suppress
+from itertools import count
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, BinaryIO
+
+from ...connection import Context
+from ...registry import needing_extra
+from ..folder import Content, File, Folder, FolderError
+from .base import Entry, LocalStore, Store
+from .copies import Copy, checksum_of
+from .masks import matching, numbered
+
+if TYPE_CHECKING:
+    from ..connection import FilesConnection
+
+
+def open_folder(connection: "FilesConnection", context: Context) -> Folder:
+    what = f"The connection '{context.connection}'"
+    match connection.location.scheme:
+        case "sftp":
+            with needing_extra("sftp", what):
+                from .sftp import SftpStore
+            return StoredFolder(SftpStore(connection, context.folder))
+        case "s3":
+            with needing_extra("s3", what):
+                from .s3 import S3Store
+            return StoredFolder(S3Store(connection))
+        case "https":
+            from .https import LinkFolder
+
+            return LinkFolder(connection, context.folder)
+    root = context.folder / Path(connection.path).expanduser()
+    if not root.is_dir():
+        raise (context.place / "connection").error(
+            f"the folder {root} does not exist. Create it, or correct the connection's `path`."
+        )
+    return StoredFolder(LocalStore(root, connection.path))
+
+
+class StoredFile:
+    def __init__(self, store: Store, entry: Entry) -> None:
+        self._store = store
+        self._entry = entry
+        self.name = entry.name
+        self.modified = entry.modified
+        self._content: Copy | Path | None = None
+        self._checksum: str | None = None
+
+    @property
+    def size(self) -> int:
+        if self._entry.size is not None:
+            return self._entry.size
+        with self.open() as stream:
+            return stream.seek(0, 2)
+
+    def open(self) -> BinaryIO:
+        with self._store.doing(f"read {self.name} in"):
+            self._content = self._content or self._fetch()
+            return self._content.open("rb") if isinstance(self._content, Path) else self._content.open()
+
+    def checksum(self) -> str:
+        if self._checksum is None:
+            with self._store.doing(f"read {self.name} in"):
+                self._checksum = checksum_of(self.open())
+        return self._checksum
+
+    def has_changed(self) -> bool:
+        with self._store.doing(f"look at {self.name} in"):
+            return self._store.has_changed(self._entry)
+
+    def _fetch(self) -> Copy | Path:
+        content = self._store.fetch(self.name)
+        if isinstance(content, Copy) and self._entry.size not in (None, content.size):
+            raise FolderError(
+                f"{self.name} in {self._store.shown} had {self._entry.size:,} bytes, but {content.size:,} arrived: "
+                "it changed, or the connection broke. Run again; `wait_for` keeps an upload from being read early."
+            )
+        return content
+
+
+class StoredFolder:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.shown = store.shown
+        self._prepared: set[str] = set()
+
+    def find(self, mask: str, skipped: Sequence[str] = ()) -> list[File]:
+        with self.store.doing(f"look for {mask} in"):
+            return [StoredFile(self.store, entry) for entry in matching(self.store, self._inside(mask), skipped)]
+
+    def holds(self, names: set[str]) -> set[str]:
+        with self.store.doing("list"):
+            folders = {posixpath.dirname(self._inside(name)) for name in names}
+            return {one.name for folder in folders for one in self.store.entries(folder) if one.kind == "file"} & names
+
+    def is_being_written(self, file: File) -> bool | None:
+        return self.store.is_being_written(file.name)
+
+    def move(self, file: File, subfolder: str) -> str:
+        with self.store.doing(f"move {file.name} to {subfolder} in"):
+            name = self._free(f"{subfolder}/{file.name}")
+            self.store.make_folder(posixpath.dirname(name))
+            self.store.rename(self._inside(file.name), name)
+        return name
+
+    def write(self, name: str, content: bytes) -> str:
+        (name,) = self.publish({name: lambda: io.BytesIO(content)}, replace=False)
+        return name
+
+    def publish(self, files: Mapping[str, Content], replace: bool) -> Generator[str]:
+        store = self.store
+        drafts = {}
+        try:
+            for name, content in files.items():
+                with store.doing(f"write {name} in"):
+                    folder = posixpath.dirname(self._inside(name))
+                    if folder not in self._prepared:
+                        store.prepare(folder)
+                        self._prepared.add(folder)
+                    drafts[name] = store.draft(folder, content)
+            for name in files:
+                with store.doing(f"write {name} in"):
+                    final = self._inside(name) if replace else self._free(name)
+                    store.place(drafts[name], final, replace)
+                del drafts[name]
+                yield final
+        finally:
+            with suppress(FolderError), store.doing("tidy"):
+                for draft in drafts.values():
+                    store.discard(draft)
+
+    def remove(self, file: File) -> None:
+        with self.store.doing(f"remove {file.name} from"):
+            self.store.remove(self._inside(file.name))
+
+    def close(self) -> None:
+        self.store.close()
+
+    def _free(self, name: str) -> str:
+        name = self._inside(name)
+        names = (numbered(name, number) for number in count(1))
+        return next(name for name in names if self.store.entry(name) is None)
+
+    def _inside(self, name: str) -> str:
+        path = PurePosixPath(name)
+        if path.is_absolute() or ".." in path.parts or not path.parts:
+            raise FolderError(f"'{name}' does not lie inside {self.shown}.")
+        return str(path)

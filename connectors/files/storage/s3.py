@@ -1,0 +1,113 @@
+"""A prefix in a bucket of S3, or of a service that speaks its protocol."""
+
+import io
+from contextlib import suppress
+from typing import Any, BinaryIO
+
+import s3fs
+from aiohttp import ClientError as TransferError
+from botocore import exceptions as aws
+from fsspec.asyn import sync
+
+from ..connection import FilesConnection
+from ..folder import Content, FolderError
+from . import base as storage_base
+from .base import Entry, Store
+from .copies import Copy, pieces_of
+
+_RANGE_BYTES = 1 << 25  # fetched or sent with one request
+
+
+class S3Store(Store):
+    failures = (OSError, ValueError, aws.BotoCoreError, aws.ClientError, TransferError)
+
+    def __init__(self, connection: FilesConnection) -> None:
+        super().__init__(connection.address())
+        bucket = connection.location.host
+        prefix = connection.location.path.strip("/")
+        self.root = f"{bucket}/{prefix}".rstrip("/")
+        waits = dict.fromkeys(("connect_timeout", "read_timeout"), storage_base.TIMEOUT)
+        self.fs = s3fs.S3FileSystem(
+            key=connection.access_key,
+            secret=connection.secret_key,
+            token=connection.session_token,
+            endpoint_url=connection.endpoint,
+            client_kwargs={"region_name": connection.region} if connection.region else {},
+            config_kwargs={**waits, "retries": {"mode": "standard", "total_max_attempts": 2}},
+            use_listings_cache=False,
+            skip_instance_cache=True,
+        )
+        self.fs.retries = 1  # these would multiply the client's own
+        try:
+            with self.doing("open"):
+                self.fs.call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix and f"{prefix}/", MaxKeys=1)
+        except FolderError:
+            self.close()
+            raise
+
+    def explain(self, error: Exception) -> str:
+        if isinstance(error, aws.NoCredentialsError):
+            return "no credentials were found. Set `access_key` and `secret_key`, or any that the AWS tools would use."
+        if isinstance(error, aws.SSLError):
+            return "the server's certificate is not trusted. For a private authority, set AWS_CA_BUNDLE."
+        if isinstance(error, aws.ConnectionError | aws.ReadTimeoutError):
+            return "the server cannot be reached, or does not answer. Check `endpoint`, `region` and the network."
+        if isinstance(error, PermissionError):
+            return f"access was refused ({str(error).rstrip('.')}). Check the credentials and their permissions."
+        return super().explain(error)
+
+    def describe(self, name: str, info: dict[str, Any]) -> Entry:
+        modified = info["LastModified"].timestamp() if info.get("LastModified") else 0
+        return Entry(name, info["size"], modified, (info["size"], info.get("ETag", "").strip('"')), info["type"])
+
+    def is_being_written(self, name: str) -> bool:
+        return False  # an object appears only when its upload is complete
+
+    def fetch(self, name: str) -> Copy:
+        with self.fs.open(self.path(name), "rb", cache_type="none") as stream:
+            return Copy(pieces_of(stream, _RANGE_BYTES))
+
+    def prepare(self, folder: str) -> None:
+        """There is no folder to make, and no draft in it."""
+
+    def draft(self, folder: str, content: Content) -> Content:
+        """An object appears only once it is whole, and a hidden one would set off the bucket's notifications."""
+        return content
+
+    def place(self, draft: Content, name: str, replace: bool) -> None:
+        with draft() as stream:
+            size = stream.seek(0, io.SEEK_END)
+            stream.seek(0)
+            if size <= _RANGE_BYTES:
+                self.fs.pipe_file(self.path(name), stream.read())
+            else:
+                self._send_in_parts(stream, name)
+
+    def _send_in_parts(self, stream: BinaryIO, name: str) -> None:
+        # Closing alone would complete the upload, also after a failure.
+        upload = self.fs.open(self.path(name), "wb", block_size=_RANGE_BYTES, autocommit=False)
+        try:
+            with upload:
+                for piece in pieces_of(stream):
+                    upload.write(piece)
+            upload.commit()
+        except BaseException:
+            with suppress(*self.failures):
+                upload.discard()
+            raise
+
+    def discard(self, draft: Content) -> None:
+        pass
+
+    def make_folder(self, name: str) -> None:
+        """A folder is only the start of its files' names."""
+
+    def rename(self, old: str, new: str) -> None:
+        # fsspec's `mv` would take * ? [ in a name for wildcards.
+        self.fs.cp_file(self.path(old), self.path(new))
+        self.remove(old)
+
+    def close(self) -> None:
+        clients = getattr(self.fs, "_s3creator", None)
+        if clients:
+            sync(self.fs.loop, clients.__aexit__, None, None, None)

@@ -1,0 +1,1 @@
+"""Reads XML. `reader.py` is the place to start."""
