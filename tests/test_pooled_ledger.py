@@ -30,7 +30,7 @@ def pgbouncer(server, settings):
             f"[pgbouncer]\nlisten_addr = {pooler.host}\nlisten_port = {pooler.port}\nunix_socket_dir =\n"
             f"auth_type = scram-sha-256\nauth_file = {folder / 'users'}\n{settings}\n",
         )
-        with databases._running(pooler, folder, [program, folder / "pgbouncer.ini"], stop=signal.SIGQUIT):
+        with databases._running(pooler, folder, [program, folder / "pgbouncer.ini"], stop=signal.SIGKILL):
             yield pooler
 
 
