@@ -72,7 +72,9 @@ class Feed:
         if day == 1:
             return {"read": read, "added": read, "changed": 0, "unchanged": 0, "rejected": 0, "deleted": 0}
         touched = 0  # a product counts as changed when its children are
+        deleted = len(self.deleted)
         if own := self.children:
+            deleted += len(own.deleted)
             skus = pa.concat_tables([own.changed_to, own.added, own.deleted])["sku"]
             touched = pc.sum(pc.is_in(self.unchanged["sku"], skus)).as_py()
         return {
@@ -81,7 +83,7 @@ class Feed:
             "changed": len(self.changed_to) + touched,
             "unchanged": len(self.unchanged) - touched,
             "rejected": len(self.rejected_to),
-            "deleted": len(self.deleted),
+            "deleted": deleted,
         }
 
     def _accepted(self, day: Day) -> list[pa.Table]:
