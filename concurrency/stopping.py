@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from ..definitions.errors import SynclineError
 
-Cause = Literal["timeout", "cancel"]
+StopReason = Literal["timeout", "cancel"]
 
 GLANCE = 0.05  # seconds between two checks of a Stop
 
@@ -22,7 +22,7 @@ class _Why(NamedTuple):
     """Why a Stop is set. The two are one value, so that no thread sees one without the other."""
 
     reason: str
-    cause: Cause | None
+    cause: StopReason | None
 
 
 class Stop:
@@ -46,7 +46,7 @@ class Stop:
         return why.reason if why else None
 
     @property
-    def cause(self) -> Cause | None:
+    def cause(self) -> StopReason | None:
         why = self._refresh()
         return why.cause if why else None
 
@@ -55,7 +55,7 @@ class Stop:
         self._timeout_reason = reason
         self._deadline = time.monotonic() + seconds
 
-    def set(self, reason: str, cause: Cause | None = None) -> None:
+    def set(self, reason: str, cause: StopReason | None = None) -> None:
         """Sets it, and interrupts the blocking calls. A repeat also reaches a call that began just after the first."""
         with self._lock:
             if self.reason is None:

@@ -10,8 +10,7 @@ from ..definitions.document import Keys, Place
 from ..definitions.model import DebugUntil, Model
 from ..definitions.parameters import Values
 from ..definitions.results import Note, Output
-from ..definitions.step import Source as SourceDefinition
-from ..definitions.step import Step
+from ..definitions.step import SourceDefinition, Step
 from .cursors import CursorFilter, CursorSupport
 from .inputs import FileRules, Folder, Match
 

@@ -61,7 +61,7 @@ class WaitFor(Model):
         return self
 
 
-class Source(Endpoint):
+class SourceDefinition(Endpoint):
     """The keys that every source has, whatever its connector."""
 
     given: bool = False
@@ -84,7 +84,7 @@ class Source(Endpoint):
         return [text for text in (self.where, *narrowing) if text]
 
 
-class ChildRowSource(Source):
+class ChildRowSource(SourceDefinition):
     """Either a second source, tied to its parent by `match`, or a parent's column, perhaps split."""
 
     match: dict[str, str] = Option(default_factory=dict)
@@ -205,7 +205,7 @@ class WriteBack(Model):
 class Step(BaseStep):
     """A step that makes a target match a source."""
 
-    source: Source
+    source: SourceDefinition
     target: Endpoint
     key: Names | None = Option(default=None, min_length=1)
     fields: dict[str, Field] | None = Option(default=None, min_length=1)

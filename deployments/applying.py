@@ -13,7 +13,7 @@ from prefect.events import DeploymentEventTrigger
 from ..flows.due_runs import schedule_next_runs
 from ..flows.runs import all_pages
 from ..flows.schedules import as_prefect
-from .entries import Entry
+from .entries import DeploymentEntry
 
 Deployments = Mapping[str, DeploymentResponse]  # by entrypoint
 
@@ -25,7 +25,7 @@ def read_deployments(client: SyncPrefectClient, name: str) -> Deployments:
     return {deployment.entrypoint or "": deployment for deployment in found}
 
 
-def apply(client: SyncPrefectClient, entry: Entry, present: Deployments) -> UUID:
+def apply(client: SyncPrefectClient, entry: DeploymentEntry, present: Deployments) -> UUID:
     """Creates or updates the entry's deployment, unless it is up to date, and returns its id.
 
     `paused` and `active` are never sent, so that they stay as an operator has set them.

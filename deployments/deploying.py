@@ -18,7 +18,7 @@ from .prefect_file import FILE, Placement, PrefectFile, Steps
 if TYPE_CHECKING:
     from prefect.client.orchestration import SyncPrefectClient
 
-    from .entries import Entry
+    from .entries import DeploymentEntry
 
 __all__ = ["Deployed", "Placement", "deploy"]
 
@@ -97,11 +97,11 @@ def _job_variables(project: Project, state: str, given: dict[str, Any]) -> dict[
     return given | {"env": worker_environment() | given.get("env", {}) | identity}
 
 
-def _entries(project: Project, name: str, pool: dict[str, Any], pull: Steps) -> "list[Entry]":
+def _entries(project: Project, name: str, pool: dict[str, Any], pull: Steps) -> "list[DeploymentEntry]":
     """The entries of the jobs and of their alerts, each with its work pool and pull steps."""
     from .entries import alert_entries, job_entry
 
-    def placed(entry: "Entry", work_pool: dict[str, Any]) -> "Entry":
+    def placed(entry: "DeploymentEntry", work_pool: dict[str, Any]) -> "DeploymentEntry":
         return replace(entry, keys={**entry.keys, "work_pool": work_pool, "pull": pull})
 
     jobs = [job_entry(project, load_checked(project, job), name) for job in project.job_paths]

@@ -26,7 +26,7 @@ _LATE_TAG = "alert:late-"
 
 
 @dataclass(frozen=True)
-class Entry:
+class DeploymentEntry:
     """One deployment: its flow, and its keys as prefect.yaml has them."""
 
     flow: "Flow[..., Any]"
@@ -52,7 +52,7 @@ def entrypoint(job: str) -> str:
     return f"{jobs.__name__}.{job}"
 
 
-def job_entry(project: Project, job: ResolvedJob, name: str) -> Entry:
+def job_entry(project: Project, job: ResolvedJob, name: str) -> DeploymentEntry:
     """The job's entry. `name` is that of all the project's deployments."""
     now = datetime.now(UTC)
     alert_tags = list(_alert_tags(job.definition))
@@ -66,17 +66,17 @@ def job_entry(project: Project, job: ResolvedJob, name: str) -> Entry:
     if alert_tags:
         first_run = next(next_runs(job.definition.schedule, now), None)
         is_imminent = first_run is not None and first_run < now + IMMINENT
-    return Entry(compile_flow(project, job), keys, is_imminent)
+    return DeploymentEntry(compile_flow(project, job), keys, is_imminent)
 
 
-def alert_entries(project: Project, name: str, tags: Iterable[str]) -> list[Entry]:
+def alert_entries(project: Project, name: str, tags: Iterable[str]) -> list[DeploymentEntry]:
     """The entry of the one deployment that sends all alerts, if the jobs' `tags` ask for any.
 
     Since a flow sends them, the server needs no address or secret.
     """
     triggers = [_trigger(name, tag) for tag in sorted(set(tags)) if tag.startswith((_CRASHED_TAG, _LATE_TAG))]
     keys = {"name": name, "entrypoint": ALERTS, "tags": [f"env:{project.environment}"], "triggers": triggers}
-    return [Entry(alerts.send_alert, keys)] if triggers else []
+    return [DeploymentEntry(alerts.send_alert, keys)] if triggers else []
 
 
 def _alert_tags(job: Job) -> Iterator[str]:

@@ -27,7 +27,7 @@ from ..tasks.job.queue import JobQueue
 from ..tasks.job.run import JobRun
 from ..tasks.job.runner import JobRunner
 from ..tasks.resolved import ResolvedJob
-from ..tasks.run_modes import SYNC, Repost
+from ..tasks.run_modes import SYNC, RepostRun
 from ..tasks.run_spec import RunSpec
 from .backend import PrefectBackend, log_only_errors
 from .blocks import allow_secret_blocks
@@ -72,7 +72,7 @@ def compile_flow(project: Project, job: ResolvedJob) -> "Flow[..., Any]":
                 return _execute(prepared.run, prepared.queue, prepared.server, prepared.afterwards)
             full = bool(arguments.pop("full", False))
             given = {name: value for name, value in arguments.items() if value is not None}
-            mode = Repost() if is_repost_run() else SYNC
+            mode = RepostRun() if is_repost_run() else SYNC
             return _prepare_and_execute(RunSpec(project, job, given, full, mode=mode))
 
     log_only_errors(job.name, job.definition.log == "errors")

@@ -15,7 +15,7 @@ from ..definitions.fields import Field
 from ..definitions.job import Job
 from ..definitions.model import validate
 from ..definitions.project import JobFile, Project
-from ..definitions.step import Endpoint, Source, Step
+from ..definitions.step import Endpoint, SourceDefinition, Step
 from ..definitions.write_modes import WriteMode
 
 
@@ -23,7 +23,7 @@ from ..definitions.write_modes import WriteMode
 class ResolvedSource:
     """A step's source, or that of its children, with its connector's options."""
 
-    definition: Source
+    definition: SourceDefinition
     place: Place
     connection: str | None  # None: the rows are given
     options: Options
@@ -226,7 +226,7 @@ def _resolve_step(project: Project, file: JobFile, position: int, step: Step, pl
     return replace(resolved, source=finished(source, is_child=False), child_sources=children)
 
 
-def _resolve_source(project: Project, source: Source, place: Place, inherited: str | None) -> ResolvedSource:
+def _resolve_source(project: Project, source: SourceDefinition, place: Place, inherited: str | None) -> ResolvedSource:
     if source.given:
         if source.connection:
             raise (place / "connection").error("'connection' has no effect beside 'given'. Remove one of them.")

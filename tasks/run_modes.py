@@ -60,7 +60,7 @@ class Inspect(RunMode):
 
 
 @dataclass(frozen=True)
-class Repost(RunMode):
+class RepostRun(RunMode):
     """Tries the kept records that are due."""
 
     tries_reposts = True

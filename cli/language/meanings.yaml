@@ -278,7 +278,7 @@ Endpoint:
   keys:
     connection: A connection in syncline.yaml. Its type decides which other keys there are.
 
-Source:
+SourceDefinition:
   title: A source
   page: sources.md
   keys:

@@ -13,7 +13,7 @@ from ...tasks.validate.project import ProjectFindings
 from ..commands import Common
 from ..terminal import paint, plain, print_json, print_table, say
 from .convert import Imported, convert
-from .export import Job, read_export
+from .export import ExportedJob, read_export
 from .job_files import is_edited
 from .questions import Questions, with_questions
 
@@ -63,7 +63,7 @@ def import_optimizely(files: list[Path], common: Common) -> int:
     return 0 if is_done and not checkup.problems else 3
 
 
-def _read(file: Path) -> list[Job]:
+def _read(file: Path) -> list[ExportedJob]:
     try:
         return read_export(file.read_bytes(), str(file))
     except OSError as error:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from ...definitions.names import loosely
 from .draft import Draft, Loss
-from .export import Job
+from .export import ExportedJob
 from .job import job_of
-from .job_files import Outcome, identity_in, outcome, text_of
+from .job_files import ImportedFile, identity_in, outcome, text_of
 from .names import slug, unused_name
 from .questions import Questions
 
@@ -19,7 +19,7 @@ class Imported:
 
     name: str  # Optimizely's
     path: Path
-    outcome: Outcome | None  # None: nothing of it could be carried over
+    outcome: ImportedFile | None  # None: nothing of it could be carried over
     waits_for: list[str]
     losses: list[Loss]
 
@@ -29,11 +29,11 @@ class Imported:
 
 
 def convert(
-    exports: Mapping[Path, list[Job]], questions: Questions, existing: Mapping[Path, str], folder: Path
+    exports: Mapping[Path, list[ExportedJob]], questions: Questions, existing: Mapping[Path, str], folder: Path
 ) -> list[Imported]:
     """What becomes of each job. `existing` has the text of the project's job files. New ones go into `folder`."""
     skipped = set(map(loosely, questions.skipped))
-    jobs: dict[str, tuple[Path, Job]] = {}  # by identity, with its export
+    jobs: dict[str, tuple[Path, ExportedJob]] = {}  # by identity, with its export
     for file, exported in exports.items():
         for job in exported:
             if loosely(job.name) not in skipped:
@@ -58,7 +58,7 @@ def convert(
     return [convert_job(identity, names) for identity in jobs]
 
 
-def _paths(jobs: list[Job], existing: Mapping[Path, str], folder: Path) -> dict[str, Path]:
+def _paths(jobs: list[ExportedJob], existing: Mapping[Path, str], folder: Path) -> dict[str, Path]:
     """Each job's file by its identity: the one that an earlier import wrote, or else a new one."""
     paths: dict[str, Path] = {}
     for path, text in existing.items():

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from ...definitions.model import validate
 from ...definitions.names import loosely
 from . import suggestions
-from .export import Job, Record
+from .export import ExportedJob, ExportedObject
 from .questions import SECTION, Entity, Processor, Question, Questions
 
 T = TypeVar("T")
@@ -38,7 +38,7 @@ class Loss:
 class Draft:
     """A job that is being converted. It collects the job's parameters, its losses and its open questions."""
 
-    job: Job
+    job: ExportedJob
     export: str  # the file's name without its ending
     questions: Questions
     waits_for: list[str] = field(default_factory=list)
@@ -53,7 +53,7 @@ class Draft:
         if loss not in self.losses:
             self.losses.append(loss)
 
-    def check(self, *records: Record) -> None:
+    def check(self, *records: ExportedObject) -> None:
         """Notes a loss for each key of these records that is not understood."""
         for record in records:
             for text in record.leftovers():

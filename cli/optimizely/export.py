@@ -21,7 +21,7 @@ _BOOKKEEPING = {
 }
 
 
-class Record(BaseModel):
+class ExportedObject(BaseModel):
     """An object of the export. Its keys may be in any case, and an empty value counts as none."""
 
     model_config = ConfigDict(
@@ -54,13 +54,13 @@ class Record(BaseModel):
                 yield f"The key '{key}' is not known."
 
 
-class Connection(Record):
+class ExportedConnection(ExportedObject):
     """An integration connection. Only its name is read: its address and login stay in the export."""
 
     name: str = ""
 
 
-class Parameter(Record):
+class ExportedParameter(ExportedObject):
     """A parameter of a job or of a step."""
 
     name: str
@@ -70,7 +70,7 @@ class Parameter(Record):
     prompt: str | None = None
 
 
-class FieldMap(Record):
+class FieldMap(ExportedObject):
     """Says which column, constant or lookup fills one property of an entity."""
 
     field_type: str = "Field"
@@ -82,7 +82,7 @@ class FieldMap(Record):
     empty_value_handling: str = "Log"
 
 
-class Step(Record):
+class ExportedStep(ExportedObject):
     """A step of a job: a query or a file, and the entity that it loads."""
 
     unsupported = ("IntegrationQuery",)
@@ -91,7 +91,7 @@ class Step(Record):
     name: str = ""
     object_name: str = ""
     integration_connection_override_id: str = ""
-    integration_connection_override: Connection | None = None
+    integration_connection_override: ExportedConnection | None = None
     integration_processor_override: str = ""
     select_clause: str = ""
     from_clause: str = ""
@@ -105,10 +105,10 @@ class Step(Record):
     skip_header_row: bool = False
     flat_file_error_handling: str = "Error"
     job_definition_step_field_maps: list[FieldMap] = Option(default_factory=list)
-    job_definition_step_parameters: list[Parameter] = Option(default_factory=list)
+    job_definition_step_parameters: list[ExportedParameter] = Option(default_factory=list)
 
 
-class Job(Record):
+class ExportedJob(ExportedObject):
     """A job definition."""
 
     unsupported = (
@@ -121,7 +121,7 @@ class Job(Record):
     description: str = ""
     job_type: str
     integration_connection_id: str = ""
-    integration_connection: Connection | None = None
+    integration_connection: ExportedConnection | None = None
     pre_processor: str = "None"
     integration_processor: str = "None"
     post_processor: str = "None"
@@ -130,7 +130,7 @@ class Job(Record):
     notify_email: str = ""
     notify_condition: str = "Completion"
     linked_job_id: str = ""
-    linked_job: "Job | None" = None
+    linked_job: "ExportedJob | None" = None
     linked_job_condition: str = "SuccessOnly"
     recurring_job: bool = False
     recurring_start_date_time: datetime | None = None
@@ -145,15 +145,15 @@ class Job(Record):
     max_deactivation_percent: NonNegativeInt = 0
     max_timeout_minutes: NonNegativeInt = 0
     refresh_batch_size: NonNegativeInt = 0
-    job_definition_parameters: list[Parameter] = Option(default_factory=list)
-    job_definition_steps: list[Step] = Option(default_factory=list)
+    job_definition_parameters: list[ExportedParameter] = Option(default_factory=list)
+    job_definition_steps: list[ExportedStep] = Option(default_factory=list)
 
     @property
     def identity(self) -> str:
         return identity_of(self.id) or identity_of(self.name)
 
     @property
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[ExportedStep]:
         return sorted(self.job_definition_steps, key=lambda step: step.sequence)
 
 
@@ -164,17 +164,17 @@ def identity_of(text: str) -> str:
     return re.sub(r"\W+", "-", text.lower())
 
 
-def read_export(content: bytes, shown_as: str) -> list[Job]:
+def read_export(content: bytes, shown_as: str) -> list[ExportedJob]:
     """The jobs of an export, and those they link to. It holds a list, one job, or an OData reply with the list."""
     data = _parsed(content, shown_as)
     if isinstance(data, dict):
         data = data.get("value", [data])
     if not isinstance(data, list) or not data:
         raise UsageError(f"{shown_as}: there is no job in this. It should hold a list of Optimizely's job definitions.")
-    jobs: list[Job] = []
+    jobs: list[ExportedJob] = []
     for number, entry in enumerate(data, 1):
         try:
-            jobs.append(Job.model_validate(entry))
+            jobs.append(ExportedJob.model_validate(entry))
         except ValidationError as error:
             detail = error.errors()[0]
             path = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in detail["loc"]).lstrip(".")
@@ -183,7 +183,7 @@ def read_export(content: bytes, shown_as: str) -> list[Job]:
                 f"{shown_as}: in job {number}, {path or 'the entry'} {reason}. "
                 "Correct it, or export the job definitions again."
             ) from None
-    by_identity: dict[str, Job] = {}
+    by_identity: dict[str, ExportedJob] = {}
     for job in jobs:
         if by_identity.setdefault(job.identity, job) != job:
             raise UsageError(f"{shown_as}: '{job.name}' has the Id of another job. Remove one, or change its Id.")

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...definitions.names import loosely
 from .draft import Draft
-from .export import FieldMap, Step
+from .export import ExportedStep, FieldMap
 from .questions import Entity
 
 Spec = dict[str, Any]  # a field in its long form
@@ -38,7 +38,7 @@ class Mapped:
     remark: str | None
 
 
-def flagged_key(step: Step) -> list[str]:
+def flagged_key(step: ExportedStep) -> list[str]:
     """The properties that the step marks as its dataset key."""
     return [_property(field_map) for field_map in step.job_definition_step_field_maps if field_map.is_erp_key]
 
@@ -51,7 +51,7 @@ def _property(field_map: FieldMap) -> str:
     return name
 
 
-def map_fields(step: Step, entity: Entity, draft: Draft) -> Mapped | None:
+def map_fields(step: ExportedStep, entity: Entity, draft: Draft) -> Mapped | None:
     """The step's fields and its key. None where no key can be told."""
     natural_key = [loosely(name) for name in entity.key]
     maps, related = _sort_maps(step, natural_key, draft)
@@ -82,7 +82,7 @@ def map_fields(step: Step, entity: Entity, draft: Draft) -> Mapped | None:
 
 
 def _sort_maps(
-    step: Step, natural_key: list[str], draft: Draft
+    step: ExportedStep, natural_key: list[str], draft: Draft
 ) -> tuple[dict[str, tuple[str, FieldMap]], list[tuple[str, FieldMap]]]:
     """The maps that fill the entity's own table, by property, and those that fill others. Each comes with its kind."""
     kinds = {loosely(word): kind for word, kind in _TYPES.items()}

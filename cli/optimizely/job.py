@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from ...definitions.schedule import Schedule
 from .draft import Draft
 from .export import identity_of
-from .layout import Block
+from .layout import CommentedMapping
 from .parameters import declare
 from .steps import steps_of
 
@@ -50,7 +50,7 @@ def job_of(draft: Draft, names: Mapping[str, str]) -> dict[str, Any] | None:
     return {key: value for key, value in content.items() if value}
 
 
-def _parallel(steps: list[Block], draft: Draft) -> int | None:
+def _parallel(steps: list[CommentedMapping], draft: Draft) -> int | None:
     """How many steps may run at once. None if they run one by one."""
     if not draft.job.run_steps_in_parallel or len(steps) == 1:
         return None
@@ -109,7 +109,7 @@ def _wall_time(moment: datetime, offset_hours: int) -> str:
     return f"{moment.astimezone(timezone(timedelta(hours=offset_hours))):%Y-%m-%d %H:%M}"
 
 
-def _notify(draft: Draft, steps: list[Block]) -> list[dict[str, Any]]:
+def _notify(draft: Draft, steps: list[CommentedMapping]) -> list[dict[str, Any]]:
     when = draft.choose("NotifyCondition", draft.job.notify_condition, _NOTIFY, "Completion")
     addresses = re.findall(r"[^\s,;]+", draft.job.notify_email)
     if not addresses:

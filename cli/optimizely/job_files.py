@@ -15,7 +15,7 @@ _WAITING = re.compile(rf"^waits_for: {TAG} .*\n", re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ImportedFile:
     """What an import does to one job's file."""
 
     word: str  # written, updated, unchanged, kept, waiting or conflict
@@ -53,25 +53,25 @@ def is_edited(text: str) -> bool:
     return _checksum(body) != stamp["checksum"]
 
 
-def outcome(old: str | None, new: str) -> Outcome:
+def outcome(old: str | None, new: str) -> ImportedFile:
     """Decides between a file's present text, if it has any, and the one just made. Edits are never overwritten."""
     if old is None:
-        return Outcome("written", new)
+        return ImportedFile("written", new)
     if old == new:
-        return Outcome("unchanged", new)
+        return ImportedFile("unchanged", new)
     waiting = _WAITING.search(new)
     if waiting and not _WAITING.search(old):
-        return Outcome("waiting", old)  # a job that runs is not swapped for one that cannot
+        return ImportedFile("waiting", old)  # a job that runs is not swapped for one that cannot
     old_stamp = _STAMP.search(old)
     new_stamp = _STAMP.search(new)
     assert old_stamp and new_stamp
     if not is_edited(old):
-        return Outcome("updated", new)
+        return ImportedFile("updated", new)
     if old_stamp["checksum"] != new_stamp["checksum"]:
-        return Outcome("conflict", new)
+        return ImportedFile("conflict", new)
     # The edits stand. Only the line on the open questions follows the answers.
     line = waiting[0] if waiting else ""
-    return Outcome("kept", _WAITING.sub(lambda _: line, old))
+    return ImportedFile("kept", _WAITING.sub(lambda _: line, old))
 
 
 def _checksum(body: str) -> str:

@@ -13,7 +13,7 @@ _PLAIN_ON_A_LINE = re.compile(r"(?!.*(: | #))[\w(].*(?<![ :])")
 _NOT_TEXT = re.compile(r"null|0[0-9]+", re.IGNORECASE)
 
 
-class Block(dict[str, Any]):
+class CommentedMapping(dict[str, Any]):
     """A mapping with comments above it. One with an anchor is written once, and referred to from then on."""
 
     def __init__(self, entries: dict[str, Any] | None = None, anchor: str | None = None) -> None:
@@ -66,7 +66,7 @@ def _entries(data: dict[str, Any], indent: str, anchors: set[str]) -> Iterator[s
     inner = indent + "  "
     for key, value in data.items():
         head = f"{indent}{inline(key)}:"
-        if isinstance(value, Block) and value.anchor:
+        if isinstance(value, CommentedMapping) and value.anchor:
             if value.anchor in anchors:
                 yield f"{head} *{value.anchor}"
             else:
@@ -97,7 +97,7 @@ def _items(items: list[Any], indent: str, anchors: set[str]) -> Iterator[str]:
             continue
         if number > 0:
             yield ""
-        if isinstance(item, Block):
+        if isinstance(item, CommentedMapping):
             for text in item.comments:
                 yield from comment(text, indent)
         first, *rest = _entries(item, indent + "  ", anchors)

@@ -7,9 +7,9 @@ from typing import Any
 from ...definitions.names import loosely
 from . import clauses, suggestions
 from .draft import Draft
-from .export import FieldMap, Step
+from .export import ExportedStep, FieldMap
 from .fields import Mapped, Spec, flagged_key, lookup_of, map_fields, short_form
-from .layout import Block
+from .layout import CommentedMapping
 from .names import slug
 from .questions import Entity
 from .sources import source_of
@@ -29,14 +29,14 @@ _DAYS_BACK = re.compile(
 class Load:
     """One of Optimizely's steps, and the steps that it has become."""
 
-    origin: Step
+    origin: ExportedStep
     entity: str
     mapped: Mapped
-    step: Block
-    further: list[Block]  # the steps for its collections
+    step: CommentedMapping
+    further: list[CommentedMapping]  # the steps for its collections
 
 
-def load_of(origin: Step, name: str, draft: Draft) -> Load | None:
+def load_of(origin: ExportedStep, name: str, draft: Draft) -> Load | None:
     """Converts a step that loads an entity. None if it is left out."""
     entity_name = suggestions.entity_name(origin.object_name.strip())
     entity = draft.entity(entity_name, flagged_key(origin))
@@ -47,7 +47,7 @@ def load_of(origin: Step, name: str, draft: Draft) -> Load | None:
     source, hook = source_of(origin, draft)
     shop, _ = draft.connection("shop")
     # In the order of the file. `steps_of` removes the keys that stay empty.
-    step = Block(
+    step = CommentedMapping(
         {
             "name": name,
             "source": source,
@@ -83,7 +83,7 @@ def _job_options(draft: Draft) -> dict[str, Any]:
     return options
 
 
-def _delete(origin: Step, entity: Entity, mapped: Mapped, draft: Draft) -> Any:
+def _delete(origin: ExportedStep, entity: Entity, mapped: Mapped, draft: Draft) -> Any:
     """The step's `delete`, or None."""
     if loosely(origin.delete_action) == "update":
         draft.lose("The delete action Update is left out, since it does not say what to update. Add `delete`.")
@@ -177,13 +177,13 @@ def _add_step(load: Load, name: str, entity: Entity, fields: dict[str, Spec], ke
         "fields": short_form(fields),
         **_job_options(draft),
     }
-    load.further.append(Block(step))
+    load.further.append(CommentedMapping(step))
 
 
-def _shared(step: Block, key: str) -> Block:
+def _shared(step: CommentedMapping, key: str) -> CommentedMapping:
     """The step's value at this key, given an anchor so that other steps can refer to it."""
-    if not isinstance(step[key], Block):
-        step[key] = Block(step[key], anchor=f"{step['name']}-{key}")
+    if not isinstance(step[key], CommentedMapping):
+        step[key] = CommentedMapping(step[key], anchor=f"{step['name']}-{key}")
     return step[key]
 
 
@@ -215,7 +215,7 @@ def fold_children(loads: list[Load], draft: Draft) -> list[Load]:
     return folded
 
 
-def _child(header: Load, lines: Load) -> Block | None:
+def _child(header: Load, lines: Load) -> CommentedMapping | None:
     """The entry of `children` that loads these lines. None if they are not the header's."""
     parent = next((name for name in lines.mapped.key if lines.mapped.lookups.get(name) == header.entity), None)
     if parent is None or lines.entity == header.entity or lines.step["on_rows"] or len(lines.mapped.key) == 1:
@@ -229,7 +229,9 @@ def _child(header: Load, lines: Load) -> Block | None:
     source = {key: value for key, value in lines.step["source"].items() if key != "narrow"}
     if source.get("where"):
         source["where"] = _a_day_wider(source["where"])
-    child = Block({"table": lines.step["target"]["table"], "rows": source | {"match": match}, "parent": parent})
+    child = CommentedMapping(
+        {"table": lines.step["target"]["table"], "rows": source | {"match": match}, "parent": parent}
+    )
     child["key"] = [name for name in lines.mapped.key if name != parent]
     child["fields"] = {name: spec for name, spec in lines.step["fields"].items() if name != parent}
     where = source.get("where") or ""
@@ -256,11 +258,11 @@ def _reaches_further(header: Load, lines: Load) -> bool:
     return not clauses.implies(lines.origin.where_clause, header.origin.where_clause)
 
 
-def _share_with_child(header: Load, lines: Load, child: Block) -> None:
+def _share_with_child(header: Load, lines: Load, child: CommentedMapping) -> None:
     """For a step that stays beside the child: writes their source and their fields once, under anchors."""
     if "narrow" not in lines.step["source"]:
         own = {key: value for key, value in child["rows"].items() if value != lines.step["source"].get(key)}
         child["rows"] = {"<<": _shared(lines.step, "source"), **own}
-    child["fields"] = Block(child["fields"], anchor=f"{lines.step['name']}-fields")
+    child["fields"] = CommentedMapping(child["fields"], anchor=f"{lines.step['name']}-fields")
     lines.step["fields"] = {child["parent"]: lines.step["fields"][child["parent"]], "<<": child["fields"]}
     lines.step.comments.append(f"For the lines of rows that '{header.step['name']}' does not read.")

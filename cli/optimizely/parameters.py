@@ -8,7 +8,7 @@ from ...definitions import parameters
 from ...definitions.names import loosely
 from ...definitions.secrets import SECRET_NAME
 from .draft import Draft, bindable_name
-from .export import Parameter
+from .export import ExportedParameter
 
 PROCEDURE = "storedprocedurename"
 
@@ -26,7 +26,7 @@ _TYPES = {
 }
 
 
-def declare(declared: list[Parameter], draft: Draft) -> None:
+def declare(declared: list[ExportedParameter], draft: Draft) -> None:
     """Adds the parameters to the draft, and notes the `:name` by which its SQL takes each."""
     for parameter in sorted(declared, key=lambda parameter: parameter.sequence):
         draft.check(parameter)
@@ -44,7 +44,7 @@ def declare(declared: list[Parameter], draft: Draft) -> None:
         draft.bind_names[loose_name] = name
 
 
-def _name_for(parameter: Parameter, options: dict[str, str], draft: Draft) -> str:
+def _name_for(parameter: ExportedParameter, options: dict[str, str], draft: Draft) -> str:
     """The parameter's name here. It gets a number if another step has a different one of that name."""
     stem = bindable_name(parameter.name)
     if iskeyword(stem) or stem in parameters.RESERVED_PARAMETERS:
@@ -57,7 +57,7 @@ def _name_for(parameter: Parameter, options: dict[str, str], draft: Draft) -> st
     return name
 
 
-def _default(parameter: Parameter, kind: str, draft: Draft) -> str | None:
+def _default(parameter: ExportedParameter, kind: str, draft: Draft) -> str | None:
     if parameter.default_value and SECRET_NAME.search(parameter.name):
         draft.lose(f"The default of {parameter.name} may be a secret, and is left out. Add a setting of that name.")
         return None

@@ -9,7 +9,7 @@ from ...definitions.names import loosely
 from ...definitions.placeholders import placeholders
 from . import clauses, suggestions
 from .draft import Draft
-from .export import Step
+from .export import ExportedStep
 
 _KINDS = {
     "none": "internal",
@@ -24,7 +24,7 @@ _LABELS = {"sql": "database", "odbc": "database", "odata": "service", "files": "
 _IF_MISSING = {"Error": None, "Warning": "warn", "Ignore": "ignore"}
 
 
-def source_of(step: Step, draft: Draft) -> tuple[dict[str, Any], str | None]:
+def source_of(step: ExportedStep, draft: Draft) -> tuple[dict[str, Any], str | None]:
     """The source, and the hook that its rows pass through."""
     processor = step.integration_processor_override or draft.job.integration_processor
     kind = _KINDS.get(loosely(processor))
@@ -50,7 +50,7 @@ def source_of(step: Step, draft: Draft) -> tuple[dict[str, Any], str | None]:
     return {key: value for key, value in source.items() if value}, hook
 
 
-def _guess_processor(processor: str, step: Step) -> dict[str, str]:
+def _guess_processor(processor: str, step: ExportedStep) -> dict[str, str]:
     """The suggested stand-in for an integration processor that is not built in, going by its name."""
     name = processor.lower()
     if "acumatica" in name:
@@ -69,7 +69,7 @@ def _guess_processor(processor: str, step: Step) -> dict[str, str]:
     return guess
 
 
-def _connection(kind: str, step: Step, draft: Draft) -> tuple[str, Mapping[str, Any]]:
+def _connection(kind: str, step: ExportedStep, draft: Draft) -> tuple[str, Mapping[str, Any]]:
     """The name and the options of the connection that the step reads: its own, or else its job's."""
     record = step.integration_connection_override
     record_id = step.integration_connection_override_id
@@ -97,7 +97,7 @@ def _concatenation(options: Mapping[str, Any]) -> clauses.Concatenation:
     return clauses.with_function
 
 
-def _sql(step: Step, draft: Draft, concatenate: clauses.Concatenation) -> dict[str, Any]:
+def _sql(step: ExportedStep, draft: Draft, concatenate: clauses.Concatenation) -> dict[str, Any]:
     """An SQL source: as `select`, `from` and `where` if the clauses are only those, and else as one `query`."""
     select = clauses.bind(step.select_clause, draft, concatenate)
     rows = clauses.bind(step.from_clause, draft, concatenate, lead="from")
@@ -111,7 +111,7 @@ def _sql(step: Step, draft: Draft, concatenate: clauses.Concatenation) -> dict[s
     return {"query": "\n".join(f"{word} {text}" for word, text in parts if text)}
 
 
-def _odata(step: Step, draft: Draft, is_acumatica: bool) -> dict[str, Any]:
+def _odata(step: ExportedStep, draft: Draft, is_acumatica: bool) -> dict[str, Any]:
     """An OData source. The from clause is a path, which may have query options of its own."""
     options = _query_options(clauses.bind(step.where_clause, draft, clauses.with_function, is_sql=False))
     address = clauses.bind(step.from_clause, draft, clauses.with_function, is_sql=False, lead="from")
@@ -146,7 +146,7 @@ def _query_options(text: str) -> dict[str, str]:
     return {name: unquote(value).strip() for name, _, value in pairs}
 
 
-def _files(step: Step, draft: Draft) -> dict[str, Any]:
+def _files(step: ExportedStep, draft: Draft) -> dict[str, Any]:
     """A file source. The from clause lists the masks, and the select clause the columns."""
     masks = [mask.strip().replace("\\", "/") for mask in step.from_clause.split(",") if mask.strip()]
     masks = [re.sub(r"\{([\w.]+)\}", lambda found: draft.pasted_text(found[1]), mask) for mask in masks]
@@ -161,7 +161,9 @@ def _files(step: Step, draft: Draft) -> dict[str, Any]:
     }
 
 
-def _narrow(step: Step, draft: Draft, source: dict[str, Any], concatenate: clauses.Concatenation) -> dict[str, str]:
+def _narrow(
+    step: ExportedStep, draft: Draft, source: dict[str, Any], concatenate: clauses.Concatenation
+) -> dict[str, str]:
     """The source's `narrow`, from the parameterized where clause."""
     if not step.parameterized_where_clause.strip():
         return {}

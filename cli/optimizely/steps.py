@@ -7,8 +7,8 @@ from ...definitions.names import loosely
 from ...definitions.placeholders import placeholders
 from . import clauses, suggestions
 from .draft import Draft
-from .export import Step
-from .layout import Block
+from .export import ExportedStep
+from .layout import CommentedMapping
 from .loads import fold_children, load_of
 from .names import slug, unused_name
 from .parameters import PROCEDURE, declare
@@ -21,7 +21,7 @@ _BEFORE = "The function that runs first."
 _AFTER = "The function that runs last; or `sql`, a statement for each row of a step without field maps."
 
 
-def steps_of(draft: Draft) -> list[Block]:
+def steps_of(draft: Draft) -> list[CommentedMapping]:
     """All steps of the job's file: Optimizely's own, between those that stand in for its processors."""
     job = draft.job
     kind = draft.choose("JobType", job.job_type, _TYPES, "Submit")
@@ -43,7 +43,7 @@ def steps_of(draft: Draft) -> list[Block]:
     return steps
 
 
-def _own_steps(kind: str, after: Processor, draft: Draft) -> list[Block]:
+def _own_steps(kind: str, after: Processor, draft: Draft) -> list[CommentedMapping]:
     """What becomes of the steps that the job has in Optimizely."""
     steps = []
     loads = []
@@ -63,7 +63,7 @@ def _own_steps(kind: str, after: Processor, draft: Draft) -> list[Block]:
         else:
             step = _unmapped(kind, origin, after, draft)
             if step:
-                steps.append(Block({"name": name, **step}))
+                steps.append(CommentedMapping({"name": name, **step}))
     for folded in fold_children(loads, draft):
         steps = [step for step in steps if step is not folded.step]
     draft.step = None
@@ -81,13 +81,13 @@ def _stand_in(name: str, built_in: tuple[str, ...], text: str, draft: Draft) -> 
     return draft.processor(name, {"python": suggestions.function_name(name)}, text)
 
 
-def _python_step(processor: Processor) -> list[Block]:
+def _python_step(processor: Processor) -> list[CommentedMapping]:
     if not processor.python:
         return []
-    return [Block({"python": processor.python})]
+    return [CommentedMapping({"python": processor.python})]
 
 
-def _processor_step(kind: str, draft: Draft) -> list[Block]:
+def _processor_step(kind: str, draft: Draft) -> list[CommentedMapping]:
     """The step for the integration processor, which does the job's work where no step reads through it."""
     if kind != "submit" and draft.job.steps:
         return []
@@ -96,7 +96,7 @@ def _processor_step(kind: str, draft: Draft) -> list[Block]:
     )
 
 
-def _unmapped(kind: str, origin: Step, after: Processor, draft: Draft) -> dict[str, Any] | None:
+def _unmapped(kind: str, origin: ExportedStep, after: Processor, draft: Draft) -> dict[str, Any] | None:
     """Converts a step that loads no entity: a statement, a report, or rows for the post processor."""
     maps = origin.job_definition_step_field_maps
     if maps:
@@ -135,7 +135,7 @@ def _statement(source: dict[str, Any]) -> str:
     return "\n".join(f"{word}{source[key]}" for word, key in parts if key in source)
 
 
-def _procedure_step(draft: Draft) -> list[Block]:
+def _procedure_step(draft: Draft) -> list[CommentedMapping]:
     """The step for the post processor ExecuteStoredProcedure, whose arguments are the job's other parameters."""
     if loosely(draft.job.post_processor) != "executestoredprocedure":
         return []
@@ -147,4 +147,6 @@ def _procedure_step(draft: Draft) -> list[Block]:
     arguments = [
         f":{draft.bind_names[loosely(entry.name)]}" for entry in parameters if loosely(entry.name) != PROCEDURE
     ]
-    return [Block({"connection": draft.connection("shop")[0], "procedure": name.strip(), "arguments": arguments})]
+    return [
+        CommentedMapping({"connection": draft.connection("shop")[0], "procedure": name.strip(), "arguments": arguments})
+    ]

@@ -10,7 +10,7 @@ from xxhash import xxh3_64_hexdigest
 
 from ...definitions.model import Names, invalid
 from ...definitions.secrets import is_filled_in, keep_secret
-from ...definitions.step import Source as SourceDefinition
+from ...definitions.step import SourceDefinition
 from ..connection import Connection, Context
 from .options import FileSourceOptions
 from .storage.address import Address, parse_address, scheme_of

@@ -11,8 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, field_validator, model_val
 from pydantic import Field as Option
 
 from ...definitions.model import Masks, Model, Names, Subfolder, invalid, listed
-from ...definitions.step import Source as SourceDefinition
-from ...definitions.step import WaitFor
+from ...definitions.step import SourceDefinition, WaitFor
 from ..connection import Options
 from ..inputs import FileRules
 

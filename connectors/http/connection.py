@@ -11,7 +11,7 @@ from pydantic import PlainValidator, field_validator
 
 from ...definitions.model import Duration
 from ...definitions.secrets import SECRET_NAME, is_filled_in, keep_secret, secrets
-from ...definitions.step import Source as SourceDefinition
+from ...definitions.step import SourceDefinition
 from ..connection import Connection, Context
 from .auth import Auth, HeaderName, HeaderValue, Url
 from .source.options import HttpSourceOptions

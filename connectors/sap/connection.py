@@ -9,7 +9,7 @@ from pydantic import AfterValidator, field_validator, model_validator
 from pydantic import Field as Option
 
 from ...definitions.model import Names, invalid
-from ...definitions.step import Source as SourceDefinition
+from ...definitions.step import SourceDefinition
 from ..connection import Context
 from ..http.connection import WebConnection
 from ..http.source.options import PagedOptions

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...definitions.errors import SynclineError, suggestion
 from ...definitions.results import Note
-from ...definitions.step import Source as SourceDefinition
+from ...definitions.step import SourceDefinition
 from ..connection import Context
 from ..files.xml.parsing import etree
 from ..files.xml.tags import RecordPath

@@ -10,8 +10,7 @@ from pydantic import Field as Option
 
 from ...definitions.model import Model, invalid
 from ...definitions.secrets import SECRET_NAME, is_filled_in, keep_secret
-from ...definitions.step import Source as SourceDefinition
-from ...definitions.step import Step
+from ...definitions.step import SourceDefinition, Step
 from ..connection import Context
 from ..files.target.layout import XML_NAME
 from ..http.auth import Basic, HeaderName

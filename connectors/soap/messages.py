@@ -78,7 +78,7 @@ class Envelope:
         return {"Content-Type": content_type, "Accept": "application/soap+xml, text/xml"}
 
 
-class Markup(str):
+class EscapedXml(str):
     """Text that is XML already."""
 
     __slots__ = ()
@@ -115,7 +115,7 @@ def with_values(data: Any, values: Mapping[str, str]) -> dict[str, Any]:
 
 
 def _escaped(name: str, text: str | None, escapes: dict[int, str]) -> str:
-    if isinstance(text, Markup):
+    if isinstance(text, EscapedXml):
         return text
     if not set(text or "").isdisjoint(FORBIDDEN):
         raise SynclineError(f"The value of '{name}' holds a control character, which XML cannot. Remove it.")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...definitions.errors import SynclineError
-from ...definitions.step import Source as SourceDefinition
+from ...definitions.step import SourceDefinition
 from ..connection import Context
 from ..http.messages import Reply, Request
 from ..http.params import filled, filled_path

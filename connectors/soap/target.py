@@ -37,7 +37,17 @@ from ..http.target.refusals import check_for_refusal
 from ..http.target.results import answer_of, storable, value_in
 from ..protocols import Answer, Refused, Unanswered
 from .connection import Call, SoapConnection, SoapTargetOptions, entries, undeclared
-from .messages import Envelope, Fault, Markup, answer_in, explain, failure, is_final, with_values, without_namespaces
+from .messages import (
+    Envelope,
+    EscapedXml,
+    Fault,
+    answer_in,
+    explain,
+    failure,
+    is_final,
+    with_values,
+    without_namespaces,
+)
 
 
 def open_soap_target(connection: SoapConnection, options: SoapTargetOptions, context: Context) -> WebTarget:
@@ -135,11 +145,11 @@ class _SoapCaller:
         *wrapping, name = (call.records or "_").split("/")
         records = "".join(xml_texts(rows, layout, name, self._options.omit_nulls).to_pylist())
         if call.records:
-            data = with_values(filled(call.params, self._values), {"/".join([*wrapping, "."]): Markup(records)})
+            data = with_values(filled(call.params, self._values), {"/".join([*wrapping, "."]): EscapedXml(records)})
             return self._envelope.outermost(call.operation, data).encode()
         # The operation is the record. In a value, every > is escaped.
         attributes, _, content = records.removeprefix("<_").removesuffix("</_>").partition(">")
-        operation = self._envelope.outermost(call.operation, Markup(content))
+        operation = self._envelope.outermost(call.operation, EscapedXml(content))
         return operation.replace(">", f"{attributes.removesuffix('/')}>", 1).encode()
 
 

@@ -13,7 +13,7 @@ from ...definitions.model import invalid
 from ...definitions.placeholders import placeholders
 from ...definitions.results import Counts
 from ...definitions.secrets import SECRET_NAME, is_filled_in, keep_secret
-from ...definitions.step import Source as SourceDefinition
+from ...definitions.step import SourceDefinition
 from ..connection import Connection, Context, Options, TargetOptions
 from ..cursors import CursorSupport
 from ..databases import StoredSql

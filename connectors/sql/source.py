@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import cache
 
 from ...definitions.placeholders import all_of
-from ...definitions.step import Source as SourceDefinition
+from ...definitions.step import SourceDefinition
 from ...delta.shape import Fold
 from ..connection import Context
 from ..protocols import Chunk, Reading, Selection

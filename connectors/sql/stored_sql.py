@@ -9,7 +9,7 @@ from typing import Any
 
 from ...definitions.errors import DefinitionError
 from ...definitions.parameters import Values
-from ...definitions.step import Source as SourceDefinition
+from ...definitions.step import SourceDefinition
 from ..connection import Connection, Context
 from ..databases import StoredSql
 from ..protocols import Selection

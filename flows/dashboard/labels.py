@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from ...definitions.results import EXIT_CODES, RunResult
-from ...tasks.run_modes import Repost
+from ...tasks.run_modes import RepostRun
 from ...tasks.run_spec import RunSpec
 from ..wording import headline, job_label
 from .markup import cut
@@ -48,7 +48,7 @@ def _unusual_options(spec: RunSpec) -> list[str]:
     options = []
     if spec.mode.command != "run":
         options.append(spec.mode.command)
-    if spec.mode == Repost():
+    if spec.mode == RepostRun():
         options.append("reposts")
     if spec.full:
         options.append("full")

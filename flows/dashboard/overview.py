@@ -7,7 +7,7 @@ from ...definitions.errors import plural
 from ...definitions.project import Project
 from ...definitions.results import RunResult, now
 from ...state.ledger import Ledger
-from ...state.ledger.trends import Totals, overall, periods_back
+from ...state.ledger.trends import PeriodTotals, overall, periods_back
 from ..wording import marked, moment, outcome
 from .markup import cut, element, lines, link, page, table
 
@@ -39,7 +39,7 @@ def overview(project: Project, result: RunResult, trend_url: Callable[[str], str
     return page(blocks), f"{worrying} of {plural(len(project.job_paths), 'job')} to look at, as of {moment(now())}"
 
 
-def _cells(run: RunResult, week: Totals | None) -> list[Any]:
+def _cells(run: RunResult, week: PeriodTotals | None) -> list[Any]:
     status = element("span", link(marked(run.status), run.url), moment(run.started, " %Y-%m-%d %H:%M UTC"))
     detail = None
     if run.status != "running":

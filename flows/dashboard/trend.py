@@ -8,7 +8,7 @@ from typing import Any
 from ...definitions.project import Project
 from ...definitions.results import now
 from ...state.ledger import Ledger
-from ...state.ledger.trends import Period, Totals, periods_back, start_of, totals
+from ...state.ledger.trends import Period, PeriodTotals, periods_back, start_of, totals
 from ..wording import job_label, moment, pace
 from .markup import element, page, table
 
@@ -40,7 +40,7 @@ def _section(ledger: Ledger, job: str, period: Period) -> Iterator[str]:
     yield table([period, *_NUMBERS], map(_row, reversed(found)), _NUMBERS)
 
 
-def _row(total: Totals) -> list[Any]:
+def _row(total: PeriodTotals) -> list[Any]:
     counts = total.counts
     start = total.start.strftime("%d\N{NO-BREAK SPACE}%b\N{NO-BREAK SPACE}%Y")
     written = counts.added + counts.changed + counts.deleted

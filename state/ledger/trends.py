@@ -26,7 +26,7 @@ _SUMS = ", ".join(f"sum({column})" for column in _AGGREGATES)
 
 
 @dataclass(frozen=True)
-class Totals:
+class PeriodTotals:
     """The sums over one job's runs in one period."""
 
     job: str
@@ -58,7 +58,7 @@ class Totals:
 
 def totals(
     ledger: "Ledger", period: Period, job: str | None = None, since: date | None = None, until: date | None = None
-) -> list[Totals]:
+) -> list[PeriodTotals]:
     """Returns the totals of each period and job, the oldest first. A period without runs is left out."""
     condition = "day BETWEEN $since AND $until"
     if job:
@@ -72,7 +72,7 @@ def totals(
     return [_parse_totals(row) for row in rows]
 
 
-def overall(ledger: "Ledger", since: date | None = None) -> dict[str, Totals]:
+def overall(ledger: "Ledger", since: date | None = None) -> dict[str, PeriodTotals]:
     """Returns, by job, the totals of all its runs since a day."""
     sql = f"SELECT job, min(day), {_SUMS} FROM totals WHERE day >= $since GROUP BY job ORDER BY job"
     rows = ledger.query(sql, since=(since or date.min).isoformat())
@@ -110,7 +110,7 @@ def refresh_totals(connection: LedgerConnection, job: str, day: str) -> None:
     )
 
 
-def _parse_totals(row: Sequence[Any]) -> Totals:
+def _parse_totals(row: Sequence[Any]) -> PeriodTotals:
     job, start, *values = row
     sums = dict(zip(_AGGREGATES, values, strict=True))
     statuses: dict[str, int] = {status: int(sums[status]) for status in STATUSES}
@@ -118,4 +118,6 @@ def _parse_totals(row: Sequence[Any]) -> Totals:
     seconds_per_thousand = None
     if counts.read:
         seconds_per_thousand = round(sums["reading_seconds"] * 1000 / counts.read, 4)
-    return Totals(job, date.fromisoformat(start), statuses, counts, round(sums["seconds"], 3), seconds_per_thousand)
+    return PeriodTotals(
+        job, date.fromisoformat(start), statuses, counts, round(sums["seconds"], 3), seconds_per_thousand
+    )

@@ -9,7 +9,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import StateDetails
 from prefect.states import Cancelled, Completed, Failed
 
-from ...concurrency.stopping import Cause
+from ...concurrency.stopping import StopReason
 from ...definitions.results import StepResult
 from ..failures import explain
 from .scheduling import ScheduledStep
@@ -59,7 +59,7 @@ class PrefectTasks:
             raise raised[0]
 
 
-def failure_state(message: str | None, cause: Cause | None, name: str = "Failed") -> State[Any]:
+def failure_state(message: str | None, cause: StopReason | None, name: str = "Failed") -> State[Any]:
     """The Prefect state of a task run or a flow run that has failed."""
     if cause == "cancel":
         return Cancelled(message=message)

@@ -10,7 +10,7 @@ from functools import partial
 from threading import Event, Lock
 from typing import TYPE_CHECKING
 
-from ...concurrency.stopping import Cause, Stop
+from ...concurrency.stopping import Stop, StopReason
 from ...concurrency.threads import in_background
 from ...definitions.results import Counts, RunResult, StepResult, now
 from ...state.ledger import Ledger
@@ -18,7 +18,7 @@ from ...state.locks import job_lock
 from ...state.storage.manifest import Part
 from ..context import StepContext
 from ..resolved import AnyResolved, ResolvedAction, ResolvedStep
-from ..run_modes import Repost
+from ..run_modes import RepostRun
 from ..run_spec import RunSpec
 from .logs import RunLog, Sink
 from .retries import Retries
@@ -56,7 +56,7 @@ class _Appended:
 
 
 @dataclass(frozen=True)
-class Caller:
+class CallingStep:
     """The `job` step that has led to a run."""
 
     run: "JobRun"
@@ -76,7 +76,7 @@ class JobRun:
         # A cancel sets this Stop, and ends everything. The job's timeout sets the context's, and ends only the steps.
         self.stop = Stop(parent)
         self.context = replace(spec.context(), stop=Stop(self.stop), log=self.log.write, announce=self.log.announce)
-        self.cause: Cause | None = None  # of its failure
+        self.cause: StopReason | None = None  # of its failure
         self.signal: BaseException | None = None  # the Ctrl-C or SIGTERM that cancelled it
         parameters = {name: str(value) for name, value in spec.parameters.items() if value is not None}
         self.result = RunResult(
@@ -86,9 +86,9 @@ class JobRun:
         self._job_lock = job_lock(spec.project, spec.job.name)
         self._result_lock = Lock()
         self._parts: dict[str, dict[str, tuple[Part, ...]]] = {}  # by step, those of its rejects and its held rows
-        self._causes: dict[str, Cause | None] = {}  # by failed step
+        self._causes: dict[str, StopReason | None] = {}  # by failed step
         self._early_plans: dict[str, _EarlyPlan] = {}  # by step; one at most
-        self.caller: Caller | None = None
+        self.caller: CallingStep | None = None
         self._calls: dict[Hashable, list[list[str]]] = {}  # by job and parameters, the steps that have led to it
         self._appended: list[_Appended] = []  # by the jobs that this run has called
 
@@ -167,7 +167,7 @@ class JobRun:
             if not self.result.error:
                 self.result = replace(self.result, status="error", error=error)
 
-    def fail(self, error: str, cause: Cause | None) -> None:
+    def fail(self, error: str, cause: StopReason | None) -> None:
         with self._result_lock:
             self.result = replace(self.result, status="failed", error=error)
             self.cause = cause
@@ -198,7 +198,7 @@ class JobRun:
         else:
             self._drop(appended)
 
-    def set_caller(self, caller: "Caller | None") -> None:
+    def set_caller(self, caller: "CallingStep | None") -> None:
         """Makes this a part of another run, whose rerun would repeat it.
 
         Each step that calls this job has receipts of its own. If that very step has called it already, as for an
@@ -245,7 +245,7 @@ class JobRun:
     def _step_to_plan_early(self) -> ResolvedStep | None:
         """The first step, if it is a data step whose plan has no effects and needs no files from a queue."""
         steps = self.spec.steps
-        if not steps or steps[0] is not self.spec.all_steps[0] or isinstance(self.spec.mode, Repost):
+        if not steps or steps[0] is not self.spec.all_steps[0] or isinstance(self.spec.mode, RepostRun):
             return None
         for step in steps:
             for source in (step.source, *step.child_sources.values()):

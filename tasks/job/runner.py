@@ -33,7 +33,7 @@ from ..run_spec import RunSpec
 from .follow_ups import FollowUps
 from .queue import JobQueue, QueuedJob
 from .retries import Retries
-from .run import Caller, JobRun
+from .run import CallingStep, JobRun
 from .scheduling import ScheduledStep, run_steps
 from .timeouts import POLL_SECONDS, Watchdog, job_watchdog, set_timeout
 
@@ -180,7 +180,7 @@ class JobRunner:
             spec = self._spec_of(action, context)
             queued = self._queue.take_called(action.job, action.name, spec)
             if action.definition.background != "detach":
-                caller = Caller(self._run, action.name)
+                caller = CallingStep(self._run, action.name)
                 return job_step_result(action, self._run_other_job(queued, context.stop, caller))
             self._queue.job_ended(spec.job.name)
             result = start_detached(action, context, queued.spec)
@@ -275,7 +275,7 @@ class JobRunner:
         self._queue.results.append(self._run_other_job(queued, self._run.stop, self._run.caller))
         return True
 
-    def _run_other_job(self, queued: QueuedJob, parent: Stop, caller: Caller | None) -> RunResult:
+    def _run_other_job(self, queued: QueuedJob, parent: Stop, caller: CallingStep | None) -> RunResult:
         name = queued.spec.job.name
         try:
             with closing(JobRun(queued.spec, self._run.announce, parent)) as other:

@@ -10,7 +10,7 @@ from ..context import StepContext
 from ..inputs.batches import batches
 from ..resolved import ResolvedStep
 from ..step.bind.bound_step import BoundStep
-from ..step.destination.unsettled import Cause, Unsettled
+from ..step.destination.unsettled import Unsettled, UnsettledReason
 from ..step.extract.chunks import ChunkReader
 from ..step.opening import open_step
 from ..step.source.feed import Feed
@@ -33,7 +33,7 @@ class DryRead:
         members = [file for match in split.matches or () for file in match.files]
         return [file.name for file in (*split.files, *members)]
 
-    def cause_to_stop(self) -> Cause | None:
+    def cause_to_stop(self) -> UnsettledReason | None:
         """Reads it to its end. Returns why a run would stop there, if it would."""
         try:
             for _ in self.reader.chunks():

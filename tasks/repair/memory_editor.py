@@ -37,7 +37,7 @@ from ..step.destination.memory import matters
 from ..step.destination.opening import Destination
 from ..step.destination.origins import owner_of
 from ..step.destination.receipts import files_of, places_of, receipts_for
-from ..step.destination.unsettled import Cause
+from ..step.destination.unsettled import UnsettledReason
 from ..step.extract.delivered import DeliveredRecords
 from ..step.spool import Spool, Spools
 from .dry_read import DryRead, open_kept_records, open_splits
@@ -98,15 +98,15 @@ class MemoryEditor:
         others = sum(map(len, verdicts)) - count
         return f"of the records in doubt, {count:,} now count as sent, and the next run will send {others:,}."
 
-    def start_over(self, cause: Cause, sent: bool, but: Collection[str]) -> str:
+    def start_over(self, cause: UnsettledReason, sent: bool, but: Collection[str]) -> str:
         """Gives the step a memory that it can go on with."""
         if self._outbox.receipts:
             return self._start_appending(cause, sent, ExceptedKeys(but))
         with ExitStack() as stack:
             records = self._read_keys(cause, ExceptedKeys(but), stack) if sent else []
-            if not sent and cause in (Cause.ELSEWHERE, Cause.SOURCE):
+            if not sent and cause in (UnsettledReason.ELSEWHERE, UnsettledReason.SOURCE):
                 self._forget_files()
-            generation = self._reset(forgets=cause == Cause.SOURCE)
+            generation = self._reset(forgets=cause == UnsettledReason.SOURCE)
             count = 0
             for shape, rows in records:
                 self._store_as_sent(shape, rows)
@@ -120,7 +120,7 @@ class MemoryEditor:
         is_own = name == f"{self._step.job}.{self._step.name}"
         problem = self._destination.problem
         found = self._destination.memory
-        if problem and problem.cause in (Cause.SNAPSHOT, Cause.LEDGER):
+        if problem and problem.cause in (UnsettledReason.SNAPSHOT, UnsettledReason.LEDGER):
             raise problem
         if is_own and not problem:
             return self._accept_source()
@@ -206,11 +206,12 @@ class MemoryEditor:
         manifest = replace(self._state.snapshot.manifest, generation=generation)
         publish(self._state.folder, manifest)
 
-    def _read_keys(self, cause: Cause, excepted: ExceptedKeys, stack: ExitStack) -> list[tuple[Shape, Spool]]:
+    def _read_keys(self, cause: UnsettledReason, excepted: ExceptedKeys, stack: ExitStack) -> list[tuple[Shape, Spool]]:
         """For each split of the source, the records that are to count as sent."""
         spools = Spools(stack, self._context.project.memory)
         dry_reads = open_splits(self._step, self._context)
-        if cause in (Cause.SNAPSHOT, Cause.LEDGER):  # a run that is no longer on record may have reposted them
+        if cause in (UnsettledReason.SNAPSHOT, UnsettledReason.LEDGER):
+            # A run that is no longer on record may have reposted them.
             dry_reads = chain(dry_reads, open_kept_records(self._step, self._context))
         records = []
         for dry_read in dry_reads:
@@ -240,9 +241,9 @@ class MemoryEditor:
         edit.put(put(rows, STATUS, np.full(len(rows), Status.DELIVERED, np.int8)))
         self._state.snapshot = edit.commit()
 
-    def _start_appending(self, cause: Cause, sent: bool, excepted: ExceptedKeys) -> str:
+    def _start_appending(self, cause: UnsettledReason, sent: bool, excepted: ExceptedKeys) -> str:
         state = self._state
-        if cause == Cause.SNAPSHOT and self._destination.problem:  # only the kept records are in question
+        if cause == UnsettledReason.SNAPSHOT and self._destination.problem:  # only the kept records are in question
             manifest = state.take_over().manifest
             advance_generation(
                 self._ledger, Snapshot(state.folder, replace(manifest, kept=() if sent else manifest.kept))
@@ -251,10 +252,10 @@ class MemoryEditor:
         count = 0
         if sent:
             count = self._write_receipts(cause, excepted)
-        elif cause == Cause.INPUT:
+        elif cause == UnsettledReason.INPUT:
             for _, delivered in self._changed_inputs():
                 delivered.replace([])
-        elif cause == Cause.ELSEWHERE:
+        elif cause == UnsettledReason.ELSEWHERE:
             self._forget_files()
         self._publish(self._reset(forgets=False))
         if not sent:
@@ -269,10 +270,11 @@ class MemoryEditor:
                 changed.append((dry_read, dry_read.reader.delivered))
         return changed
 
-    def _write_receipts(self, cause: Cause, excepted: ExceptedKeys) -> int:
+    def _write_receipts(self, cause: UnsettledReason, excepted: ExceptedKeys) -> int:
         """Gives the source's records receipts, and counts them. The next run leaves them out, and archives files."""
         changed = None
-        if cause == Cause.INPUT:  # where one file has changed, the files behind it in the queue are not in question
+        if cause == UnsettledReason.INPUT:
+            # Where one file has changed, the files behind it in the queue are not in question.
             changed = [dry_read.file_names for dry_read, _ in self._changed_inputs()]
         count = 0
         replacements = []

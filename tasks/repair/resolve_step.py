@@ -9,7 +9,7 @@ from ..resolved import ResolvedStep
 from ..run_spec import RunSpec
 from ..step.destination.memory import matters
 from ..step.destination.origins import remembers
-from ..step.destination.unsettled import Cause
+from ..step.destination.unsettled import UnsettledReason
 from .dry_read import open_splits
 from .memory_editor import MemoryEditor
 from .resolve_key import Announce, Resolved, locked_destination, resolving
@@ -24,7 +24,7 @@ def resolve_all(
         steps = _steps_that_remember(spec)
         waiting = _waiting(steps, context)
         if sent and not waiting:  # as when all state was lost, or the target was filled by other means
-            waiting = [(step, Cause.SNAPSHOT) for step in steps if _is_blank(step, context)]
+            waiting = [(step, UnsettledReason.SNAPSHOT) for step in steps if _is_blank(step, context)]
         if not waiting:
             raise UsageError(f"No step of '{spec.job.name}' waits to be resolved.")
         if but and len(waiting) > 1:
@@ -32,7 +32,7 @@ def resolve_all(
         for step, cause in waiting:
             with locked_destination(step, context) as destination:
                 editor = MemoryEditor(step, context, destination, resolved)
-                if cause == Cause.DOUBT:
+                if cause == UnsettledReason.DOUBT:
                     summary = editor.settle_doubts(sent, but)
                 else:
                     summary = editor.start_over(cause, sent, but)
@@ -48,7 +48,7 @@ def resolve_adoption(spec: RunSpec, name: str, announce: Announce = lambda text:
         own = [step for step in steps if f"{step.job}.{step.name}" == name]
         steps = own or steps
         if len(steps) > 1:
-            steps = [step for step, cause in _waiting(steps, context) if cause != Cause.DOUBT]
+            steps = [step for step, cause in _waiting(steps, context) if cause != UnsettledReason.DOUBT]
         if len(steps) != 1:
             raise UsageError(f"Name the step of '{spec.job.name}' that is to take over '{name}', with --step.")
         resolved = Resolved([steps[0].name])
@@ -67,7 +67,7 @@ def _steps_that_remember(spec: RunSpec) -> list[ResolvedStep]:
     return steps
 
 
-def _waiting(steps: list[ResolvedStep], context: StepContext) -> list[tuple[ResolvedStep, Cause]]:
+def _waiting(steps: list[ResolvedStep], context: StepContext) -> list[tuple[ResolvedStep, UnsettledReason]]:
     """The steps that wait to be resolved, and why. Sources are read only if nothing else explains a stop."""
     for find in (_cause_in_state, _cause_in_source):
         causes = [(step, find(step, context)) for step in steps]
@@ -77,16 +77,16 @@ def _waiting(steps: list[ResolvedStep], context: StepContext) -> list[tuple[Reso
     return []
 
 
-def _cause_in_state(step: ResolvedStep, context: StepContext) -> Cause | None:
+def _cause_in_state(step: ResolvedStep, context: StepContext) -> UnsettledReason | None:
     with locked_destination(step, context) as destination:
         if destination.problem:
             return destination.problem.cause
         if any(not entry.answered for entry in destination.outbox.entries()):
-            return Cause.DOUBT
+            return UnsettledReason.DOUBT
         return None
 
 
-def _cause_in_source(step: ResolvedStep, context: StepContext) -> Cause | None:
+def _cause_in_source(step: ResolvedStep, context: StepContext) -> UnsettledReason | None:
     for dry_read in open_splits(step, context):
         cause = dry_read.cause_to_stop()
         if cause:

@@ -16,7 +16,7 @@ from .destination.opening import Destination, open_destination
 from .extract.fingerprint_tracker import FingerprintTracker, track_fingerprints
 from .extract.reposts import RepostSource
 from .load.recovery import Recovered, about_outbox, recover
-from .load.write_back import WriteBack
+from .load.write_back import BoundWriteBack
 from .source.columns import wanted_columns
 from .source.cursor import CompleteReadNeeded, CursorRead
 from .source.feed import Feed, open_source
@@ -136,7 +136,7 @@ class _SourceOpener:
         bound = binder.bind(destination, self.split)
         if destination.outbox.writes_back:
             with ExitStack() as checking:
-                WriteBack.open(step, context, destination.outbox, checking).check_names(step, bound.shape)
+                BoundWriteBack.open(step, context, destination.outbox, checking).check_names(step, bound.shape)
         notes = (*self.recovered.notes, *notes, *bound.notes)
         bound = replace(bound, notes=notes, warnings=(*self.recovered.warnings, *bound.warnings))
         fingerprints = track_fingerprints(bound, feed, destination, context, self.writing)

@@ -12,7 +12,7 @@ from ..tabular.batch import LineBatch
 from ..tabular.classifier import IF_IT_IS_A_NOTE, LineClassifier
 from ..tabular.line_log import LineLog, Reason, named_lines
 from ..tabular.total_labels import label_offsets
-from .sheets import Table, is_filled, line_of
+from .sheets import SheetTable, is_filled, line_of
 from .workbook import Rows, Workbook, shown
 
 _SEARCHED_ROWS = 1 << 10  # so many are searched for labels of totals at a time
@@ -23,7 +23,7 @@ class RecordFinder:
     """Classifies the rows below a table's header. Rows are known by their position on the sheet, from 0."""
 
     def __init__(
-        self, book: Workbook, table: Table, options: FileSourceOptions, classifier: LineClassifier, log: LineLog
+        self, book: Workbook, table: SheetTable, options: FileSourceOptions, classifier: LineClassifier, log: LineLog
     ) -> None:
         self._book = book
         self._table = table

@@ -17,7 +17,7 @@ _MERGED_HEADER_ROWS = 3
 
 
 @dataclass(frozen=True)
-class Table:
+class SheetTable:
     """A sheet with content, as a step would read it."""
 
     sheet: str
@@ -42,7 +42,7 @@ class Table:
 
 def choose_table(
     book: Workbook, options: FileSourceOptions, wanted: Sequence[str], usual_sheet: str | None, log: LineLog
-) -> Table:
+) -> SheetTable:
     """The table that the job means. Fails if another sheet's could be meant, and names the sheets that are not read."""
     search = HeaderSearch(options, wanted)
     sheets = {sheet: book.rows(sheet) for sheet in _candidates(book, options.sheet, log.file)}
@@ -50,7 +50,7 @@ def choose_table(
     found = (_table_on(book, sheet, rows, options, search) for sheet, rows in sheets.items())
     tables = [table for table in found if table]
     if not sheets:
-        return Table("", [], [], None)
+        return SheetTable("", [], [], None)
     if not tables:
         raise no_header(log.file, options)
     best = max(tables, key=lambda table: table.found)
@@ -90,7 +90,7 @@ def _candidates(book: Workbook, sheet: str | None, file: str) -> list[str]:
     return [found]
 
 
-def _is_rival(table: Table, best: Table, options: FileSourceOptions, wanted: Sequence[str]) -> bool:
+def _is_rival(table: SheetTable, best: SheetTable, options: FileSourceOptions, wanted: Sequence[str]) -> bool:
     """Whether it could be the table too, as a newer list with a renamed column would. `wanted` starts with the key."""
     if table.found == best.found or options.columns:
         return True
@@ -102,7 +102,9 @@ def _is_rival(table: Table, best: Table, options: FileSourceOptions, wanted: Seq
     return table.found >= 2 and table.found * 2 > best.found
 
 
-def _table_on(book: Workbook, sheet: str, rows: Rows, options: FileSourceOptions, search: HeaderSearch) -> Table | None:
+def _table_on(
+    book: Workbook, sheet: str, rows: Rows, options: FileSourceOptions, search: HeaderSearch
+) -> SheetTable | None:
     """The table on one sheet; None if it should have a header and has none."""
     header = None
     if options.has_header:
@@ -117,11 +119,11 @@ def _table_on(book: Workbook, sheet: str, rows: Rows, options: FileSourceOptions
             header = _with_merged_rows(header, lines, book, sheet, search)
     if not options.columns:
         assert header is not None
-        return Table(sheet, rows, header.names, header)
+        return SheetTable(sheet, rows, header.names, header)
     margin = 0
     while margin < len(rows[0]) - len(options.columns) and not is_filled([row[margin] for row in rows]):
         margin += 1
-    return Table(sheet, rows, [""] * margin + options.columns, header)
+    return SheetTable(sheet, rows, [""] * margin + options.columns, header)
 
 
 def _of_formatted_table(lines: list[Line], book: Workbook, sheet: str, search: HeaderSearch) -> Header | None:

@@ -15,7 +15,7 @@ from ....definitions.column_types import ColumnType
 from ....definitions.errors import SynclineError
 from ....definitions.parameters import Numeral
 from ....definitions.placeholders import substitute
-from ....definitions.step import Source as SourceDefinition
+from ....definitions.step import SourceDefinition
 from ....delta.rows import absent
 from ...connection import Context
 from ...cursors import CursorFilter

@@ -9,7 +9,7 @@ from pydantic import Field as Option
 
 from ....definitions.model import Model, invalid
 from ....definitions.placeholders import placeholders
-from ....definitions.step import Source as SourceDefinition
+from ....definitions.step import SourceDefinition
 from ...connection import Options
 from ...cursors import CursorSupport
 from ..params import as_sql

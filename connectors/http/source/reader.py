@@ -11,7 +11,7 @@ from ....concurrency.stopping import Stop
 from ....concurrency.threads import in_background
 from ....definitions.column_types import ColumnType
 from ....definitions.names import loosely
-from ....definitions.step import Source as SourceDefinition
+from ....definitions.step import SourceDefinition
 from ...chunks import joined
 from ...connection import Context
 from ...protocols import Chunk, Reading, Selection, Source

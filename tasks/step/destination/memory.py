@@ -24,7 +24,7 @@ from ....state.storage.manifest import Damaged, StepIdentity
 from ...context import StepContext
 from ...resolved import ResolvedStep
 from .other_writers import OtherWriters
-from .unsettled import Cause, Unsettled, resolve_command, unsettled
+from .unsettled import Unsettled, UnsettledReason, resolve_command, unsettled
 
 
 @dataclass
@@ -115,7 +115,9 @@ class MemorySearch:
         except Damaged as damage:
             what = f"The state of {_named(memory)}, which may be this step, is damaged ({damage})."
             best = f"Restore {memory.folder} from a backup."
-            return FoundMemory(state, problem=unsettled(Cause.ELSEWHERE, self._step, self._context, what, best))
+            return FoundMemory(
+                state, problem=unsettled(UnsettledReason.ELSEWHERE, self._step, self._context, what, best)
+            )
         adopted = replace(
             state,
             snapshot=Snapshot(memory.folder, replace(snapshot.manifest, owner=self._owner)),
@@ -170,7 +172,9 @@ class MemorySearch:
         if is_unknown or (memory and memory.is_ledger_behind):
             what = "The ledger is lost, or older than this step's snapshot, so it may lack records that were sent."
             best = "Restore the ledger and the snapshots from one backup."
-            return unsettled(Cause.LEDGER, self._step, self._context, what, best, "what is no longer on record")
+            return unsettled(
+                UnsettledReason.LEDGER, self._step, self._context, what, best, "what is no longer on record"
+            )
         if state.damage:
             flaw = f"damaged ({state.damage})"
         elif memory and memory.is_snapshot_behind:
@@ -180,14 +184,16 @@ class MemorySearch:
         best = f"Restore {state.snapshot.folder} as the last run left it."
         if self._owner.key:
             what = f"The record of what this step has sent is {flaw}."
-            return unsettled(Cause.SNAPSHOT, self._step, self._context, what, best, "what is no longer on record")
+            return unsettled(
+                UnsettledReason.SNAPSHOT, self._step, self._context, what, best, "what is no longer on record"
+            )
         # What was appended is in the ledger. The snapshot has only the kept records.
         kept = sum(part.rows for part in state.snapshot.manifest.kept)
         if kept:
             sent = resolve_command(self._step, self._context, "--all", "--sent")
             resend = resolve_command(self._step, self._context, "--all", "--resend")
             return Unsettled(
-                Cause.SNAPSHOT,
+                UnsettledReason.SNAPSHOT,
                 f"The step's snapshot is {flaw}, and keeps {plural(kept, 'record')} that may have been delivered "
                 f"since. {best} Or run {sent} to drop them, or {resend} to try them again.",
             )
@@ -200,11 +206,11 @@ class MemorySearch:
         if memory.owner.key != self._owner.key:
             former = f"`key: [{', '.join(memory.owner.key)}]`" if memory.owner.key else "`mode: append`"
             what = "The key has changed, so the records that were sent would not be known again."
-            return unsettled(Cause.ELSEWHERE, self._step, self._context, what, f"Put {former} back.")
+            return unsettled(UnsettledReason.ELSEWHERE, self._step, self._context, what, f"Put {former} back.")
         what = "The step has so far sent to another address, path, table or statement."
         adopt = resolve_command(self._step, self._context, "--adopt", memory.name)
         best = f"If this target has what that one was sent, run {adopt}."
-        return unsettled(Cause.ELSEWHERE, self._step, self._context, what, best)
+        return unsettled(UnsettledReason.ELSEWHERE, self._step, self._context, what, best)
 
     def _orphaned(self, memory: DeliveryMemory) -> Unsettled:
         where = "another address, path, table or statement"
@@ -215,7 +221,7 @@ class MemorySearch:
             best = f"If it is, run {resolve_command(self._step, self._context, '--adopt', memory.name)}."
         else:
             best = f"If it is, give this step its key: [{', '.join(memory.owner.key)}]."
-        return unsettled(Cause.ELSEWHERE, self._step, self._context, what, best)
+        return unsettled(UnsettledReason.ELSEWHERE, self._step, self._context, what, best)
 
     def _new_memory(self, state: StepState, duplicates: list[DeliveryMemory]) -> FoundMemory:
         """The result for a new step that has the same source and target as others.
@@ -259,7 +265,7 @@ def duplicate_step_error(step: ResolvedStep, context: StepContext, duplicate: St
     other = f"step '{duplicate.step}' of job '{duplicate.job}'"
     what = f"The {other} has sent the same records from this source to this target."
     best = "If this step replaces that one, remove that one, and this one takes over its state."
-    return unsettled(Cause.DUPLICATE, step, context, what, best)
+    return unsettled(UnsettledReason.DUPLICATE, step, context, what, best)
 
 
 def _named(memory: DeliveryMemory) -> str:

@@ -9,7 +9,7 @@ from ...context import StepContext
 from ...resolved import ResolvedStep
 
 
-class Cause(Enum):
+class UnsettledReason(Enum):
     """Why a step cannot tell what it has sent."""
 
     SNAPSHOT = auto()  # damaged, missing, or older than the ledger
@@ -24,7 +24,7 @@ class Cause(Enum):
 class Unsettled(SynclineError):
     """Raised before anything is sent."""
 
-    def __init__(self, cause: Cause, text: str) -> None:
+    def __init__(self, cause: UnsettledReason, text: str) -> None:
         super().__init__(text)
         self.cause = cause
 
@@ -42,7 +42,7 @@ def resolve_command(step: ResolvedStep, context: StepContext, *words: str) -> st
 
 
 def unsettled(
-    cause: Cause, step: ResolvedStep, context: StepContext, what: str, best: str, resends: str = "all of it"
+    cause: UnsettledReason, step: ResolvedStep, context: StepContext, what: str, best: str, resends: str = "all of it"
 ) -> Unsettled:
     """The error that says `what` has happened, and names the remedies. `best` is the one that forgets nothing."""
     sent = resolve_command(step, context, "--all", "--sent")

@@ -22,7 +22,7 @@ from ...context import StepContext
 from ...resolved import ResolvedStep
 from ..destination.origins import digest
 from ..destination.receipts import INPUT, RECEIPT, RECORD_DIGEST, receipts_for
-from ..destination.unsettled import Cause, Unsettled, resolve_command, unsettled
+from ..destination.unsettled import Unsettled, UnsettledReason, resolve_command, unsettled
 from ..source.feed import Feed
 from ..split import WHOLE, InputSplit
 from .earlier_versions import EarlierVersion
@@ -270,7 +270,7 @@ class DeliveredRecords:
     def _stop(self, what: str, purpose: str) -> Unsettled:
         step = self._step
         adopt = resolve_command(step, self._context, "--adopt", f"{step.job}.{step.name}")
-        return unsettled(Cause.INPUT, step, self._context, what, f"{purpose}, run {adopt}.")
+        return unsettled(UnsettledReason.INPUT, step, self._context, what, f"{purpose}, run {adopt}.")
 
 
 def _part_of(step: ResolvedStep, context: StepContext, split: InputSplit) -> str:

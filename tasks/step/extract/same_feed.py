@@ -18,7 +18,7 @@ from ...resolved import ResolvedStep
 from ..bind.bound_step import BoundStep
 from ..destination.memory import FoundMemory, duplicate_step_error
 from ..destination.origins import differ_only_in_address, owner_of
-from ..destination.unsettled import Cause, Unsettled, resolve_command, unsettled
+from ..destination.unsettled import Unsettled, UnsettledReason, resolve_command, unsettled
 
 
 class _Overlap:
@@ -90,7 +90,7 @@ def _check_key_type(step: ResolvedStep, context: StepContext, snapshot: Snapshot
         return
     if _has_sent(snapshot.stored()) and not _has_sent(snapshot.rows(shape, keys_suffice=True)):
         what = "The key has another type now, so the records that were sent would not be known again."
-        raise unsettled(Cause.SOURCE, step, context, what, "Give its field the `type` that it had.")
+        raise unsettled(UnsettledReason.SOURCE, step, context, what, "Give its field the `type` that it had.")
 
 
 def _has_sent(stored: Iterator[pa.Table]) -> bool:
@@ -116,4 +116,4 @@ def _check_overlap(step: ResolvedStep, context: StepContext, overlap: _Overlap, 
 
 def _error(step: ResolvedStep, context: StepContext, what: str, condition: str) -> Unsettled:
     adopt = resolve_command(step, context, "--adopt", f"{step.job}.{step.name}")
-    return unsettled(Cause.SOURCE, step, context, what, f"{condition}, run {adopt}.")
+    return unsettled(UnsettledReason.SOURCE, step, context, what, f"{condition}, run {adopt}.")

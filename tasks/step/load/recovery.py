@@ -20,7 +20,7 @@ from ...context import StepContext
 from ...resolved import ResolvedStep
 from ..destination.outbox import Outbox, is_sure, records_of
 from ..destination.receipts import INPUT, kept_under
-from ..destination.unsettled import Cause, Unsettled, resolve_command
+from ..destination.unsettled import Unsettled, UnsettledReason, resolve_command
 from .write_back import write_back
 
 REPLAY_WINDOW = timedelta(days=1)  # after which a service may have forgotten an idempotency key
@@ -54,7 +54,7 @@ def recover(
     if outbox.receipts and context.mode.stops_if_unsettled:
         in_doubt = outbox.in_doubt()
         if in_doubt:
-            raise Unsettled(Cause.DOUBT, describe_doubts(in_doubt, step, context, outbox))
+            raise Unsettled(UnsettledReason.DOUBT, describe_doubts(in_doubt, step, context, outbox))
     return recovered
 
 

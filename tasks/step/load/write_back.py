@@ -69,7 +69,7 @@ def _write(step: ResolvedStep, context: StepContext, outbox: Outbox, records: pa
             if outbox.target.traits.readable:
                 # The step's own connection still sees the table as it was before the write.
                 outbox = replace(outbox, target=stack.enter_context(closing(context.open_target(step))))
-            return WriteBack.open(step, context, outbox, stack).write(records)
+            return BoundWriteBack.open(step, context, outbox, stack).write(records)
     except Stopped:
         raise
     except SynclineError as error:
@@ -80,7 +80,7 @@ def _write(step: ResolvedStep, context: StepContext, outbox: Outbox, records: pa
 
 
 @dataclass(frozen=True)
-class WriteBack:
+class BoundWriteBack:
     """A step's `write_back`, bound to its open table."""
 
     context: StepContext
@@ -91,7 +91,7 @@ class WriteBack:
     required: frozenset[str]  # those of them that a reply must have
 
     @classmethod
-    def open(cls, step: ResolvedStep, context: StepContext, outbox: Outbox, stack: ExitStack) -> "WriteBack":
+    def open(cls, step: ResolvedStep, context: StepContext, outbox: Outbox, stack: ExitStack) -> "BoundWriteBack":
         definition = step.definition.write_back
         place = step.place / "write_back"
         assert definition is not None

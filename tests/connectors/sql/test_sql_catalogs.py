@@ -11,7 +11,7 @@ from syncline.connectors.protocols import OnDelete
 from syncline.connectors.sql.options import SqlConnection, SqlSourceOptions
 from syncline.connectors.sql.reflection import column_type
 from syncline.definitions.column_types import ColumnType
-from syncline.definitions.step import Source
+from syncline.definitions.step import SourceDefinition
 from syncline.delta.plan import Operation
 from syncline.delta.shape import Shape, TargetField
 
@@ -95,7 +95,9 @@ def test_a_source_folds_text_as_its_database_compares_it(workspace, new_database
             "CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level1', deterministic = false)",
         )
     shop.run(f"CREATE TABLE item (id INTEGER, sku {declared})")
-    definition = Source(connection="shop", query="SELECT id, sku AS name FROM item WHERE sku NOT IN ('{100%}')")
+    definition = SourceDefinition(
+        connection="shop", query="SELECT id, sku AS name FROM item WHERE sku NOT IN ('{100%}')"
+    )
     source = SqlConnection(type="sql", url=shop.url).open_source(SqlSourceOptions(), definition, context_of(workspace))
     with closing(source):
         reading = source.open([])

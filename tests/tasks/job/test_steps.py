@@ -13,7 +13,7 @@ from support.workspace import counts, notes
 from syncline.connectors.sql.sql_text import statements_in
 from syncline.definitions.errors import DefinitionError, UsageError
 from syncline.definitions.project import load_project
-from syncline.tasks.run_modes import Repost
+from syncline.tasks.run_modes import RepostRun
 from syncline.tasks.validate.project import check_project
 
 ITEM = "CREATE TABLE item (sku VARCHAR(10) PRIMARY KEY, qty INTEGER)"
@@ -347,7 +347,7 @@ def test_approve_and_reposts_run_only_data_steps(workspace, sqlite):
     assert workspace.approve(workspace.run()).counts.deleted == 1
     sqlite.run("INSERT INTO vendor (number) VALUES ('V1')")
     (workspace.folder / "inbox/feed.csv").unlink()
-    assert counts(workspace.run(mode=Repost())) == {"added": 1}
+    assert counts(workspace.run(mode=RepostRun())) == {"added": 1}
     assert (workspace.folder / "seen").read_text().split() == ["step", "then"] * 2
 
 
