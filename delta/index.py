@@ -46,7 +46,7 @@ class Index:
 
     def __init__(self, keys: HashedKeys) -> None:
         self._keys = HashedKeys([as_array(column) for column in keys.columns], keys.hashes)
-        self._sorted, self._row_bits = _sort(keys.hashes)
+        self._sorted, self._row_bits = sort_hashes(keys.hashes)
 
     def find(self, keys: HashedKeys) -> Positions:
         """Returns, for each key, the first row that has it; -1 where none has."""
@@ -54,7 +54,7 @@ class Index:
         if not len(self._keys) or not len(keys):
             return found
         # Searching in the order of the hashes keeps to the processor's cache.
-        hashes, row_bits = _sort(keys.hashes)
+        hashes, row_bits = sort_hashes(keys.hashes)
         rows = (hashes & row_bits).view(np.int64)
         if row_bits > self._row_bits:  # the keys' own row numbers have taken bits that the index has kept
             hashes = keys.hashes.take(rows)
@@ -113,12 +113,31 @@ class HashFilter:
         return self._table.take((hashes >> self._shift).view(np.int64))
 
 
-def _sort(hashes: Hashes) -> tuple[Hashes, np.uint64]:
+def sort_hashes(hashes: Hashes) -> tuple[Hashes, np.uint64]:
     """Returns the hashes in order, each with its row number in its lowest bits, and the mask of those bits.
 
     This is far quicker than an argsort.
     """
-    row_bits = np.uint64((1 << len(hashes).bit_length()) - 1)
+    row_bits = _row_bits(len(hashes))
     packed = (hashes & ~row_bits) | np.arange(len(hashes), dtype=np.uint64)
     packed.sort()
     return packed, row_bits
+
+
+def rows_by_hash(packed: Hashes, hashes: Hashes) -> Positions:
+    """Returns, in order, every row that may have one of these hashes. `packed` comes from `sort_hashes`."""
+    row_bits = _row_bits(len(packed))
+    wanted = hashes & ~row_bits
+    places = np.searchsorted(packed, wanted)
+    rows = [np.zeros(0, np.uint64)]
+    while len(places):  # rows with one hash lie together
+        entries = packed.take(places, mode="clip")
+        is_found = (places < len(packed)) & (entries & ~row_bits == wanted)
+        rows.append(entries[is_found] & row_bits)
+        wanted = wanted[is_found]
+        places = places[is_found] + 1
+    return np.unique(np.concatenate(rows).view(np.int64))
+
+
+def _row_bits(rows: int) -> np.uint64:
+    return np.uint64((1 << rows.bit_length()) - 1)

@@ -17,6 +17,7 @@ from ..delta.arrays import mask, pc
 from ..delta.fingerprints import CannotSkip
 from ..delta.reporting.rejects import as_shown
 from ..state.ledger import Ledger
+from ..state.storage.manifest import Damaged
 from ..state.storage.parts import write_parts
 from .context import StepContext
 from .failures import explain
@@ -31,7 +32,7 @@ from .step.file_tally import FileTally
 from .step.limits import Limits
 from .step.load.loading import LoadResult, load
 from .step.opening import OpenedStep, open_step
-from .step.plan.baselines import Baselines
+from .step.plan.baselines import Baselines, reads_snapshot_by_key
 from .step.plan.builder import StepPlan
 from .step.plan.planner import Planner, plan_without_key
 from .step.run_details import Parts, sample_of, store_rejects, store_sample
@@ -54,9 +55,7 @@ def plan_from_source(opened: OpenedStep, context: StepContext, spools: Spools) -
         return plan_without_key(bound, read_source(), destination, spools)
     baselines = Baselines(bound, destination, context, spools, opened.is_incremental)
     if fingerprints and fingerprints.cache:
-        trusted = baselines.trusted_rows()
-        if trusted is not None:
-            fingerprints.skip_trusted(trusted)
+        fingerprints.skip_known(baselines.delivered_rows(), baselines.trusted_rows)
     if fingerprints and fingerprints.skipped_rows is not None:
         extracted = read_source()  # only then is it known which rows of the snapshot are needed
     else:
@@ -101,25 +100,19 @@ class StepPipeline:
 
     def plan(self, earlier: Counts, writing: bool, on_bound: Callable[[], None] = lambda: None) -> "StepPipeline":
         """Binds, extracts and plans. `earlier` are the counts of the job so far."""
-        context = self._context
+        by_key = self._context.mode.reads_source and reads_snapshot_by_key(self.step.definition)
         try:
-            self.opened = open_step(
-                self.step, context, self._stack, writing, self._split, self._notes.append, self._feed_memory
-            )
-            on_bound()
-            if self.opened is None:
-                return self
-            make_plan = _OTHER_PLANS.get(type(context.mode), plan_from_source)
             try:
-                self.step_plan = make_plan(self.opened, context, self._spools)
-            except CompleteReadNeeded as need:
-                self.opened = self.opened.for_complete_read(need)
-                self.step_plan = make_plan(self.opened, context, self._spools)
-            except CannotSkip:
-                self.opened = self.opened.without_skipping()
-                self.step_plan = make_plan(self.opened, context, self._spools)
-            self._limits(earlier).check(self.step_plan.plan.counts, self.step_plan.plan.rejects)
-            _check_required_columns(self.opened, self.step_plan)
+                self._open_and_plan(writing, on_bound, verifies_rows=not by_key)
+            except Damaged:
+                if not by_key:
+                    raise
+                self.close()
+                self.opened = None
+                self._open_and_plan(writing, on_bound, verifies_rows=True)  # which sets the state aside
+            if self.opened and self.step_plan:
+                self._limits(earlier).check(self.step_plan.plan.counts, self.step_plan.plan.rejects)
+                _check_required_columns(self.opened, self.step_plan)
         except Exception as error:
             self._fail(error)
         except BaseException:
@@ -211,6 +204,25 @@ class StepPipeline:
 
     def close(self) -> None:
         self._stack.close()
+
+    def _open_and_plan(self, writing: bool, on_bound: Callable[[], None], verifies_rows: bool) -> None:
+        context = self._context
+        warn = self._notes.append
+        self.opened = open_step(
+            self.step, context, self._stack, writing, self._split, warn, self._feed_memory, verifies_rows
+        )
+        on_bound()
+        if self.opened is None:
+            return
+        make_plan = _OTHER_PLANS.get(type(context.mode), plan_from_source)
+        try:
+            self.step_plan = make_plan(self.opened, context, self._spools)
+        except CompleteReadNeeded as need:
+            self.opened = self.opened.for_complete_read(need)
+            self.step_plan = make_plan(self.opened, context, self._spools)
+        except CannotSkip:
+            self.opened = self.opened.without_skipping()
+            self.step_plan = make_plan(self.opened, context, self._spools)
 
     @property
     def _files(self) -> list[str]:

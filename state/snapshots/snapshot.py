@@ -3,77 +3,188 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
+from ...concurrency.threads import in_order, usable_cores
 from ...definitions.errors import SynclineError
 from ...delta.arrays import Mask, Positions, conform, detached, keep_where, numbers, present, put
 from ...delta.conversion.values import convert
+from ...delta.hashing import Hashes
+from ...delta.index import HashFilter
 from ...delta.rows import STATUS, STORED_AT, VERDICT, Status, Verdict
 from ...delta.shape import Shape
 from ..storage.local import SUFFIX, store_of
-from ..storage.manifest import Manifest, Part, write_manifest
-from ..storage.parts import PartWriter, read_part
-
-_MAX_SMALL_PARTS = 40
-_FEW_ROWS = 1000
+from ..storage.manifest import Damaged, KeyIndex, Manifest, Part, count_rows, write_manifest
+from ..storage.parts import PartWriter, read_part, verify
+from .compaction import compact, first_to_compact
+from .key_indexes import describe_key, find_rows, is_worth_indexing, write_key_index
 
 
 class Snapshot:
-    """One version of a step's snapshot: the rows of its parts, less those that the manifest's voids name."""
+    """One version of a step's snapshot: the rows of its parts, less those that the manifest's voids name.
+
+    It verifies each file before it first reads it, and raises `Damaged` then.
+    """
 
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self.folder = folder
         self.manifest = manifest
+        self._verified: set[str] = set()  # the names of files
+
+    def with_manifest(self, manifest: Manifest, folder: Path | None = None) -> "Snapshot":
+        """Returns another version of it, which verifies none of the same files again."""
+        snapshot = Snapshot(folder or self.folder, manifest)
+        snapshot._verified = self._verified
+        return snapshot
 
     @property
     def size(self) -> int:
         """The number of keys."""
-        return _count_rows(self.manifest.parts) - _count_rows(self.manifest.voids)
+        return self.positions - count_rows(self.manifest.voids)
 
     @property
     def positions(self) -> int:
         """The number of stored rows, the replaced ones included."""
-        return _count_rows(self.manifest.parts)
+        return count_rows(self.manifest.parts)
 
-    def stored(self) -> Iterator[pa.Table]:
-        """Yields the rows in the columns that each part has, with STORED_AT. Replaced rows are VOID."""
-        void = np.zeros(self.positions, bool)
+    @cached_property
+    def is_void(self) -> Mask:
+        """By position, the rows that later ones replace."""
+        is_void = np.zeros(self.positions, bool)
         for part in self.manifest.voids:
-            positions = read_part(self.folder, part).column(0)
-            void[numbers(positions)] = True
-        start = 0
-        for part in self.manifest.parts:
-            rows = read_part(self.folder, part)
-            stop = start + part.rows
-            status = np.where(void[start:stop], np.int8(Status.VOID), numbers(rows[STATUS]))
-            rows = put(rows, STATUS, status)
-            yield put(rows, STORED_AT, np.arange(start, stop))
-            start = stop
+            is_void[numbers(self._read(part).column(0))] = True
+        return is_void
+
+    def verify(self, parts: Iterable[Part]) -> None:
+        """Raises `Damaged` unless each of these files has its checksum."""
+        unverified = [part for part in parts if part.file not in self._verified]
+        verify(self.folder, unverified)
+        self._verified.update(part.file for part in unverified)
+
+    def stored(self, first: int = 0) -> Iterator[pa.Table]:
+        """Yields each part from the `first` on, in its own columns and with STORED_AT. Replaced rows are VOID."""
+        for part, start in self._parts()[first:]:
+            yield self._stored_in(part, start)
 
     def rows(self, shape: Shape, keys_suffice: bool = False) -> Iterator[pa.Table]:
         """Yields the rows in the step's present shape. Unless `keys_suffice`, one that lacks a field is in doubt."""
         for rows in self.stored():
-            rows, readable = _convert_key(shape, rows)
-            usable = [field.name for field in rows.schema if field in list(shape.stored)]
-            status = numbers(rows[STATUS])
-            if len(usable) < len(shape.stored) and not keys_suffice:
-                status = np.where(status <= Status.ABSENT, np.int8(Status.IN_DOUBT), status)
-            fitted = conform(rows.select(usable), shape.stored)
-            fitted = put(fitted, STATUS, status)
-            fitted = put(fitted, STORED_AT, rows[STORED_AT])
-            yield keep_where(fitted, readable)
+            yield _fitted(rows, shape, keys_suffice)
+
+    def rows_by_key(self, shape: Shape, hashes: Hashes, keys_suffice: bool = False) -> Iterator[pa.Table]:
+        """Yields those `rows` whose key has one of these hashes, and perhaps a few more.
+
+        A part is not opened if its index shows that it has none of them.
+        """
+        hashes = np.unique(hashes)
+        may_be_wanted = HashFilter(hashes)
+        for part, start in self._parts():
+            index = self._key_index(part, shape)
+            if index is None:
+                rows = _fitted(self._stored_in(part, start), shape, keys_suffice)
+                yield keep_where(rows, may_be_wanted.has(shape.keys(rows).hashes))
+                continue
+            found = find_rows(self.folder, index, hashes)
+            found = found[~self.is_void[start + found]]
+            if len(found):
+                rows = put(self._read(part).take(found), STORED_AT, start + found)
+                yield _fitted(rows, shape, keys_suffice)
+
+    def has_doubts(self) -> bool:
+        """Returns whether any row is in doubt."""
+        for part, start in self._parts():
+            index = self.manifest.key_indexes.get(part.file)
+            if index and not index.has_doubts:
+                continue
+            if (numbers(self._stored_in(part, start)[STATUS]) == Status.IN_DOUBT).any():
+                return True
+        return False
 
     def held(self, shape: Shape) -> Iterator[pa.Table]:
         """Yields the rows that wait for approval, in the step's present shape."""
-        tables = (read_part(self.folder, part) for part in self.manifest.held)
+        tables = (self._read(part) for part in self.manifest.held)
         return held_rows(tables, shape)
 
     def edit(self, shape: Shape) -> "SnapshotWriter":
         """Returns a writer for the next version of this snapshot."""
         return SnapshotWriter(self, shape)
+
+    def index_keys(self, shape: Shape) -> dict[str, KeyIndex]:
+        """Returns a key index for each part that is worth one, after writing those that are missing or damaged."""
+        key = describe_key(shape)
+        if key is None:
+            return {}
+
+        def index_of(placed: tuple[Part, int]) -> KeyIndex | None:
+            part, start = placed
+            index = self._key_index(part, shape)
+            if index:
+                return index
+            try:
+                stored = self._stored_in(part, start)
+            except SynclineError:  # the run that needs the part will say so
+                return None
+            has_doubts = bool((numbers(stored[STATUS]) == Status.IN_DOUBT).any())
+            return write_key_index(self.folder, _hashes_by_row(stored, shape), key, has_doubts)
+
+        parts = [(part, start) for part, start in self._parts() if is_worth_indexing(part)]
+        indexes = zip(parts, in_order(index_of, parts, usable_cores()), strict=True)
+        return {part.file: index for (part, _), index in indexes if index}
+
+    def _parts(self) -> list[tuple[Part, int]]:
+        """Returns each part with the position of its first row."""
+        parts = []
+        start = 0
+        for part in self.manifest.parts:
+            parts.append((part, start))
+            start += part.rows
+        return parts
+
+    def _read(self, part: Part) -> pa.Table:
+        self.verify([part])
+        return read_part(self.folder, part)
+
+    def _stored_in(self, part: Part, start: int) -> pa.Table:
+        rows = self._read(part)
+        stop = start + part.rows
+        status = np.where(self.is_void[start:stop], np.int8(Status.VOID), numbers(rows[STATUS]))
+        return put(put(rows, STATUS, status), STORED_AT, np.arange(start, stop))
+
+    def _key_index(self, part: Part, shape: Shape) -> KeyIndex | None:
+        """Returns a part's index, verified. None if it has none for this key, or a damaged one."""
+        index = self.manifest.key_indexes.get(part.file)
+        if index is None or index.key != describe_key(shape):
+            return None
+        try:
+            self.verify([index.entries])
+        except Damaged:
+            return None
+        return index
+
+
+def _fitted(stored: pa.Table, shape: Shape, keys_suffice: bool) -> pa.Table:
+    """Returns stored rows in the step's present shape."""
+    rows, readable = _convert_key(shape, stored)
+    usable = [field.name for field in rows.schema if field in list(shape.stored)]
+    status = numbers(rows[STATUS])
+    if len(usable) < len(shape.stored) and not keys_suffice:
+        status = np.where(status <= Status.ABSENT, np.int8(Status.IN_DOUBT), status)
+    fitted = conform(rows.select(usable), shape.stored)
+    fitted = put(fitted, STATUS, status)
+    fitted = put(fitted, STORED_AT, rows[STORED_AT])
+    return keep_where(fitted, readable)
+
+
+def _hashes_by_row(stored: pa.Table, shape: Shape) -> Hashes:
+    """Returns the hash of each stored row's key; 0 for one that no longer fits its type."""
+    keys, readable = _convert_key(shape, stored.select(shape.key))
+    hashes = np.zeros(len(keys), np.uint64)
+    hashes[readable] = shape.keys(keep_where(keys, readable)).hashes
+    return hashes
 
 
 def held_rows(tables: Iterable[pa.Table], shape: Shape) -> Iterator[pa.Table]:
@@ -153,7 +264,10 @@ class SnapshotWriter:
             voids=(*base.voids, *self._voids.finish()),
             **changes,  # pyright: ignore[reportArgumentType]
         )
-        return publish(self._base.folder, manifest)
+        if changes.get("cursor"):  # the next read will bring only a few keys
+            manifest = replace(manifest, key_indexes=self._base.with_manifest(manifest).index_keys(self._shape))
+        write_manifest(self._base.folder, manifest)
+        return self._base.with_manifest(manifest)
 
     def commit_rows(self) -> Snapshot:
         """Publishes rows that may have fewer fields than the step. The other rows keep all of theirs."""
@@ -172,40 +286,12 @@ def publish(folder: Path, manifest: Manifest) -> Snapshot:
 def vacuum(snapshot: Snapshot) -> None:
     """Compacts a snapshot if it is fragmented, and removes the files that its manifest does not name."""
     manifest = snapshot.manifest
-    if _is_fragmented(snapshot):
-        manifest = replace(manifest, parts=_compact(snapshot), voids=(), fingerprints=None)
-        write_manifest(snapshot.folder, manifest)
-    needed = {part.file for part in manifest.files}
-    if manifest.fingerprints:
-        needed |= {part.file for part in manifest.fingerprints.parts}
+    first = first_to_compact(manifest)
+    if first is not None:
+        with suppress(Damaged):  # the run that needs the part will say so
+            manifest = compact(snapshot.folder, manifest, first, snapshot.stored(first))
+            write_manifest(snapshot.folder, manifest)
+    needed = {part.file for part in (*manifest.files, *manifest.cache_files)}
     with suppress(SynclineError):  # the next run tries again
         store = store_of(snapshot.folder)
         store.remove_files(snapshot.folder, lambda name: name.endswith(SUFFIX) and name not in needed)
-
-
-def _is_fragmented(snapshot: Snapshot) -> bool:
-    """Returns whether much of a snapshot is replaced rows or small parts."""
-    manifest = snapshot.manifest
-    size = snapshot.size
-    if _count_rows(manifest.voids) > max(size // 2, _FEW_ROWS):
-        return True
-    small_parts = [part for part in manifest.parts if part.rows * 100 < size or part.rows < _FEW_ROWS]
-    return len(small_parts) > max(_MAX_SMALL_PARTS, len(manifest.parts) // 2)
-
-
-def _compact(snapshot: Snapshot) -> tuple[Part, ...]:
-    """Writes the rows that are not replaced into new parts, and returns those."""
-    writers: dict[pa.Schema, PartWriter] = {}
-    for rows in snapshot.stored():
-        rows = keep_where(rows.drop_columns(STORED_AT), numbers(rows[STATUS]) != Status.VOID)
-        if rows.schema not in writers:
-            writers[rows.schema] = PartWriter(snapshot.folder)
-        writers[rows.schema].add(rows)
-    parts: list[Part] = []
-    for writer in writers.values():
-        parts += writer.finish()
-    return tuple(parts)
-
-
-def _count_rows(parts: Iterable[Part]) -> int:
-    return sum(part.rows for part in parts)

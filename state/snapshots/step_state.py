@@ -12,7 +12,6 @@ from ..backends import TARGETS, backend_of
 from ..folders import folder_name
 from ..storage.local import store_of
 from ..storage.manifest import Damaged, Manifest, StepIdentity, read_manifest
-from ..storage.parts import verify
 from .snapshot import Snapshot, publish
 
 _SET_ASIDE = ".damaged"
@@ -48,7 +47,7 @@ class StepState:
         manifest = self.snapshot.manifest
         if (self.is_new and not self._is_stored) or is_moved:
             publish(self.folder, replace(manifest, owner=owner or manifest.owner))
-        self.snapshot = Snapshot(self.folder, manifest)
+        self.snapshot = self.snapshot.with_manifest(manifest, self.folder)
         self.damage = None
         self.outdated = []
         self._is_stored = True
@@ -57,23 +56,26 @@ class StepState:
     def as_stored(self) -> Snapshot:
         """Returns the snapshot with its stored owner, for an edit that must not vouch for the step's present source."""
         self.take_over()
-        return Snapshot(self.folder, read_manifest(self.folder))
+        return self.snapshot.with_manifest(read_manifest(self.folder))
 
     def follow(self, stored: Snapshot) -> None:
         """Takes up the result of an edit of `as_stored`, under the step's present owner."""
-        self.snapshot = Snapshot(self.folder, replace(stored.manifest, owner=self.snapshot.manifest.owner))
+        self.snapshot = self.snapshot.with_manifest(replace(stored.manifest, owner=self.snapshot.manifest.owner))
 
 
-def find_snapshot(root: Path, owner: StepIdentity, is_gone: Callable[[StepIdentity], bool]) -> StepState:
+def find_snapshot(
+    root: Path, owner: StepIdentity, is_gone: Callable[[StepIdentity], bool], verifies_rows: bool = True
+) -> StepState:
     """Returns a step's state in `root`, the folder of its target.
 
     `is_gone` tells whether no step of a name writes this target any more. Its snapshot may then be this step's.
+    Unless it `verifies_rows`, the snapshot's rows are verified only as they are read, which may raise `Damaged`.
     """
     folder = root / folder_name(f"{owner.job}.{owner.step}", owner.job, owner.step, *owner.key)
     state = StepState(Snapshot(folder, Manifest(owner)), folder)
     for path in folders_in_use(root.parent, root.name):
         if path == folder:
-            _read_own(state)
+            _read_own(state, verifies_rows)
         else:
             _read_other(state, owner, path)
     if state.damage:
@@ -82,13 +84,13 @@ def find_snapshot(root: Path, owner: StepIdentity, is_gone: Callable[[StepIdenti
     elif state.is_new:
         orphans = [other for other in state.others if is_gone(other.manifest.owner)]
         _adopt(state, owner, orphans)
-    state.snapshot = Snapshot(state.snapshot.folder, replace(state.snapshot.manifest, owner=owner))
+    state.snapshot = state.snapshot.with_manifest(replace(state.snapshot.manifest, owner=owner))
     return state
 
 
-def _read_own(state: StepState) -> None:
+def _read_own(state: StepState, verifies_rows: bool) -> None:
     try:
-        state.snapshot = verified(state.folder)
+        state.snapshot = verified(state.folder, verifies_rows)
     except Damaged as damage:
         state.damage = str(damage)
     else:
@@ -195,15 +197,16 @@ def set_aside(folder: Path) -> None:
         store.rename(folder, aside)
 
 
-def verified(folder: Path) -> Snapshot:
-    """Returns the snapshot in a folder, after checking each of its files against its checksum."""
+def verified(folder: Path, verifies_rows: bool = True) -> Snapshot:
+    """Returns the snapshot in a folder, after checking its files, with or without the `parts` that hold its rows."""
     while True:
         manifest = read_manifest(folder)
+        snapshot = Snapshot(folder, manifest)
         try:
-            verify(folder, manifest.files)
+            snapshot.verify(manifest.files if verifies_rows else replace(manifest, parts=()).files)
         except Damaged:
             # `plan` takes no lock, so a run may have replaced the files meanwhile.
             if read_manifest(folder) == manifest:
                 raise
         else:
-            return Snapshot(folder, manifest)
+            return snapshot

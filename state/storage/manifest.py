@@ -1,6 +1,7 @@
 """The manifest: the one file of a step's state that is ever replaced. It names all the others."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -26,10 +27,28 @@ class Part:
     checksum: str
     rows: int
     columns: tuple[str, ...]  # those whose values are still valid
+    bytes: int = 0  # of the file; 0 where an earlier version has not noted them
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Part":
-        return cls(data["file"], data["checksum"], data["rows"], tuple(data["columns"]))
+        return cls(data["file"], data["checksum"], data["rows"], tuple(data["columns"]), data.get("bytes", 0))
+
+
+def count_rows(parts: Iterable[Part]) -> int:
+    return sum(part.rows for part in parts)
+
+
+@dataclass(frozen=True)
+class KeyIndex:
+    """The sorted hashes of the keys in one part of a snapshot. Losing it costs only time."""
+
+    entries: Part
+    key: str  # the columns and types under which they were hashed
+    has_doubts: bool  # whether the part has a row in doubt
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "KeyIndex":
+        return cls(Part.from_json(data["entries"]), data["key"], data["has_doubts"])
 
 
 @dataclass(frozen=True)
@@ -50,7 +69,7 @@ class FingerprintCache:
     @property
     def size(self) -> int:
         """The number of entries."""
-        return sum(part.rows for part in self.parts)
+        return count_rows(self.parts)
 
 
 @dataclass(frozen=True)
@@ -92,13 +111,22 @@ class Manifest:
     cascades_seen: list[str] = field(default_factory=list)  # other steps' changes whose dependents it has looked up
     cursor: dict[str, Any] | None = None  # of a source with `incremental`
     fingerprints: FingerprintCache | None = None  # any edit of the rows drops it, unless it brings a new one
+    key_indexes: dict[str, KeyIndex] = field(default_factory=dict)  # by the file of one of `parts`
     generation: int = 0  # by which the ledger tells it from an older copy
     is_unproven: bool = False  # the source has changed, and has not yet shown a key that was sent
 
     @property
     def files(self) -> tuple[Part, ...]:
-        """Every part that the state needs, and so not those of `fingerprints`."""
+        """Every part that the state needs, and so not the `cache_files`."""
         return (*self.parts, *self.voids, *self.held, *self.kept, *self.lookups)
+
+    @property
+    def cache_files(self) -> list[Part]:
+        """The parts that can be made anew."""
+        parts = [index.entries for index in self.key_indexes.values()]
+        if self.fingerprints:
+            parts += self.fingerprints.parts
+        return parts
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
@@ -124,6 +152,8 @@ def read_manifest(folder: Path) -> Manifest:
     content["fields"] = tuple(content["fields"])
     if content.get("fingerprints"):
         content["fingerprints"] = FingerprintCache.from_json(content["fingerprints"])
+    key_indexes = content.get("key_indexes", {})
+    content["key_indexes"] = {file: KeyIndex.from_json(index) for file, index in key_indexes.items()}
     return Manifest(**content)
 
 

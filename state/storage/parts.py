@@ -66,7 +66,12 @@ def _write(folder: Path, rows: pa.Table) -> Part:
             writer.write_table(rows.combine_chunks())
         os.fsync(sink.fileno())
     store_of(folder).persist(path)
-    return Part(path.name, _checksum(path), len(rows), tuple(rows.schema.names))
+    return Part(path.name, _checksum(path), len(rows), tuple(rows.schema.names), path.stat().st_size)
+
+
+def is_small(part: Part) -> bool:
+    """Returns whether a part is far from full."""
+    return part.bytes * 4 < PART_BYTES
 
 
 def verify(folder: Path, parts: Iterable[Part]) -> None:

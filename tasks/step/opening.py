@@ -67,13 +67,15 @@ def open_step(
     split: InputSplit = WHOLE,
     warn: Callable[[Note], None] = lambda note: None,
     feed_memory: Mapping[str, Any] | None = None,
+    verifies_rows: bool = True,
 ) -> OpenedStep | None:
     """Unless it is `writing`, this takes no lock and changes nothing. Returns None if no kept record is due.
 
     `warn` is told of lost state that opening has replaced, since that must be said even if nothing else is done.
     `feed_memory` takes the place of what the step's state remembers of its source.
+    Unless it `verifies_rows`, any reader of the snapshot's rows may raise `Damaged`.
     """
-    destination = _open_settled(step, context, stack, writing)
+    destination = _open_settled(step, context, stack, writing, verifies_rows)
     notes = []
     for note in destination.state.notes:
         if destination.memory and note.level == "warning":
@@ -169,9 +171,11 @@ class _SourceOpener:
         return feed
 
 
-def _open_settled(step: ResolvedStep, context: StepContext, stack: ExitStack, writing: bool) -> Destination:
+def _open_settled(
+    step: ResolvedStep, context: StepContext, stack: ExitStack, writing: bool, verifies_rows: bool = True
+) -> Destination:
     """Raises if the step cannot tell what it has sent."""
-    destination = open_destination(step, context, stack, writing)
+    destination = open_destination(step, context, stack, writing, verifies_rows)
     if destination.problem and context.mode.stops_if_unsettled:
         raise destination.problem
     return destination

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ....delta.arrays import keep_where, numbers
+from ....delta.arrays import numbers
 from ....delta.rows import STATUS, Status
 from ....delta.shape import Shape
 from ..destination.opening import Destination
@@ -18,15 +18,11 @@ def reason_to_void(cursor: Cursor, bound: BoundStep, destination: Destination) -
         return "a lookup's table has changed"
     if not set(bound.field_names) <= set(cursor.fields):
         return "the step loads a new column"
-    if _has_doubts(destination):
+    if destination.state.snapshot.has_doubts():
         return "an earlier run has left rows in doubt"
     if _lacks_delivered_rows(bound, destination):
         return f"{destination.target.name} lacks rows that were delivered"
     return None
-
-
-def _has_doubts(destination: Destination) -> bool:
-    return any((numbers(rows[STATUS]) == Status.IN_DOUBT).any() for rows in destination.state.snapshot.stored())
 
 
 def _lacks_delivered_rows(bound: BoundStep, destination: Destination) -> bool:
@@ -36,8 +32,9 @@ def _lacks_delivered_rows(bound: BoundStep, destination: Destination) -> bool:
         return False
     shape = Shape({name: bound.shape.target_fields[name] for name in bound.shape.key}, bound.shape.key)
     for rows in destination.state.snapshot.rows(shape, keys_suffice=True):
-        keys = keep_where(rows.select(shape.key), numbers(rows[STATUS]) == Status.DELIVERED)
-        if len(keys):
-            probed = keys.take(np.unique(np.linspace(0, len(keys) - 1, _PROBED_ROWS, dtype=int)))
+        delivered = np.flatnonzero(numbers(rows[STATUS]) == Status.DELIVERED)
+        if len(delivered):
+            spread = np.unique(np.linspace(0, len(delivered) - 1, _PROBED_ROWS, dtype=int))
+            probed = rows.select(shape.key).take(delivered[spread])
             return table.columns is None or len(table.fetch(shape, probed)) < len(probed)
     return False

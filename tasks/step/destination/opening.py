@@ -52,7 +52,9 @@ class Destination:
         return None
 
 
-def open_destination(step: ResolvedStep, context: StepContext, stack: ExitStack, writing: bool) -> Destination:
+def open_destination(
+    step: ResolvedStep, context: StepContext, stack: ExitStack, writing: bool, verifies_rows: bool = True
+) -> Destination:
     """Opens the step's target and its state. Unless it is `writing`, this takes no lock and changes nothing."""
     notes: list[Note] = []
     outputs: list[Output] = []
@@ -72,7 +74,7 @@ def open_destination(step: ResolvedStep, context: StepContext, stack: ExitStack,
             memory.take_over(Ledger(context.project))
         state = memory.state
     else:
-        state = find_snapshot(root, _plain_owner(step, key), other_writers.is_gone)
+        state = find_snapshot(root, _plain_owner(step, key), other_writers.is_gone, verifies_rows)
     outbox = Outbox.of(step, context, target, key, state)
     if outbox.receipts and memory and memory.own and not writing:  # a renamed step's receipts have not moved yet
         outbox.receipts = ReceiptTable(outbox.ledger, memory.own.owner.job, memory.own.owner.step)

@@ -1,13 +1,14 @@
 """Follows fingerprints through a run: which records are skipped, and which may be skipped next time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from ....concurrency.threads import in_background
 from ....connectors.record_filter import FilteringSource, RecordFilter
 from ....delta.arrays import Mask, Positions, keep_where, numbers
 from ....delta.rows import RECORD
@@ -39,8 +40,11 @@ class FingerprintTracker(ABC):
         self.skipped_rows: Mask | None = None
 
     @abstractmethod
-    def skip_trusted(self, trusted: Mask) -> None:
-        """Lets the read skip the known records of these rows of the snapshot, which the target is known to have."""
+    def skip_known(self, delivered: Mask, find_trusted: Callable[[Mask], Mask | None]) -> None:
+        """Lets the read skip the known records of the snapshot's rows that the target is known to have.
+
+        `find_trusted` asks the target which of the `delivered` rows those are.
+        """
 
     def see_keys(self, rows: pa.Table, firsts: Positions) -> None:
         """Takes in a partition of the source. `firsts` holds, for each row, the first row with the same key."""
@@ -89,9 +93,17 @@ class RecordTracker(FingerprintTracker):
         if cache.size <= min(2 * snapshot.size, most_records) and len(cache.parts) <= _MOST_PARTS:
             self.cache = cache
 
-    def skip_trusted(self, trusted: Mask) -> None:
+    def skip_known(self, delivered: Mask, find_trusted: Callable[[Mask], Mask | None]) -> None:
         assert self.cache is not None
-        index = read_index(self._snapshot.folder, self.cache, trusted)
+        read = partial(read_index, self._snapshot.folder, self.cache)
+        reading = in_background(partial(read, delivered))  # while the target works: it mostly has them all
+        trusted = find_trusted(delivered)
+        index = reading.result()
+        if trusted is None:
+            return
+        if not np.array_equal(trusted, delivered):
+            del reading, index  # which is large
+            index = read(trusted)
         if index:
             self._filter.skip_known(index, len(trusted), self.cache.traits)
             self.skipped_rows = self._filter.skipped
@@ -136,8 +148,11 @@ class FileTracker(FingerprintTracker):
         if cache and cache.digest == self._digest_before:
             self.cache = cache
 
-    def skip_trusted(self, trusted: Mask) -> None:
+    def skip_known(self, delivered: Mask, find_trusted: Callable[[Mask], Mask | None]) -> None:
         assert self.cache is not None
+        trusted = find_trusted(delivered)
+        if trusted is None:
+            return
         positions = read_positions(self._snapshot.folder, self.cache)
         if positions is None or not trusted[positions].all():
             return

@@ -1,8 +1,8 @@
 """Gathers what a step compares its source with, reading no more of the target than it must."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -10,10 +10,11 @@ import pyarrow as pa
 from ....concurrency.threads import in_background
 from ....connectors.protocols import ReadableTarget, TableStats
 from ....definitions.errors import SynclineError
+from ....definitions.step import Step
 from ....delta.arrays import Mask, Positions, all_present, inverse, keep_where, numbers, stack
 from ....delta.changes.baseline import Baseline, from_snapshot, with_target_rows
 from ....delta.fingerprints import CannotSkip
-from ....delta.index import HashFilter, Index
+from ....delta.index import Index
 from ....delta.rows import HASH, STATUS, STORED_AT, Status
 from ....state.ledger import Ledger
 from ...context import StepContext
@@ -27,6 +28,14 @@ from .skipped_rows import delivered_rows, without_skipped
 
 _WHOLE_READ_GAIN = 5  # a row by key costs about this many rows of a whole read
 _SURVEY_GAIN = 50  # and this many of a survey
+
+
+def reads_snapshot_by_key(definition: Step) -> bool:
+    """Whether a read from the step's cursor needs only the snapshot's rows for the keys that it brings.
+
+    Only deletes and the guard of children need the others.
+    """
+    return bool(definition.source.incremental) and not (definition.delete or definition.children)
 
 
 class Baselines:
@@ -44,8 +53,7 @@ class Baselines:
         shape = bound.shape
         self._bound = bound
         self._is_incremental = is_incremental
-        # Only deletes and the guard of children need the rows that the read does not bring.
-        self._needs_all_rows = not is_incremental or bool(definition.delete or shape.children)
+        self._needs_all_rows = not (is_incremental and reads_snapshot_by_key(definition))
         self._context = context
         self._shape = shape
         self._table = destination.table
@@ -74,20 +82,22 @@ class Baselines:
         self._has_whole_table = False
         self._asks_all = False
         self._touched: Positions | None = None  # where it is known: the rows of the snapshot that may be out of date
-        self._unspooled: deque[pa.Table] | None = None  # the snapshot's parts, mapped, once `trusted_rows` has run
 
-    def trusted_rows(self) -> Mask | None:
-        """By position, the snapshot's rows that the target is known to have as they are. None if that is not known.
-
-        Call it first. If records are then skipped, `read_unskipped` replaces `reading_ahead` and `read_rest`.
-        """
+    def delivered_rows(self) -> Mask:
+        """By position, the snapshot's rows that are delivered and have nothing waiting for approval."""
         shape = self._shape
-        self._unspooled = deque(map(self._counted, self._stored_rows(self._find_cascades())))
+        held = map(shape.with_hash, self._snapshot.held(shape))
+        return delivered_rows(self._counted(self._stored_rows()), self._snapshot.positions, held, shape)
+
+    def trusted_rows(self, delivered: Mask) -> Mask | None:
+        """Those of the `delivered_rows` that the target is known to have as they are. None if that is not known.
+
+        If records are then skipped, `read_unskipped` replaces `reading_ahead` and `read_rest`.
+        """
         self._survey(0)
         if not self._trusts_snapshot or self._needs_whole_table(0):
             return None
-        held = map(shape.with_hash, self._snapshot.held(shape))
-        trusted = delivered_rows(self._unspooled, self._snapshot.positions, held, shape)
+        trusted = delivered.copy()
         if self._touched is not None:
             trusted[self._touched] = False
         return trusted
@@ -99,8 +109,7 @@ class Baselines:
         if self._needs_whole_table(source_rows):
             raise CannotSkip("the whole table must be read")
         self._read_held()
-        others = without_skipped(self._take_unspooled(), skipped, source, self._shape)
-        self.sides["snapshot"].spool.extend(map(self._shape.with_hash, others))
+        self._spool_snapshot(without_skipped(self._stored_rows(), skipped, source, self._shape))
 
     @contextmanager
     def reading_ahead(self, may_be_complete: bool) -> Iterator[None]:
@@ -118,7 +127,7 @@ class Baselines:
             self._read_target(len(source))
         elif len(source):
             hashes = np.concatenate([numbers(rows[HASH]) for rows in source])
-            self._spool_snapshot(self._snapshot.rows(self._shape, keys_suffice=self._keys_suffice), HashFilter(hashes))
+            self._spool_snapshot(self._snapshot.rows_by_key(self._shape, hashes, self._keys_suffice))
 
     @property
     def seal(self) -> str | None:
@@ -175,13 +184,11 @@ class Baselines:
 
     def _read_ahead(self, may_be_complete: bool) -> None:
         self._read_held()
-        if self._unspooled is not None:
-            self.sides["snapshot"].spool.extend(map(self._shape.with_hash, self._take_unspooled()))
-        else:
-            cascaded = self._find_cascades()
-            if not self._needs_all_rows:
-                return
-            self._spool_snapshot(self._stored_rows(cascaded))
+        stored = self._stored_rows()  # even if they are not needed, a cascade may call for a complete read
+        if not self._needs_all_rows:
+            return
+        self._snapshot.verify(self._snapshot.manifest.parts)  # at once, so that shared files are fetched together
+        self._spool_snapshot(self._counted(stored))
         self._asks_all = may_be_complete
         self._read_target(0)
         if self._table and self._scope not in (None, "all"):
@@ -191,31 +198,25 @@ class Baselines:
         shape = self._shape
         self.sides["held"].spool.extend(map(shape.with_hash, self._snapshot.held(shape)))
 
-    def _stored_rows(self, cascaded: CascadedRows | None) -> Iterator[pa.Table]:
-        """The snapshot's rows, with those in doubt that another step has cascaded to."""
+    def _stored_rows(self) -> Iterator[pa.Table]:
+        """The snapshot's rows, with those in doubt that another step has cascaded to. Raises CompleteReadNeeded."""
         stored = self._snapshot.rows(self._shape, keys_suffice=self._keys_suffice)
-        if cascaded:
-            return cascaded.doubting(stored)
+        if self._cascaded:
+            return self._cascaded.doubting(stored)
         return stored
 
-    def _spool_snapshot(self, stored: Iterator[pa.Table], wanted: HashFilter | None = None) -> None:
+    def _spool_snapshot(self, stored: Iterable[pa.Table]) -> None:
+        self.sides["snapshot"].spool.extend(map(self._shape.with_hash, stored))
+
+    def _counted(self, stored: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        """Yields all of the snapshot's rows, and counts them."""
+        self._live = 0
+        self._in_doubt = 0
         for rows in stored:
-            rows = self._shape.with_hash(rows)
-            if wanted:
-                rows = keep_where(rows, wanted.has(numbers(rows[HASH])))
-            self.sides["snapshot"].spool.add(self._counted(rows))
-
-    def _counted(self, rows: pa.Table) -> pa.Table:
-        """Counts these rows of the snapshot, and returns them."""
-        status = numbers(rows[STATUS])
-        self._live += int((status < Status.GONE).sum())
-        self._in_doubt += int((status == Status.IN_DOUBT).sum())
-        return rows
-
-    def _take_unspooled(self) -> Iterator[pa.Table]:
-        """Yields the parts and lets go of them, so that the pages of only one are in memory."""
-        while self._unspooled:
-            yield self._unspooled.popleft()
+            status = numbers(rows[STATUS])
+            self._live += int(np.count_nonzero(status < Status.GONE))
+            self._in_doubt += int(np.count_nonzero(status == Status.IN_DOUBT))
+            yield rows
 
     def _read_target(self, source_rows: int) -> None:
         """Reads the whole table, where that is quicker than asking by key."""
@@ -242,7 +243,8 @@ class Baselines:
             return False
         return 0 < self.stats.rows <= self._rows_to_ask_for(source_rows) * _WHOLE_READ_GAIN
 
-    def _find_cascades(self) -> CascadedRows | None:
+    @cached_property
+    def _cascaded(self) -> CascadedRows | None:
         """What other steps' deletes have reached, where this run would not see it in the table."""
         sees_table = self.compares_target and not self._bound.definition.source.incremental
         if self._table is None or sees_table or self._keys_suffice:
@@ -297,7 +299,7 @@ class Baselines:
         index = Index(shape.keys(_without_nulls(changed.keys)))
         touched = [np.zeros(0, int)]
         live = 0
-        stored: Iterable[pa.Table] = self._unspooled or self.sides["snapshot"].spool
+        stored: Iterable[pa.Table] = self.sides["snapshot"].spool or self._stored_rows()
         for rows in stored:
             status = numbers(rows[STATUS])
             found = (index.find(shape.keys(rows)) >= 0) & (status != Status.VOID)
