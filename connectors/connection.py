@@ -46,6 +46,7 @@ class Context:
     sensitive: bool = False  # the other side's own words may quote a value that must not be shown
     repeats: bool = False  # the step may write several times in one run, once for each file that it reads
     may_be_increment: bool = False  # of a target: earlier runs may have written rows that this one will not get again
+    wants_seal: bool = True  # of a target: the step can use a proof that nobody else has written to it
     deletes: bool = False  # of a source: what its read lacks is removed from the target
     cursor: CursorFilter | None = None  # of a source: the rows that are wanted, in an incremental read
     only_columns: Sequence[str] = ()  # of a source: no others will be asked for
