@@ -68,10 +68,11 @@ def _only_compares(bound: BoundStep, destination: Destination) -> bool:
         return False
     if any(match.delivered for match in bound.split.matches or ()):
         return False
-    # A deactivation reads the clock. A scope, and a collation, are the target's to work out.
-    if shape.deactivation or shape.scope or any(shape.target_fields[name].column.fold for name in shape.key):
+    # A deactivation reads the clock, and a scope is the target's to work out.
+    if shape.deactivation or shape.scope:
         return False
     if destination.target.identity in bound.lookup_tables:
         return False
-    keeps_seal = bound.traits.seals and not definition.commits_chunks
-    return keeps_seal or definition.compare == "snapshot"
+    if definition.compare == "snapshot":  # only a seal shows that a key's collation is still the same
+        return not any(shape.target_fields[name].column.fold for name in shape.key)
+    return bound.traits.seals and not definition.commits_chunks
