@@ -4,27 +4,23 @@ The two are checked against each other. A manifest has a generation, and the led
 have. So either shows when the other was lost, or restored from an older copy.
 """
 
-import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ...definitions.results import now
 from ..folders import place_of
+from ..ledger.generations import (
+    GenerationRecord,
+    generation_records,
+    record_next_generation,
+    remove_records,
+    require_newest_generation,
+    transfer_records,
+)
 from ..ledger.runs import Ledger
 from ..storage.local import store_of
 from ..storage.manifest import Damaged, Manifest, StepIdentity, read_manifest
 from .snapshot import Snapshot, publish
 from .step_state import folders_in_use
-
-
-@dataclass(frozen=True)
-class GenerationRecord:
-    """The ledger's record of one snapshot: whose it is, and the generations that its manifest may have."""
-
-    owner: StepIdentity
-    oldest: int
-    newest: int
-    stored: str
 
 
 @dataclass(frozen=True)
@@ -59,16 +55,6 @@ class DeliveryMemory:
         return self.generation > self.generation_record.newest
 
 
-def generation_records(ledger: Ledger) -> dict[str, GenerationRecord]:
-    """Returns the ledger's record of each snapshot, by the snapshot's place."""
-    sql = "SELECT place, owner, oldest, newest, stored FROM witnesses"
-    records = {}
-    for place, owner, oldest, newest, stored in ledger.query(sql):
-        with ledger.decoding():
-            records[place] = GenerationRecord(StepIdentity.from_json(json.loads(owner)), oldest, newest, stored)
-    return records
-
-
 def memory_in(ledger: Ledger, folder: Path) -> DeliveryMemory | None:
     """Returns the memory whose snapshot belongs in this folder."""
     return _read_memory(folder, generation_records(ledger).get(place_of(folder)))
@@ -91,8 +77,7 @@ def advance_generation(ledger: Ledger, snapshot: Snapshot) -> Snapshot:
     """Gives the snapshot a new generation. Wherever a crash cuts this short, the snapshot and the ledger agree."""
     generation = _record_next_generation(ledger, snapshot, allow_present=True)
     snapshot = publish(snapshot.folder, replace(snapshot.manifest, generation=generation))
-    with ledger.transaction() as connection:
-        connection.execute("UPDATE witnesses SET oldest = newest WHERE place = $place", place=place_of(snapshot.folder))
+    require_newest_generation(ledger, place_of(snapshot.folder))
     return snapshot
 
 
@@ -103,23 +88,7 @@ def require_next_generation(ledger: Ledger, snapshot: Snapshot) -> int:
 
 def transfer_memory(ledger: Ledger, memory: DeliveryMemory, folder: Path, owner: StepIdentity) -> None:
     """Gives all of a memory's rows in the ledger to the step whose snapshot belongs in `folder`."""
-    old = place_of(memory.folder)
-    new = place_of(folder)
-    owner_json = json.dumps(asdict(owner))
-    with ledger.transaction() as connection:
-        if folder != memory.folder and memory.generation_record:
-            connection.execute("DELETE FROM witnesses WHERE place = $new", new=new)
-            connection.execute("UPDATE witnesses SET place = $new WHERE place = $old", new=new, old=old)
-        connection.execute("UPDATE witnesses SET owner = $owner WHERE place = $new", owner=owner_json, new=new)
-        connection.execute("UPDATE outbox SET owner = $new WHERE owner = $old", new=new, old=old)
-        for table in ("receipts", "files"):
-            connection.execute(
-                f"UPDATE {table} SET job = $job, step = $step WHERE job = $old_job AND step = $old_step",
-                job=owner.job,
-                step=owner.step,
-                old_job=memory.owner.job,
-                old_step=memory.owner.step,
-            )
+    transfer_records(ledger, place_of(memory.folder), memory.owner, place_of(folder), owner)
 
 
 def finish_moves(ledger: Ledger, root: Path) -> None:
@@ -142,10 +111,7 @@ def finish_moves(ledger: Ledger, root: Path) -> None:
 
 def forget_memory(ledger: Ledger, folder: Path) -> None:
     """Removes the ledger's record of a snapshot, and the snapshot's outbox."""
-    place = place_of(folder)
-    with ledger.transaction() as connection:
-        connection.execute("DELETE FROM witnesses WHERE place = $place", place=place)
-        connection.execute("DELETE FROM outbox WHERE owner = $place", place=place)
+    remove_records(ledger, place_of(folder))
 
 
 def _read_memory(folder: Path, record: GenerationRecord | None) -> DeliveryMemory | None:
@@ -175,16 +141,5 @@ def _renamed(owner: StepIdentity, other: StepIdentity) -> StepIdentity:
 
 def _record_next_generation(ledger: Ledger, snapshot: Snapshot, allow_present: bool) -> int:
     """Records and returns the snapshot's next generation. With `allow_present`, its present one stays valid too."""
-    place = place_of(snapshot.folder)
-    present = snapshot.manifest.generation
-    owner = json.dumps(asdict(snapshot.manifest.owner))
-    with ledger.transaction() as connection:
-        newest = present + 1
-        for (recorded,) in connection.execute(
-            "DELETE FROM witnesses WHERE place = $place RETURNING newest", place=place
-        ):
-            newest = max(newest, recorded + 1)
-        oldest = present if allow_present else newest
-        row = {"place": place, "owner": owner, "oldest": oldest, "newest": newest, "stored": now()}
-        connection.insert("witnesses", [row])
-    return newest
+    manifest = snapshot.manifest
+    return record_next_generation(ledger, place_of(snapshot.folder), manifest.owner, manifest.generation, allow_present)
