@@ -1,7 +1,8 @@
 """Works out `expr`, `where` and `query` with DuckDB, over Arrow rows in place."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
 from threading import Lock
@@ -29,6 +30,8 @@ from .syntax_tree import SANDBOX, ExpressionError, Select, first_line, variable
 
 _ROW_ERRORS = (duckdb.DataError, duckdb.InvalidInputException)
 _TYPED_TEXT = pa.decimal128(38, 9)
+_MEMORY_PER_THREAD = 128_000_000  # with less, DuckDB cannot even spill
+_BATCH_ROWS = 1 << 16
 
 
 class Calculator:
@@ -42,18 +45,53 @@ class Calculator:
 
     @cached_property
     def _database(self) -> duckdb.DuckDBPyConnection:
-        database = duckdb.connect(config={**SANDBOX, "memory_limit": f"{self._memory // 2}B"})
-        database.execute("SET GLOBAL ieee_floating_point_ops = false")  # else 1/0 is infinity
-        return database.execute(MACROS).execute("SET lock_configuration = true")
+        return _connect(memory_limit=f"{self._memory // 2}B")
 
     def run(self, sql: str, names: list[str], rows: pa.Table) -> pa.Table:
         """Runs a query over `rows` as the table `source`. `names` are the `:name`s that it uses."""
         with self._lock:
             cursor = self._database.cursor()
         with cursor, self._stop.interrupting(cursor.interrupt):
-            for name in names:
-                cursor.execute(f"SET VARIABLE {variable(name)} = ?", [_bound(self.values[name])])
-            return cursor.register("source", rows).sql(sql).to_arrow_table()
+            return self._start(cursor, sql, names, rows).to_arrow_table()
+
+    def stream(self, sql: str, names: list[str], rows: "_Scannable", spill_folder: str) -> Iterator[pa.Table]:
+        """Like `run`, for more rows than fit in memory. The first table that it yields has no rows."""
+        memory = max(self._memory // 4, _MEMORY_PER_THREAD)
+        threads = min(memory // _MEMORY_PER_THREAD, pa.cpu_count())
+        database = _connect(memory_limit=f"{memory}B", threads=threads, temp_directory=spill_folder)
+        with database, self._stop.interrupting(database.interrupt):
+            batches = self._start(database, sql, names, rows).to_arrow_reader(_BATCH_ROWS)
+            yield pa.Table.from_batches([], batches.schema)
+            for batch in batches:
+                yield pa.Table.from_batches([batch])
+
+    def _start(
+        self, cursor: duckdb.DuckDBPyConnection, sql: str, names: list[str], rows: object
+    ) -> duckdb.DuckDBPyRelation:
+        for name in names:
+            cursor.execute(f"SET VARIABLE {variable(name)} = ?", [_bound(self.values[name])])
+        return cursor.register("source", rows).sql(sql)
+
+
+@dataclass(frozen=True)
+class _Scannable:
+    """Rows that DuckDB can scan as often as a query names them, a table at a time."""
+
+    schema: pa.Schema
+    tables: Callable[[], Iterable[pa.Table]]
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return pa.RecordBatchReader.from_batches(self.schema, self._batches()).__arrow_c_stream__(requested_schema)
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        for rows in self.tables():
+            yield from rows.to_batches()
+
+
+def _connect(**settings: Any) -> duckdb.DuckDBPyConnection:
+    database = duckdb.connect(config={**SANDBOX, **settings})
+    database.execute("SET GLOBAL ieee_floating_point_ops = false")  # else 1/0 is infinity
+    return database.execute(MACROS).execute("SET lock_configuration = true")
 
 
 def _bound(value: Any) -> Any:
@@ -124,6 +162,8 @@ class Statement:
         if "eferenced column" in problem and self._unknown:
             name = next((name for name in self._unknown if f'"{name}"' in problem.lower()), self._unknown[0])
             problem = f"the source has no column '{name}'. {suggestion(name, self._all_columns, 'columns')}"
+        elif problem.startswith("Out of Memory"):
+            problem = "it needs more memory than the step may use. Raise `memory` in syncline.yaml."
         elif refused:
             advice = "Declare its column in `types` to reject such rows."
             problem = f"'{refused[1]}' is not a plain number or date. {advice}"
@@ -140,22 +180,51 @@ class Query(Statement):
 
     def __init__(self, text: str, types: SourceTypes, calculator: Calculator, place: Place) -> None:
         super().__init__(text, Select.parse, types, calculator, place)
+        own_names = {name.lower() for name in types}
+        self._respelled = {name: column for name, column in self.inputs.items() if name not in own_names}
 
     def run(self, rows: pa.Table) -> pa.Table:
         """Returns the query's result. A value that it cannot use fails the whole query."""
-        present_names = {name.lower() for name in rows.schema.names}
-        respelled = {name: column for name, column in self.inputs.items() if name not in present_names}
-        for name, column in respelled.items():
-            rows = rows.append_column(name, rows[column])
         try:
-            result = self._calculator.run(self._sql, self._names, rows)
+            result = self._calculator.run(self._sql, self._names, self._with_spellings(rows))
         except duckdb.Error as error:
             raise self._failure(error) from None
-        for name, column in respelled.items():  # SELECT * gives both spellings
-            positions = [result.schema.get_field_index(name), result.schema.get_field_index(column)]
-            if min(positions) >= 0 and result[name].equals(result[column]):
-                result = result.drop_columns([name])
-        return pa.table([_tidy(as_array(column)) for column in result.columns], result.schema.names)
+        return _tidy_table(result.drop_columns(self.repeated_columns([result])))
+
+    def stream(self, tables: Iterable[pa.Table], empty: pa.Table, spill_folder: str) -> Iterator[pa.Table]:
+        """Yields the result in pieces, which still have the `repeated_columns`. `tables` may be read several times."""
+
+        def operands(rows: pa.Table) -> pa.Table:
+            return self._with_spellings(rows.select(self._all_columns))
+
+        source = _Scannable(operands(empty).schema, lambda: map(operands, tables))
+        try:
+            yield from map(_tidy_table, self._calculator.stream(self._sql, self._names, source, spill_folder))
+        except (duckdb.Error, OSError) as error:  # after the first batch, Arrow passes an error on as an OSError
+            raise self._failure(error) from None
+
+    def repeated_columns(self, result: Iterable[pa.Table]) -> list[str]:
+        """Returns the columns that only repeat another, since `SELECT *` gives both spellings of a name."""
+        repeated = []
+        for name, column in self._respelled.items():
+            if all(_are_equal(rows, name, column) for rows in result):
+                repeated.append(name)
+        return repeated
+
+    def _with_spellings(self, rows: pa.Table) -> pa.Table:
+        """Returns the rows with each column also under the name that the query has for it."""
+        for name, column in self._respelled.items():
+            rows = rows.append_column(name, rows[column])
+        return rows
+
+
+def _are_equal(rows: pa.Table, first: str, second: str) -> bool:
+    positions = [rows.schema.get_field_index(first), rows.schema.get_field_index(second)]
+    return min(positions) >= 0 and rows[first].equals(rows[second])
+
+
+def _tidy_table(rows: pa.Table) -> pa.Table:
+    return pa.table([_tidy(as_array(column)) for column in rows.columns], rows.schema.names)
 
 
 class Expression(Statement):
