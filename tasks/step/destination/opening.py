@@ -110,6 +110,7 @@ def _open_target(
         repeats=step.source.in_fileset or step.source.options.file_rules.multiple == "each",
         may_be_increment=_may_be_increment(step),
         sends_once=step.write_mode.sends_once,
+        wants_seal=_wants_seal(step),
     )
     if step.is_sensitive:
         opening = replace(opening, debug=None)  # a request would show its values
@@ -123,6 +124,14 @@ def _may_be_increment(step: ResolvedStep) -> bool:
     """Whether the step reads each file only once, and nothing says that a new one takes the place of the last."""
     rules = step.source.options.file_rules
     return (rules.consumes or step.source.in_fileset) and rules.multiple != "latest"
+
+
+def _wants_seal(step: ResolvedStep) -> bool:
+    """Whether the step compares all of its rows with the target, and writes them in one transaction."""
+    definition = step.definition
+    if definition.compare == "snapshot" or definition.commits_chunks:
+        return False
+    return not (step.write_mode.sends_once or definition.source.incremental)
 
 
 def _check_traits(step: ResolvedStep, target: Target) -> None:
