@@ -138,6 +138,8 @@ class TableStats:
     rows: int
     seal: str | None = None  # lets a later survey tell whether anybody wrote in between
     is_untouched: bool = False  # since the seal that it was given
+    # Whether the reads since the survey have seen the rows that it saw. If not, `seal` does not describe them.
+    is_current: Callable[[], bool] = field(default=lambda: True)
 
 
 @dataclass(frozen=True)
