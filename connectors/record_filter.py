@@ -34,7 +34,8 @@ class RecordFilter:
         """Returns which of these records are skipped. Raises CannotSkip if two stand for one row."""
         if self._index is None:
             return np.zeros(len(fingerprints), bool)
-        positions = self._index.find(fingerprints)
+        entries = self._index.find(fingerprints)
+        positions = np.where(entries < 0, -1, self._index.positions[entries])
         is_known = positions >= 0
         found = np.sort(positions[is_known])
         if self.skipped[found].any() or (found[1:] == found[:-1]).any():
