@@ -74,7 +74,7 @@ class Loader(ABC):
 
     @abstractmethod
     def _send_plan(self) -> None:
-        """Sends every row, each batch inside `_attempt`, and passes its outcomes to `_record`."""
+        """Sends every row, each batch inside `_attempt`, and passes its outcomes to `record`."""
 
     @abstractmethod
     def _commit(self) -> str | None:
@@ -117,7 +117,7 @@ class Loader(ABC):
                 self._outbox.withdraw([attempt.entry])
             raise
 
-    def _record(self, operation: Operation, rows: pa.Table, outcomes: Outcomes) -> None:
+    def record(self, operation: Operation, rows: pa.Table, outcomes: Outcomes) -> None:
         """Takes in what the target said of some rows, from any thread. Raises when a limit is passed."""
         with self._lock:
             self._outcomes.record(operation, rows, outcomes)

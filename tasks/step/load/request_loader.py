@@ -222,4 +222,4 @@ class RequestLoader(Loader):
 
     def _log_and_record(self, operation: Operation, rows: pa.Table, outcomes: Outcomes) -> None:
         self._change_log.note(operation, rows, outcomes)
-        self._record(operation, rows, outcomes)
+        self.record(operation, rows, outcomes)
