@@ -3,16 +3,17 @@
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Lock
-from typing import Any
+from typing import TYPE_CHECKING
 
 from ..definitions.errors import UsageError
 from ..definitions.project import DEFAULT_ENVIRONMENT, Project
-from .database.base import LedgerDatabase
-from .database.sqlite import LEDGER, SqliteLedger
-from .folders import environment_folder
+from .folders import LEDGER, environment_folder
 from .storage.local import LOCAL_STORE, StateStore
 
-RUNS = "runs"
+if TYPE_CHECKING:
+    from .database.base import LedgerDatabase
+
+RUNS_FOLDER = "runs"
 TARGETS = "targets"
 
 
@@ -21,7 +22,7 @@ class StateBackend:
     """The two halves of one state: the ledger's database, and the store of its files."""
 
     root: Path  # the folder of its files, or of their cache
-    database: LedgerDatabase[Any]
+    database: "LedgerDatabase"
     store: StateStore
 
 
@@ -49,6 +50,8 @@ def backend_of(project: Project) -> StateBackend:
 
 
 def local_backend(project: Project) -> StateBackend:
+    from .database.sqlite import SqliteLedger  # SQLAlchemy takes a while to import
+
     folder = environment_folder(project)
     key = str(folder)
     with _backends_lock:

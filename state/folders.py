@@ -9,6 +9,8 @@ from xxhash import xxh3_64_hexdigest
 from ..definitions.project import Project
 
 DRAFT_SUFFIX = ".new"
+LEDGER = "ledger.db"
+LOCKS = "locks"
 
 
 def make_home(project: Project) -> Path:

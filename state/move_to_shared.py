@@ -5,16 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
+import sqlalchemy as sa
+
 from ..definitions.errors import SynclineError, UsageError
 from ..definitions.project import PROJECT_FILE, Project
-from .backends import RUNS, TARGETS, StateBackend, backup_folder, has_local_state, local_backend, shared_backend
-from .database.connection import LedgerConnection
-from .database.sqlite import LOCKS
+from .backends import RUNS_FOLDER, TARGETS, StateBackend, backup_folder, has_local_state, local_backend, shared_backend
+from .database.tables import METADATA, RUNS
+from .folders import LOCKS
 from .storage.local import MANIFEST
 from .storage.shared import SharedStore
 
 _BATCH_ROWS = 1000
-_TABLE_NAMES = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%'"
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def move_state(project: Project) -> MoveResult:
 
 
 def _jobs_by_run(backend: StateBackend) -> dict[str, str]:
-    return dict(backend.database.query("SELECT id, job FROM runs"))
+    return dict(backend.database.query(sa.select(RUNS.c.id, RUNS.c.job)))
 
 
 def _refuse_overlap(local: StateBackend, shared: StateBackend, snapshots: list[Path], common_jobs: set[str]) -> None:
@@ -76,12 +77,12 @@ def _refuse_overlap(local: StateBackend, shared: StateBackend, snapshots: list[P
 def _copy(local: StateBackend, shared: StateBackend, snapshots: list[Path]) -> None:
     store = cast(SharedStore, shared.store)
     store.prepare()
-    for folder in (*snapshots, *(local.root / RUNS).glob("*")):
+    for folder in (*snapshots, *(local.root / RUNS_FOLDER).glob("*")):
         for file in folder.glob("*"):
             if not file.name.startswith(MANIFEST):
                 store.upload(file, shared.root / file.relative_to(local.root))
     with shared.database.transaction() as connection:
-        for (table,) in local.database.query(_TABLE_NAMES):
+        for table in METADATA.tables.values():
             _copy_table(local, table, connection)
         for folder in snapshots:
             # Damaged state stays damaged, for the step's next run to find and report.
@@ -91,13 +92,10 @@ def _copy(local: StateBackend, shared: StateBackend, snapshots: list[Path]) -> N
             store.write_manifest(shared.root / folder.relative_to(local.root), content)
 
 
-def _copy_table(local: StateBackend, table: str, connection: LedgerConnection) -> None:
-    columns = [name for (name,) in local.database.query("SELECT name FROM pragma_table_info($table)", table=table)]
-    sql = f"SELECT rowid, * FROM {table} WHERE rowid > $last ORDER BY rowid LIMIT {_BATCH_ROWS}"
-    last = 0
-    while True:
-        rows = local.database.query(sql, last=last)
-        if not rows:
-            return
-        connection.insert(table, [dict(zip(columns, values, strict=True)) for _, *values in rows])
-        last = rows[-1][0]
+def _copy_table(local: StateBackend, table: sa.Table, connection: sa.Connection) -> None:
+    rowid = sa.column("rowid")
+    batch = sa.select(rowid, table).order_by(rowid).limit(_BATCH_ROWS)
+    rows = local.database.query(batch)
+    while rows:
+        connection.execute(table.insert(), [dict(zip(table.c.keys(), row[1:], strict=True)) for row in rows])
+        rows = local.database.query(batch.where(rowid > rows[-1].rowid))

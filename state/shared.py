@@ -1,7 +1,7 @@
 """`state:` in syncline.yaml: its two connections, and the id by which a deployment knows it."""
 
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from ..connectors.connection import Context
 from ..connectors.files.connection import FilesConnection
@@ -18,7 +18,9 @@ from ..definitions.state import SharedState
 from .backends import StateBackend, backend_of
 from .folders import folder_name, make_home
 from .storage.local import shared_stores
-from .storage.shared import SharedStore
+
+if TYPE_CHECKING:
+    from .storage.shared import SharedStore
 
 _LONGEST_SCHEMA = 63
 
@@ -73,6 +75,8 @@ def check_state_id(project: Project, stamped: str) -> None:
 
 def open_shared(project: Project) -> StateBackend:
     """Returns a new backend for `state:`. It connects, and fetches secrets, only when it is first used."""
+    from .storage.shared import SharedStore  # SQLAlchemy takes a while to import
+
     state = _settings(project)
     ledger_name, _ = _connection_name(project, "ledger")
     files_name, _ = _connection_name(project, "files")
@@ -124,8 +128,8 @@ def _settings(project: Project) -> SharedState:
     return project.state
 
 
-def _store(project: Project) -> SharedStore:
-    return cast(SharedStore, backend_of(project).store)
+def _store(project: Project) -> "SharedStore":
+    return cast("SharedStore", backend_of(project).store)
 
 
 def _schema_name(project: Project) -> str:

@@ -1,23 +1,24 @@
 """A process's one connection to a ledger: its transactions, and the locks that it holds there."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from threading import RLock
-from typing import Any, Generic, TypeVar
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy import event
+from sqlalchemy.exc import ResourceClosedError
 
 from ...concurrency.stopping import Stop
 from ...definitions.errors import SynclineError
-from .connection import LedgerConnection
-from .schema import latest_version
+from .schema import LATEST_VERSION
 
 _GROUP_COMMIT_SECONDS = 0.05  # how long a thread waits for the next thread's commit, before it makes its own
 
-C = TypeVar("C", bound=LedgerConnection)
 
-
-class LedgerDatabase(ABC, Generic[C]):
+class LedgerDatabase(ABC):
     """The ledger's database, which all threads of a process use through one connection, one at a time.
 
     Transactions are committed in groups. A thread that finds others waiting leaves its transaction open, and they
@@ -27,8 +28,11 @@ class LedgerDatabase(ABC, Generic[C]):
     shown: str  # its name in messages
     _begin = "BEGIN"
 
-    def __init__(self) -> None:
-        self._connection: C | None = None
+    def __init__(self, url: str | sa.URL, **options: Any) -> None:
+        # SQLAlchemy would begin a transaction for each query too, so this class sends BEGIN and COMMIT itself.
+        self._engine = sa.create_engine(url, poolclass=sa.NullPool, isolation_level="AUTOCOMMIT", **options)
+        event.listen(self._engine, "handle_error", self._on_error)
+        self._connection: sa.Connection | None = None
         self._is_migrated = False
         self._held_locks: dict[str, Stop | None] = {}  # each with what to set if it is lost
         self._mutex = RLock()
@@ -36,7 +40,7 @@ class LedgerDatabase(ABC, Generic[C]):
         self._depth = 0  # how many times the present thread has entered `_exclusive`
         self._group_commit: Future[None] | None = None  # set while a transaction is open
 
-    def query(self, sql: str, /, **parameters: Any) -> list[Any]:
+    def query(self, statement: sa.Executable) -> Sequence[Any]:
         """Returns a query's rows. Where there is no ledger yet, it returns none and creates none."""
         with self._exclusive() as is_outermost:
             if is_outermost:
@@ -44,10 +48,10 @@ class LedgerDatabase(ABC, Generic[C]):
             connection = self._migrated(create=False)
             if connection is None:
                 return []
-            return connection.execute(sql, **parameters)
+            return connection.execute(statement).all()
 
     @contextmanager
-    def transaction(self) -> Iterator[LedgerConnection]:
+    def transaction(self) -> Iterator[sa.Connection]:
         """A transaction that is durable once the block ends. One inside another is part of the outer one."""
         with self._exclusive() as is_outermost:
             connection = self._migrated(create=True)
@@ -57,7 +61,7 @@ class LedgerDatabase(ABC, Generic[C]):
                 return
             is_joining = self._group_commit is not None
             commit = self._group_commit or Future()
-            connection.execute("SAVEPOINT joined" if is_joining else self._begin)
+            connection.exec_driver_sql("SAVEPOINT joined" if is_joining else self._begin)
             try:
                 self._group_commit = commit
                 yield connection
@@ -113,8 +117,7 @@ class LedgerDatabase(ABC, Generic[C]):
             self._waiting.pop()
         self._depth += 1
         try:
-            with self._translating_errors():
-                yield self._depth == 1
+            yield self._depth == 1
         finally:
             self._depth -= 1
             try:
@@ -123,17 +126,17 @@ class LedgerDatabase(ABC, Generic[C]):
             finally:
                 self._mutex.release()
 
-    def _migrated(self, create: bool) -> C | None:
+    def _migrated(self, create: bool) -> sa.Connection | None:
         """Returns the connection, with its tables up to date; or None if there is no ledger and `create` is off."""
         connection = self._connect(create)
         if connection is None or self._is_migrated:
             return connection
         version = self._version(connection)
-        if version > latest_version():
+        if version > LATEST_VERSION:
             raise SynclineError(f"The ledger {self.shown} was written by a later Syncline. Upgrade this one.")
         if version == 0 and not create:
             return None
-        if version < latest_version():
+        if version < LATEST_VERSION:
             self._migrate(connection)
         self._is_migrated = True
         return connection
@@ -144,23 +147,21 @@ class LedgerDatabase(ABC, Generic[C]):
         if commit is None or self._connection is None:
             return
         try:
-            with self._translating_errors():
-                self._commit(self._connection)
+            self._commit(self._connection)
         except BaseException as error:
             self._close(error)
             raise
         self._group_commit = None
         commit.set_result(None)
 
-    def _commit(self, connection: C) -> None:
-        connection.execute("COMMIT")
+    def _commit(self, connection: sa.Connection) -> None:
+        connection.exec_driver_sql("COMMIT")
 
-    def _roll_back(self, connection: C, has_joined: bool) -> None:
+    def _roll_back(self, connection: sa.Connection, has_joined: bool) -> None:
         """Undoes this thread's writes, and keeps those of the threads whose transaction it has joined."""
         try:
-            with self._translating_errors():
-                connection.execute("ROLLBACK TO SAVEPOINT joined" if has_joined else "ROLLBACK")
-        except SynclineError as error:
+            connection.exec_driver_sql("ROLLBACK TO SAVEPOINT joined" if has_joined else "ROLLBACK")
+        except (SynclineError, ResourceClosedError) as error:
             self._close(error)
         if not has_joined:
             self._group_commit = None
@@ -178,10 +179,16 @@ class LedgerDatabase(ABC, Generic[C]):
                 message = str(cause)
             commit.set_exception(SynclineError(message))
         if connection:
+            connection.invalidate()  # closes it without a rollback, which fails on one that is lost
             connection.close()
 
+    def _on_error(self, context: sa.engine.ExceptionContext) -> SynclineError | None:
+        """Returns the error to raise in place of the driver's."""
+        context.is_disconnect = False  # else SQLAlchemy would replace the connection, and Ctrl-C would free its locks
+        return self._translated(context.original_exception)
+
     @abstractmethod
-    def _connect(self, create: bool) -> C | None:
+    def _connect(self, create: bool) -> sa.Connection | None:
         """Returns the open connection, or opens it. None if the database does not exist and `create` is off."""
 
     @abstractmethod
@@ -189,15 +196,15 @@ class LedgerDatabase(ABC, Generic[C]):
         """Called whenever no thread, transaction or lock needs the connection."""
 
     @abstractmethod
-    def _translating_errors(self) -> AbstractContextManager[None]:
-        """A context in which the driver's errors become a `SynclineError`."""
+    def _translated(self, error: BaseException) -> SynclineError | None:
+        """Returns our error for one of the driver's, and None for any other."""
 
     @abstractmethod
-    def _version(self, connection: C) -> int:
+    def _version(self, connection: sa.Connection) -> int:
         """Returns the ledger's format version, which is 0 before it has tables."""
 
     @abstractmethod
-    def _migrate(self, connection: C) -> None:
+    def _migrate(self, connection: sa.Connection) -> None:
         """Brings the tables up to date. Another process may be doing the same."""
 
     @abstractmethod

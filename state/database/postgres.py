@@ -4,13 +4,13 @@ One connection holds the locks and does all the writing, so a process that has l
 """
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from string import Template
+from collections.abc import Callable
+from contextlib import suppress
 from threading import Thread
 from typing import Any
 
 import psycopg
+import sqlalchemy as sa
 from psycopg.pq import TransactionStatus
 from xxhash import xxh3_64_intdigest
 
@@ -18,10 +18,8 @@ from ...connectors.sql.logins import answered, cannot_open
 from ...connectors.sql.postgres.link import message_of, open_link
 from ...definitions.errors import SynclineError
 from .base import LedgerDatabase
-from .connection import LedgerConnection, Parameters
-from .schema import latest_version, upgrade_statements
+from .schema import LATEST_VERSION, upgrade
 
-_TYPES = {"TEXT": 'TEXT COLLATE "C"', "INTEGER": "BIGINT", "REAL": "DOUBLE PRECISION", "BLOB": "BYTEA"}
 _HEARTBEAT_SECONDS = 0.5
 _IDLE_SECONDS = 3  # until a connection that is not in use is closed
 # Cut off from the server, a holder gives up after 20 seconds; the server frees its locks after 60.
@@ -33,58 +31,13 @@ _SESSION_SETTINGS = """
 """
 
 
-class PostgresLedgerConnection(LedgerConnection):
-    """A connection to the shared ledger."""
-
-    def __init__(self, driver: psycopg.Connection[Any]) -> None:
-        self.driver = driver
-
-    def execute(self, sql: str, /, **parameters: Any) -> list[Any]:
-        statement, names = _positional(sql)
-        with psycopg.RawCursor(self.driver) as cursor:
-            cursor.execute(statement, _values(names, parameters))
-            if cursor.description is None:
-                return []
-            return cursor.fetchall()
-
-    def execute_many(self, sql: str, rows: Sequence[Parameters]) -> None:
-        if not rows:
-            return  # saves a round trip
-        statement, names = _positional(sql)
-        with psycopg.RawCursor(self.driver) as cursor:
-            cursor.executemany(statement, [_values(names, row) for row in rows])
-
-    def close(self) -> None:
-        self.driver.close()
-
-
-def _positional(sql: str) -> tuple[bytes, list[str]]:
-    """Returns the statement with PostgreSQL's `$1`, `$2` for its parameters, and their names in that order."""
-    template = Template(sql)
-    names = template.get_identifiers()
-    positions = {name: f"${position}" for position, name in enumerate(names, start=1)}
-    return template.substitute(positions).encode(), names
-
-
-def _values(names: Sequence[str], parameters: Parameters) -> list[Any]:
-    """Returns the parameters in order. Unlike SQLite, PostgreSQL takes no boolean for a number, and no NUL in text."""
-    values = []
-    for name in names:
-        value = parameters[name]
-        if isinstance(value, bool):
-            value = int(value)
-        elif isinstance(value, str):
-            value = value.replace("\0", "\ufffd")
-        values.append(value)
-    return values
-
-
-class PostgresLedger(LedgerDatabase[PostgresLedgerConnection]):
+class PostgresLedger(LedgerDatabase):
     """The database of a shared state: one schema, and advisory locks."""
 
     def __init__(self, name: str, schema: str, login: Callable[[], tuple[str, str | None]]) -> None:
         """`login` returns the URL and the password. It is called late, since a secret may be slow to fetch."""
-        super().__init__()
+        super().__init__("postgresql+psycopg://", creator=self._open_session, use_native_hstore=False)
+        self._driver: psycopg.Connection[Any]  # under the latest connection
         self._name = name
         self._schema = schema
         self._login = login
@@ -98,24 +51,27 @@ class PostgresLedger(LedgerDatabase[PostgresLedgerConnection]):
 
     def confirm_locks(self) -> None:
         with self._exclusive():
-            self._connect(create=False).execute("SELECT 1")
+            self._connect(create=False).exec_driver_sql("SELECT 1").close()
 
-    def _connect(self, create: bool) -> PostgresLedgerConnection:
-        if self._connection and self._connection.driver.closed:
+    def _connect(self, create: bool) -> sa.Connection:
+        if self._connection and self._driver.closed:
             self._close()
         if self._connection is None:
             if self._held_locks:
                 raise SynclineError(self._lost_message)
-            driver = self._open()
-            try:
-                self._refuse_shared_sessions(driver)
-            except BaseException:
-                driver.close()
-                raise
-            driver.execute(f'SET search_path = "{self._schema}"; {_SESSION_SETTINGS}'.encode())
-            self._connection = PostgresLedgerConnection(driver)
+            self._connection = self._engine.connect()
             Thread(target=self._monitor, args=(self._connection,), daemon=True).start()
         return self._connection
+
+    def _open_session(self) -> psycopg.Connection[Any]:
+        self._driver = self._open()
+        try:
+            self._refuse_shared_sessions(self._driver)
+            self._driver.execute(f'SET search_path = "{self._schema}"; {_SESSION_SETTINGS}'.encode())
+        except BaseException:
+            self._driver.close()
+            raise
+        return self._driver
 
     def _open(self) -> psycopg.Connection[Any]:
         try:
@@ -143,7 +99,7 @@ class PostgresLedger(LedgerDatabase[PostgresLedgerConnection]):
             )
         self._is_pooler_checked = True
 
-    def _monitor(self, connection: PostgresLedgerConnection) -> None:
+    def _monitor(self, connection: sa.Connection) -> None:
         """A thread for each connection: it closes one that is broken or idle, and stops the runs that lose locks."""
         while self._connection is connection:
             time.sleep(_HEARTBEAT_SECONDS)
@@ -152,12 +108,12 @@ class PostgresLedger(LedgerDatabase[PostgresLedgerConnection]):
                     self._close_if_broken_or_idle(connection)
         self._stop_lock_holders()
 
-    def _close_if_broken_or_idle(self, connection: PostgresLedgerConnection) -> None:
+    def _close_if_broken_or_idle(self, connection: sa.Connection) -> None:
         if self._held_locks:
-            with suppress(psycopg.Error):
-                connection.execute("SELECT 1")
+            with suppress(SynclineError):
+                connection.exec_driver_sql("SELECT 1").close()
         is_idle = not self._held_locks and time.monotonic() > self._idle_since + _IDLE_SECONDS
-        if connection.driver.closed or is_idle:
+        if self._driver.closed or is_idle:
             self._close()
 
     def _stop_lock_holders(self) -> None:
@@ -174,61 +130,54 @@ class PostgresLedger(LedgerDatabase[PostgresLedgerConnection]):
     def _on_idle(self) -> None:
         self._idle_since = time.monotonic()
 
-    @contextmanager
-    def _translating_errors(self) -> Iterator[None]:
-        connection = self._connection
-        try:
-            yield
-        except psycopg.Error as error:
-            if self._held_locks and connection and connection.driver.closed:
-                raise SynclineError(self._lost_message) from None
-            raise SynclineError(answered(self._name, message_of(error))) from None
+    def _translated(self, error: BaseException) -> SynclineError | None:
+        if not isinstance(error, psycopg.Error):
+            return None
+        if self._held_locks and self._driver.closed:
+            return SynclineError(self._lost_message)
+        return SynclineError(answered(self._name, message_of(error)))
 
-    def _commit(self, connection: PostgresLedgerConnection) -> None:
+    def _commit(self, connection: sa.Connection) -> None:
         # After a failed statement, COMMIT would roll back without an error.
-        if connection.driver.info.transaction_status == TransactionStatus.INERROR:
+        if self._driver.info.transaction_status == TransactionStatus.INERROR:
             raise SynclineError(f"A write to the ledger {self.shown} failed.")
         super()._commit(connection)
 
-    def _version(self, connection: PostgresLedgerConnection) -> int:
-        sql = "SELECT 1 FROM pg_tables WHERE schemaname = $schema AND tablename = 'format'"
-        if not connection.execute(sql, schema=self._schema):
+    def _version(self, connection: sa.Connection) -> int:
+        has_table = sa.text("SELECT 1 FROM pg_tables WHERE schemaname = :schema AND tablename = 'format'")
+        if not connection.scalar(has_table, {"schema": self._schema}):
             return 0
-        [(version,)] = connection.execute("SELECT version FROM format")
-        return version
+        return connection.exec_driver_sql("SELECT version FROM format").scalar_one()
 
-    def _migrate(self, connection: PostgresLedgerConnection) -> None:
+    def _migrate(self, connection: sa.Connection) -> None:
         # Taken before the transaction, which then sees the tables that another process has just made.
-        connection.execute("SELECT pg_advisory_lock($key)", key=self._lock_key("migration"))
+        connection.scalar(sa.func.pg_advisory_lock(self._lock_key("migration")))
         try:
-            with connection.driver.transaction():
+            with self._driver.transaction():
                 # IF NOT EXISTS would need the right to create a schema even where an administrator has made it.
-                if not connection.execute("SELECT 1 FROM pg_namespace WHERE nspname = $schema", schema=self._schema):
-                    connection.execute(f'CREATE SCHEMA "{self._schema}"')
+                if not self._engine.dialect.has_schema(connection, self._schema):
+                    connection.execute(sa.schema.CreateSchema(self._schema))
                 version = self._version(connection)
                 if version == 0:
-                    connection.execute("CREATE TABLE format AS SELECT 0 AS version")
-                for statement in upgrade_statements(version, _TYPES):
-                    connection.execute(statement)
-                connection.execute("UPDATE format SET version = greatest(version, $latest)", latest=latest_version())
+                    connection.exec_driver_sql("CREATE TABLE format AS SELECT 0 AS version")
+                upgrade(connection, version)
+                connection.exec_driver_sql(f"UPDATE format SET version = greatest(version, {LATEST_VERSION})")
         finally:
             self._unlock("migration")
 
     def _lock(self, name: str) -> bool:
-        connection = self._connect(create=False)
-        [(is_taken,)] = connection.execute("SELECT pg_try_advisory_lock($key)", key=self._lock_key(name))
-        return is_taken
+        return bool(self._connect(create=False).scalar(sa.func.pg_try_advisory_lock(self._lock_key(name))))
 
     def _unlock(self, name: str) -> None:
         if self._connection:
             try:
-                self._connection.execute("SELECT pg_advisory_unlock($key)", key=self._lock_key(name))
-            except psycopg.Error:
+                self._connection.scalar(sa.func.pg_advisory_unlock(self._lock_key(name)))
+            except SynclineError:
                 self._close()
 
-    def _lock_key(self, name: str) -> int:
+    def _lock_key(self, name: str) -> sa.ColumnElement[int]:
         """Returns the number of an advisory lock, which must fit a signed 64-bit integer."""
-        return xxh3_64_intdigest(f"{self._schema}/{name}".encode()) >> 1
+        return sa.literal(xxh3_64_intdigest(f"{self._schema}/{name}".encode()) >> 1, sa.BigInteger)
 
 
 def _server_process(driver: psycopg.Connection[Any]) -> int:

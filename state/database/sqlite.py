@@ -1,23 +1,17 @@
 """The ledger in SQLite, and locks on files, which the system frees when their process dies."""
 
 import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
+import sqlalchemy as sa
 from filelock import BaseFileLock, FileLock, Timeout
 
 from ...definitions.errors import SynclineError
 from ...definitions.project import Project
-from ..folders import environment_folder, make_home
+from ..folders import LEDGER, LOCKS, environment_folder, make_home
 from .base import LedgerDatabase
-from .connection import LedgerConnection, Parameters
-from .schema import latest_version, upgrade_statements
+from .schema import LATEST_VERSION, upgrade
 
-LEDGER = "ledger.db"
-LOCKS = "locks"
-_TYPES = {"TEXT": "TEXT", "INTEGER": "INTEGER", "REAL": "REAL", "BLOB": "BLOB"}
 # These errors do not mean that the file is damaged. A user who moved it away for them would lose what it knows.
 _SYSTEM_ERRORS = {
     sqlite3.SQLITE_BUSY,
@@ -30,29 +24,13 @@ _SYSTEM_ERRORS = {
 }
 
 
-class SqliteLedgerConnection(LedgerConnection):
-    """A connection to the ledger's file. SQLite itself takes `$name` for a parameter."""
-
-    def __init__(self, path: Path) -> None:
-        self._driver = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
-
-    def execute(self, sql: str, /, **parameters: Any) -> list[Any]:
-        return self._driver.execute(sql, parameters).fetchall()
-
-    def execute_many(self, sql: str, rows: Sequence[Parameters]) -> None:
-        self._driver.executemany(sql, rows)
-
-    def close(self) -> None:
-        self._driver.close()
-
-
-class SqliteLedger(LedgerDatabase[SqliteLedgerConnection]):
+class SqliteLedger(LedgerDatabase):
     """The database of a state on this machine. Its file is open only while it is in use."""
 
     _begin = "BEGIN IMMEDIATE"
 
     def __init__(self, project: Project) -> None:
-        super().__init__()
+        super().__init__("sqlite://", creator=self._open)
         self._project = project
         self._path = environment_folder(project) / LEDGER
         self._lock_files: dict[str, BaseFileLock] = {}
@@ -67,44 +45,44 @@ class SqliteLedger(LedgerDatabase[SqliteLedgerConnection]):
     def confirm_locks(self) -> None:
         """A lock on a file cannot be lost while its process lives."""
 
-    def _connect(self, create: bool) -> SqliteLedgerConnection | None:
+    def _connect(self, create: bool) -> sa.Connection | None:
         if self._connection is None and (create or self._path.exists()):
             if create:
                 self._make_folders()
-            self._connection = SqliteLedgerConnection(self._path)
-            self._connection.execute("PRAGMA synchronous = FULL")
+            self._connection = self._engine.connect()
         return self._connection
+
+    def _open(self) -> sqlite3.Connection:
+        driver = sqlite3.connect(self._path, timeout=60, check_same_thread=False)
+        driver.execute("PRAGMA synchronous = FULL")
+        return driver
 
     def _on_idle(self) -> None:
         self._close()
 
-    @contextmanager
-    def _translating_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.Error, UnicodeDecodeError) as error:
-            primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-            if primary_code not in _SYSTEM_ERRORS:
-                raise self.damaged(error) from None
-            raise SynclineError(
-                f"Cannot use the ledger {self._path}: {error}. Check the disk's free space and the folder's "
-                "permissions, and that no other program holds the file."
-            ) from None
+    def _translated(self, error: BaseException) -> SynclineError | None:
+        if not isinstance(error, sqlite3.Error | UnicodeDecodeError):
+            return None
+        primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if primary_code not in _SYSTEM_ERRORS:
+            return self.damaged(error)
+        return SynclineError(
+            f"Cannot use the ledger {self._path}: {error}. Check the disk's free space and the folder's "
+            "permissions, and that no other program holds the file."
+        )
 
-    def _version(self, connection: SqliteLedgerConnection) -> int:
-        [(version,)] = connection.execute("PRAGMA user_version")
-        return version
+    def _version(self, connection: sa.Connection) -> int:
+        return connection.exec_driver_sql("PRAGMA user_version").scalar_one()
 
-    def _migrate(self, connection: SqliteLedgerConnection) -> None:
+    def _migrate(self, connection: sa.Connection) -> None:
         # SQLite does not wait for another process that is changing the journal mode.
         with FileLock(self._make_folders() / "migration"):
-            connection.execute("PRAGMA journal_mode = WAL")  # one flush a commit, and readers hold nobody up
-            statements = upgrade_statements(self._version(connection), _TYPES)
-            connection.execute(self._begin)
-            for statement in statements:
-                connection.execute(statement)
-            connection.execute(f"PRAGMA user_version = {latest_version()}")
-            connection.execute("COMMIT")
+            # One flush a commit, and readers hold nobody up.
+            connection.exec_driver_sql("PRAGMA journal_mode = WAL").close()
+            connection.exec_driver_sql(self._begin)
+            upgrade(connection, self._version(connection))
+            connection.exec_driver_sql(f"PRAGMA user_version = {LATEST_VERSION}")
+            connection.exec_driver_sql("COMMIT")
 
     def _lock(self, name: str) -> bool:
         lock = FileLock(self._make_folders() / name, thread_local=False)

@@ -6,13 +6,15 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from threading import Lock
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 from uuid import uuid4
 
 import pyarrow as pa
+import sqlalchemy as sa
 
 from ...definitions.errors import SynclineError
 from ...definitions.results import short_id
+from ..database.tables import CHANGES
 from ..storage.local import store_of
 from ..storage.manifest import Damaged, Part
 from ..storage.parts import PartWriter, read_verified
@@ -93,7 +95,7 @@ class ChangeWriter:
             row["details"] = json.dumps(details)
             with self._ledger.transaction() as connection:
                 row["stored"] = datetime.now(UTC).isoformat(timespec="microseconds")
-                connection.insert("changes", [row])
+                connection.execute(CHANGES.insert(), row)
             if outcome == _PENDING:
                 self._pending_ids.append(row["id"])
 
@@ -101,9 +103,9 @@ class ChangeWriter:
         """Records that the target has committed all that was added."""
         self.store(_COMMITTED)
         if self._pending_ids:
-            rows = [{"id": id, "outcome": _COMMITTED} for id in self._pending_ids]
+            pending = CHANGES.update().where(CHANGES.c.id.in_(self._pending_ids))
             with self._ledger.transaction() as connection:
-                connection.execute_many("UPDATE changes SET outcome = $outcome WHERE id = $id", rows)
+                connection.execute(pending.values(outcome=_COMMITTED))
 
     def abandon(self) -> None:
         """Removes the files of what was added and not yet stored."""
@@ -122,29 +124,29 @@ class ChangeWriter:
 
 def changes_of_run(ledger: Ledger, run: str) -> list[ChangeSet]:
     """Returns what a run wrote, the oldest first."""
-    return _select(ledger, "run = $run", run=run)
+    return _select(ledger, CHANGES.c.run == run)
 
 
 def changes_to(ledger: Ledger, target: str) -> list[ChangeSet]:
     """Returns what any job wrote to a target, the oldest first."""
-    return _select(ledger, "target = $target", target=target)
+    return _select(ledger, CHANGES.c.target == target)
 
 
 def changes_with_dependents(ledger: Ledger) -> list[ChangeSet]:
     """Returns the changes of any job that the database carried on to other rows, the oldest first."""
-    return _select(ledger, "details LIKE $column", column="%syncline:dependents:%")
+    return _select(ledger, CHANGES.c.details.contains("syncline:dependents:"))
 
 
-def _select(ledger: Ledger, condition: str, **parameters: str) -> list[ChangeSet]:
-    sql = f"""SELECT run, job, step, target, stored, outcome, details FROM changes
-        WHERE {condition} ORDER BY stored"""
+def _select(ledger: Ledger, condition: sa.ColumnElement[bool]) -> list[ChangeSet]:
+    rows = ledger.query(sa.select(CHANGES).where(condition).order_by(CHANGES.c.stored))
     with ledger.decoding():
-        return [_parse(*row) for row in ledger.query(sql, **parameters)]
+        return [_parse(row) for row in rows]
 
 
-def _parse(run: str, job: str, step: str, target: str, stored: str, outcome: str, text: str) -> ChangeSet:
-    details = json.loads(text)
+def _parse(row: sa.Row[Any]) -> ChangeSet:
+    details = json.loads(row.details)
     parts = {}
     for kind, pointers in details.pop("parts").items():
         parts[kind] = [Part.from_json(pointer) for pointer in pointers]
-    return ChangeSet(ChangeHeader(run, job, step, target, **details), stored, outcome == _COMMITTED, parts)
+    header = ChangeHeader(row.run, row.job, row.step, row.target, **details)
+    return ChangeSet(header, row.stored, row.outcome == _COMMITTED, parts)

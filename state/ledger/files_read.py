@@ -5,12 +5,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Literal
 
+import sqlalchemy as sa
+
+from ..database.tables import FILES
 from .runs import Ledger
 
 # claimed: a run began with the file, and has not recorded what became of it.
 FileOutcome = Literal["claimed", "delivered", "failed"]
-
-_UNSETTLED_FILE = "job = $job AND step = $step AND settled = 0 AND name = $name"
 
 
 @dataclass(frozen=True)
@@ -41,51 +42,45 @@ class FileRecord:
     confirmed: bool  # a later look found the same checksum under this size and time
 
 
-_CONSUMER_COLUMNS = [field.name for field in fields(FileConsumer)]
-_FILE_COLUMNS = [field.name for field in fields(FileRecord)[1:]]
+_CONSUMER_COLUMNS = [FILES.c[field.name] for field in fields(FileConsumer)]
+_FILE_COLUMNS = [FILES.c[field.name] for field in fields(FileRecord)[1:]]
 
 
 def file_records(
     ledger: Ledger, consumer: FileConsumer, others: Sequence[tuple[str, str]], settled_too: bool
 ) -> list[FileRecord]:
     """Returns the records of this step, of the `others`, and of every step that reads its folder, the oldest first."""
-    alternatives = ["connection = $connection", "address = $address"]
-    parameters = {"connection": consumer.connection, "address": consumer.address}
-    for number, (job, step) in enumerate([(consumer.job, consumer.step), *others]):
-        alternatives.append(f"(job = $job_{number} AND step = $step_{number})")
-        parameters[f"job_{number}"] = job
-        parameters[f"step_{number}"] = step
-    condition = f"({' OR '.join(alternatives)})"
+    alternatives = [FILES.c.connection == consumer.connection, FILES.c.address == consumer.address]
+    for job, step in [(consumer.job, consumer.step), *others]:
+        alternatives.append(sa.and_(FILES.c.job == job, FILES.c.step == step))
+    records = sa.select(*_CONSUMER_COLUMNS, *_FILE_COLUMNS).where(sa.or_(*alternatives)).order_by(FILES.c.number)
     if not settled_too:
-        condition += " AND settled = 0"
-    columns = ", ".join(_CONSUMER_COLUMNS + _FILE_COLUMNS)
-    rows = ledger.query(f"SELECT {columns} FROM files WHERE {condition} ORDER BY number", **parameters)
+        records = records.filter_by(settled=False)
+    rows = ledger.query(records)
     split = len(_CONSUMER_COLUMNS)
     return [FileRecord(FileConsumer(*row[:split]), *row[split:]) for row in rows]
 
 
 def has_delivered_files(ledger: Ledger, job: str, step: str, settled_too: bool) -> bool:
     """Returns whether a step is recorded to have delivered any file."""
-    condition = "job = $job AND step = $step AND outcome = 'delivered'"
+    delivered = sa.select(FILES).filter_by(job=job, step=step, outcome="delivered")
     if not settled_too:
-        condition += " AND settled = 0"
-    return bool(ledger.query(f"SELECT 1 FROM files WHERE {condition} LIMIT 1", job=job, step=step))
+        delivered = delivered.filter_by(settled=False)
+    return ledger.has_rows(delivered)
 
 
 def in_progress(ledger: Ledger, run: str) -> list[str]:
     """Returns the names of the files that a run has claimed and not yet concluded."""
-    sql = "SELECT DISTINCT name FROM files WHERE outcome = 'claimed' AND run = $run ORDER BY name"
-    return [name for (name,) in ledger.query(sql, run=run)]
+    names = sa.select(FILES.c.name).filter_by(outcome="claimed", run=run).distinct().order_by(FILES.c.name)
+    return ledger.values(names)
 
 
 def claim(ledger: Ledger, run: str, consumer: FileConsumer, files: Sequence[tuple[str, str, int, float]]) -> None:
     """Records that a run begins to read these files. Each is its name, checksum, size and time of change."""
     with ledger.transaction() as connection:
         for name, checksum, size, modified in files:
-            connection.execute(
-                f"DELETE FROM files WHERE {_UNSETTLED_FILE}", job=consumer.job, step=consumer.step, name=name
-            )
-            [(last_number,)] = connection.execute("SELECT max(number) FROM files WHERE name = $name", name=name)
+            connection.execute(FILES.delete().filter_by(job=consumer.job, step=consumer.step, settled=False, name=name))
+            last_number = connection.scalar(sa.select(sa.func.max(FILES.c.number)).where(FILES.c.name == name))
             row = {
                 "run": run,
                 **asdict(consumer),
@@ -98,54 +93,48 @@ def claim(ledger: Ledger, run: str, consumer: FileConsumer, files: Sequence[tupl
                 "settled": False,
                 "taken": time.time(),
             }
-            connection.insert("files", [row])
+            connection.execute(FILES.insert(), row)
 
 
 def conclude(ledger: Ledger, consumer: FileConsumer, names: Sequence[str], outcome: FileOutcome | None) -> None:
     """Records what became of claimed files. Without an outcome the claim is dropped, and they are new again."""
-    rows = [{"job": consumer.job, "step": consumer.step, "name": name, "outcome": outcome} for name in names]
+    change = FILES.update().values(outcome=outcome)
+    if outcome is None:
+        change = FILES.delete()
     with ledger.transaction() as connection:
-        if outcome is None:
-            connection.execute_many(f"DELETE FROM files WHERE {_UNSETTLED_FILE}", rows)
-        else:
-            connection.execute_many(f"UPDATE files SET outcome = $outcome WHERE {_UNSETTLED_FILE}", rows)
+        for name in names:
+            connection.execute(change.filter_by(job=consumer.job, step=consumer.step, settled=False, name=name))
 
 
 def settle(ledger: Ledger, job: str, connection: str, name: str) -> None:
     """Records that a job is finished with a file, and has moved it if it is to be moved."""
-    sql = """UPDATE files SET settled = 1
-        WHERE job = $job AND connection = $connection AND name = $name AND outcome <> 'claimed'"""
+    concluded = FILES.update().filter_by(job=job, connection=connection, name=name).where(FILES.c.outcome != "claimed")
     with ledger.transaction() as transaction:
-        transaction.execute(sql, job=job, connection=connection, name=name)
+        transaction.execute(concluded.values(settled=True))
 
 
 def confirm(ledger: Ledger, confirmed: Sequence[FileRecord]) -> None:
     """Records that these files were found unchanged, so that their size and time identify them from now on."""
-    sql = "UPDATE files SET confirmed = 1 WHERE name = $name AND number = $number AND checksum = $checksum"
-    rows = [{"name": record.name, "number": record.number, "checksum": record.checksum} for record in confirmed]
     with ledger.transaction() as connection:
-        connection.execute_many(sql, rows)
+        for record in confirmed:
+            same = FILES.update().filter_by(name=record.name, number=record.number, checksum=record.checksum)
+            connection.execute(same.values(confirmed=True))
 
 
 def replace_consumer(ledger: Ledger, old: FileConsumer, new: FileConsumer | None) -> None:
     """Gives the records of `old` to `new`, or removes them if that is None."""
-    is_old = " AND ".join(f"{column} = ${column}" for column in _CONSUMER_COLUMNS)
     with ledger.transaction() as connection:
         if new is None:
-            connection.execute(f"DELETE FROM files WHERE {is_old}", **asdict(old))
+            connection.execute(FILES.delete().filter_by(**asdict(old)))
         else:
-            assignments = ", ".join(f"{column} = $new_{column}" for column in _CONSUMER_COLUMNS)
-            new_values = {f"new_{column}": value for column, value in asdict(new).items()}
-            connection.execute(f"UPDATE files SET {assignments} WHERE {is_old}", **asdict(old), **new_values)
+            connection.execute(FILES.update().filter_by(**asdict(old)).values(asdict(new)))
 
 
 def read_along_with(ledger: Ledger, job: str, step: str, names: Iterable[str]) -> dict[str, str]:
     """Returns, by name, the latest checksum of each file that a step delivered in one run with one of these."""
-    is_delivered = "job = $job AND step = $step AND outcome = 'delivered'"
-    sql = f"""SELECT name, checksum FROM files
-        WHERE {is_delivered} AND run IN (SELECT run FROM files WHERE {is_delivered} AND name = $name)
-        ORDER BY number"""
+    delivered = sa.select(FILES.c.name, FILES.c.checksum).filter_by(job=job, step=step, outcome="delivered")
     checksums = {}
     for name in names:
-        checksums.update(ledger.query(sql, job=job, step=step, name=name))
+        runs = delivered.with_only_columns(FILES.c.run).filter_by(name=name).correlate(None)
+        checksums.update(ledger.query(delivered.where(FILES.c.run.in_(runs)).order_by(FILES.c.number)))
     return checksums

@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
+import sqlalchemy as sa
+
+from ..database.tables import FOLLOW_UPS
 from .runs import Ledger
 
 
@@ -19,20 +22,23 @@ class PendingFollowUp:
 
 def pending_follow_ups(ledger: Ledger, job: str) -> list[PendingFollowUp]:
     """Returns a job's pending follow-ups."""
-    sql = "SELECT job, operation, parameters, run, status FROM owed WHERE job = $job ORDER BY operation, parameters"
-    return [PendingFollowUp(*row) for row in ledger.query(sql, job=job)]
+    pending = sa.select(FOLLOW_UPS).filter_by(job=job).order_by(FOLLOW_UPS.c.operation, FOLLOW_UPS.c.parameters)
+    return [PendingFollowUp(*row) for row in ledger.query(pending)]
 
 
 def replace_follow_ups(ledger: Ledger, job: str, pending: Iterable[PendingFollowUp]) -> None:
     """Makes these the job's only pending follow-ups. The caller holds the job's lock."""
     with ledger.transaction() as connection:
-        connection.execute("DELETE FROM owed WHERE job = $job", job=job)
-        connection.insert("owed", [asdict(follow_up) for follow_up in pending])
+        connection.execute(FOLLOW_UPS.delete().filter_by(job=job))
+        for follow_up in pending:
+            connection.execute(FOLLOW_UPS.insert(), asdict(follow_up))
 
 
 def remove_follow_ups(ledger: Ledger, done: Iterable[PendingFollowUp]) -> None:
     """Removes follow-ups that are done. One that a later run has made due again has that run's id, and stays."""
-    sql = "DELETE FROM owed WHERE job = $job AND operation = $operation AND parameters = $parameters AND run = $run"
     for follow_up in done:
+        same = FOLLOW_UPS.delete().filter_by(
+            job=follow_up.job, operation=follow_up.operation, parameters=follow_up.parameters, run=follow_up.run
+        )
         with ledger.transaction() as connection:
-            connection.execute(sql, **asdict(follow_up))
+            connection.execute(same)

@@ -2,13 +2,10 @@
 
 from dataclasses import dataclass
 
-from .runs import Ledger
+import sqlalchemy as sa
 
-_LATEST = """
-    SELECT run, name, checksum, size, modified, taken FROM files
-    WHERE job = $job AND step = $step AND outcome = 'delivered' AND settled = 1
-    ORDER BY taken DESC, number DESC LIMIT $limit
-"""
+from ..database.tables import FILES
+from .runs import Ledger
 
 
 @dataclass(frozen=True)
@@ -25,4 +22,10 @@ class FinishedFile:
 
 def latest_files(ledger: Ledger, job: str, step: str, limit: int) -> list[FinishedFile]:
     """Returns the files that the step has delivered, and that were moved if they were to be. The newest first."""
-    return [FinishedFile(*row) for row in ledger.query(_LATEST, job=job, step=step, limit=limit)]
+    latest = (
+        sa.select(*FILES.c["run", "name", "checksum", "size", "modified", "taken"])
+        .filter_by(job=job, step=step, outcome="delivered", settled=True)
+        .order_by(FILES.c.taken.desc(), FILES.c.number.desc())
+        .limit(limit)
+    )
+    return [FinishedFile(*row) for row in ledger.query(latest)]

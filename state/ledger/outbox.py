@@ -7,9 +7,11 @@ from typing import Any
 from uuid import uuid4
 
 import pyarrow as pa
+import sqlalchemy as sa
 from xxhash import xxh3_128_digest
 
 from ...definitions.results import now
+from ..database.tables import OUTBOX
 from ..folders import place_of
 from .runs import Ledger
 
@@ -44,28 +46,25 @@ class OutboxTable:
 
     def entries(self) -> list[OutboxEntry]:
         """Returns the entries under the step's present and former place, the oldest first."""
-        sql = """SELECT records, request, answered, id, stored FROM outbox
-            WHERE owner IN ($owner, $former) ORDER BY stored"""
+        columns = OUTBOX.c["records", "request", "answered", "id", "stored"]
+        is_own = OUTBOX.c.owner.in_([self._owner, self._former_owner])
+        rows = self._ledger.query(sa.select(*columns).where(is_own).order_by(OUTBOX.c.stored))
         with self._ledger.decoding():
-            return [_parse(*row) for row in self._ledger.query(sql, owner=self._owner, former=self._former_owner)]
+            return [_parse(*row) for row in rows]
 
     def has_entries(self) -> bool:
         """Returns whether there is any entry under the step's present place."""
-        return bool(self._ledger.query("SELECT 1 FROM outbox WHERE owner = $owner LIMIT 1", owner=self._owner))
+        return self._ledger.has_rows(sa.select(OUTBOX).filter_by(owner=self._owner))
 
     def take_over(self) -> None:
         """Moves the entries from the step's former place to its present one."""
-        sql = "UPDATE outbox SET owner = $owner WHERE owner = $former"
         with self._ledger.transaction() as connection:
-            connection.execute(sql, owner=self._owner, former=self._former_owner)
+            connection.execute(OUTBOX.update().filter_by(owner=self._former_owner).values(owner=self._owner))
 
     def exchange(self, old: Sequence[OutboxEntry], new: Sequence[OutboxEntry] = ()) -> None:
         """Removes the `old` entries and adds the `new` ones that have records, in one transaction."""
         rows = [self._row_of(entry) for entry in new if len(entry.records)]
-        if old or rows:
-            with self._ledger.transaction() as connection:
-                connection.execute_many("DELETE FROM outbox WHERE id = $id", [{"id": entry.id} for entry in old])
-                connection.insert("outbox", rows)
+        self._ledger.exchange(OUTBOX, [entry.id for entry in old], rows)
 
     def _row_of(self, entry: OutboxEntry) -> dict[str, Any]:
         return {
@@ -74,7 +73,7 @@ class OutboxTable:
             "stored": entry.stored,
             "records": _serialize(entry),
             "request": entry.request,
-            "answered": int(entry.answered),
+            "answered": entry.answered,
         }
 
 

@@ -6,12 +6,13 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 from uuid import uuid4
 
+import sqlalchemy as sa
 from xxhash import xxh3_128_digest
 
+from ..database.tables import FILES, RECEIPTS
 from .runs import Ledger
 
 _CHECKSUM_BYTES = 16
-_OF_STEP = "job = $job AND step = $step"
 
 
 @dataclass(frozen=True)
@@ -55,35 +56,32 @@ class ReceiptTable:
 
     def receipts(self, file: str) -> list[Receipt]:
         """Returns the receipts for every version of a file."""
-        sql = f"SELECT input, digests, kept, pending, finished, id FROM receipts WHERE {_OF_STEP} AND file = $file"
+        columns = RECEIPTS.c["input", "digests", "kept", "pending", "finished", "id"]
+        rows = self._ledger.query(sa.select(*columns).filter_by(file=file, **self._step))
         with self._ledger.decoding():
-            return [_parse(*row) for row in self._ledger.query(sql, file=file, **self._step)]
+            return [_parse(*row) for row in rows]
 
     def has_unfinished(self) -> bool:
-        sql = f"SELECT 1 FROM receipts WHERE {_OF_STEP} AND finished = 0 LIMIT 1"
-        return bool(self._ledger.query(sql, **self._step))
+        return self._ledger.has_rows(sa.select(RECEIPTS).filter_by(finished=False, **self._step))
 
     def pending_ids(self) -> set[str]:
-        sql = f"SELECT id FROM receipts WHERE {_OF_STEP} AND pending = 1"
-        return {id for (id,) in self._ledger.query(sql, **self._step)}
+        return set(self._ledger.values(sa.select(RECEIPTS.c.id).filter_by(pending=True, **self._step)))
 
     def exchange(self, old: Sequence[Receipt], new: Sequence[Receipt] = ()) -> None:
         """Removes the `old` receipts and adds the `new` ones, in one transaction."""
         rows = [self._row_of(receipt) for receipt in new]
-        if old or rows:
-            with self._ledger.transaction() as connection:
-                connection.execute_many("DELETE FROM receipts WHERE id = $id", [{"id": receipt.id} for receipt in old])
-                connection.insert("receipts", rows)
+        self._ledger.exchange(RECEIPTS, [receipt.id for receipt in old], rows)
 
     def resolve_pending(self, confirmed: Collection[str]) -> None:
         """Makes the pending receipts with these ids count, and removes all other pending ones."""
         with self._ledger.transaction() as connection:
-            connection.execute_many("UPDATE receipts SET pending = 0 WHERE id = $id", [{"id": id} for id in confirmed])
-            connection.execute(f"DELETE FROM receipts WHERE {_OF_STEP} AND pending = 1", **self._step)
+            for id in confirmed:
+                connection.execute(RECEIPTS.update().filter_by(id=id).values(pending=False))
+            connection.execute(RECEIPTS.delete().filter_by(pending=True, **self._step))
 
     def clear(self) -> None:
         with self._ledger.transaction() as connection:
-            connection.execute(f"DELETE FROM receipts WHERE {_OF_STEP}", **self._step)
+            connection.execute(RECEIPTS.delete().filter_by(**self._step))
 
     def _row_of(self, receipt: Receipt) -> dict[str, Any]:
         input_json = receipt.input.to_json()
@@ -104,18 +102,18 @@ def finish_receipts(ledger: Ledger, job: str, connection: str, file: str, stays:
 
     If the file `stays` in its folder, the receipts of this delivery are kept, as finished.
     """
-    condition = """job = $job AND file = $file AND step IN (
-        SELECT step FROM files
-        WHERE job = $job AND name = $file AND connection = $connection AND outcome = 'delivered' AND settled = 0)"""
-    parameters = {"job": job, "file": file, "connection": connection}
-    if not ledger.query(f"SELECT 1 FROM receipts WHERE {condition} LIMIT 1", **parameters):
+    steps = sa.select(FILES.c.step).filter_by(
+        job=job, name=file, connection=connection, outcome="delivered", settled=False
+    )
+    is_delivered = sa.and_(RECEIPTS.c.job == job, RECEIPTS.c.file == file, RECEIPTS.c.step.in_(steps))
+    if not ledger.has_rows(sa.select(RECEIPTS).where(is_delivered)):
         return
     with ledger.transaction() as transaction:
         if stays:
-            transaction.execute(f"DELETE FROM receipts WHERE {condition} AND finished = 1", **parameters)
-            transaction.execute(f"UPDATE receipts SET finished = 1 WHERE {condition}", **parameters)
+            transaction.execute(RECEIPTS.delete().where(is_delivered).filter_by(finished=True))
+            transaction.execute(RECEIPTS.update().where(is_delivered).values(finished=True))
         else:
-            transaction.execute(f"DELETE FROM receipts WHERE {condition}", **parameters)
+            transaction.execute(RECEIPTS.delete().where(is_delivered))
 
 
 def _parse(input_json: str, content: bytes, kept: int, pending: int, finished: int, id: str) -> Receipt:

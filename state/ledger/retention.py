@@ -5,11 +5,15 @@ import time
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from functools import cached_property, partial
+from typing import get_args
+
+import sqlalchemy as sa
 
 from ...definitions.errors import SynclineError
 from ...definitions.project import Project
-from ...definitions.state import DETAILS, Detail
-from ..backends import RUNS, TARGETS, backend_of
+from ...definitions.state import Detail
+from ..backends import RUNS_FOLDER, TARGETS, backend_of
+from ..database.tables import CHANGES, DETAILS, FOLLOW_UPS, RUNS, STEPS
 from ..storage.local import LOCAL_STORE, SUFFIX
 from ..storage.manifest import Damaged, read_manifest
 from .run_filter import stamp
@@ -21,10 +25,7 @@ _CACHE_AGE = timedelta(days=1)
 _LONGEST_AGE = timedelta(days=100 * 365)  # a longer one might begin before the calendar does
 _PART_NAME = re.compile(rf"\w+{re.escape(SUFFIX)}")
 # For each kind of detail, the JSON in which a run names its parts.
-_PART_POINTERS = {
-    "rejects": "SELECT files FROM steps WHERE run = $run",
-    "changes": "SELECT details FROM changes WHERE run = $run",
-}
+_PART_POINTERS = {"rejects": STEPS.c.files, "changes": CHANGES.c.details}
 
 
 def prune(project: Project, log: Callable[[str], None] = lambda text: None) -> None:
@@ -51,7 +52,7 @@ class _Pruner:
     def removals(self) -> Iterator[Callable[[], None]]:
         """Yields a function for each thing that is to be removed."""
         yield self._empty_cache
-        for kind in DETAILS:
+        for kind in get_args(Detail):
             for run in self._runs_with_old_details(kind):
                 if kind == "debug" or not self._is_needed(run):
                     yield partial(self._remove_details, run, kind)
@@ -63,22 +64,18 @@ class _Pruner:
         age = getattr(self._retention, kind)
         if age is None:
             return []
-        sql = """SELECT run FROM details WHERE kind = $kind AND removed = 0 AND started < $cutoff
-            ORDER BY started LIMIT $limit"""
-        rows = self._ledger.query(sql, kind=kind, cutoff=self._cutoff(age), limit=_RUNS_PER_PASS)
-        return [run for (run,) in rows]
+        runs = sa.select(DETAILS.c.run).filter_by(kind=kind, removed=False).where(DETAILS.c.started < self._cutoff(age))
+        return self._ledger.values(runs.order_by(DETAILS.c.started).limit(_RUNS_PER_PASS))
 
     def _old_runs(self) -> list[str]:
         age = self._retention.history
         if age is None:
             return []
         # A day's totals are worked out from its runs, so none goes while another of that day may still end.
-        sql = """SELECT id FROM runs r WHERE started < $cutoff AND day < $yesterday
-            AND NOT EXISTS (SELECT 1 FROM runs WHERE status = 'running' AND job = r.job AND day = r.day)
-            ORDER BY started LIMIT $limit"""
+        running = sa.select(RUNS.alias()).filter_by(status="running", job=RUNS.c.job, day=RUNS.c.day)
         yesterday = (self._now - timedelta(days=1)).date().isoformat()
-        rows = self._ledger.query(sql, cutoff=self._cutoff(age), yesterday=yesterday, limit=_RUNS_PER_PASS)
-        return [run for (run,) in rows]
+        runs = sa.select(RUNS.c.id).where(RUNS.c.started < self._cutoff(age), RUNS.c.day < yesterday, ~running.exists())
+        return self._ledger.values(runs.order_by(RUNS.c.started).limit(_RUNS_PER_PASS))
 
     def _cutoff(self, age: timedelta) -> str:
         return stamp(self._now - min(age, _LONGEST_AGE))
@@ -87,24 +84,23 @@ class _Pruner:
         """Returns whether a run is among its job's latest, has a pending follow-up, or has rows to be approved."""
         if run in self._latest_runs:
             return True
-        if self._ledger.query("SELECT 1 FROM owed WHERE run = $run", run=run):
+        if self._ledger.has_rows(sa.select(FOLLOW_UPS).filter_by(run=run)):
             return True
-        has_held_rows = self._ledger.query("SELECT 1 FROM steps WHERE run = $run AND held > 0", run=run)
-        return bool(has_held_rows) and run in self._runs_to_approve
+        has_held_rows = self._ledger.has_rows(sa.select(STEPS).where(STEPS.c.run == run, STEPS.c.held > 0))
+        return has_held_rows and run in self._runs_to_approve
 
     @cached_property
     def _latest_runs(self) -> set[str]:
         """Of each job: the last run, the last that read its sources, and the last of those that went through."""
-        runs = self._ledger.latest_ids("1 = 1")
-        runs |= self._ledger.latest_ids("command = 'run'")
-        runs |= self._ledger.latest_ids("command = 'run' AND status IN ('success', 'warning')")
+        runs = self._ledger.latest_ids()
+        runs |= self._ledger.latest_ids(RUNS.c.command == "run")
+        runs |= self._ledger.latest_ids(RUNS.c.command == "run", RUNS.c.status.in_(["success", "warning"]))
         return runs
 
     @cached_property
     def _runs_to_approve(self) -> set[str]:
         """For each step that still holds rows, the last run that said so. `approve` takes the rows from it."""
-        sql = """SELECT id FROM runs JOIN steps ON run = id WHERE job = $job AND name = $step AND steps.held > 0
-            ORDER BY started DESC LIMIT 1"""
+        holding = sa.select(RUNS.c.id).join(STEPS, STEPS.c.run == RUNS.c.id).where(STEPS.c.held > 0)
         runs: set[str] = set()
         for folder in self._backend.store.snapshots(self._backend.root / TARGETS):
             try:
@@ -112,8 +108,8 @@ class _Pruner:
             except Damaged:
                 continue
             if manifest.held:
-                rows = self._ledger.query(sql, job=manifest.owner.job, step=manifest.owner.step)
-                runs.update(run for (run,) in rows)
+                of_step = holding.where(RUNS.c.job == manifest.owner.job, STEPS.c.name == manifest.owner.step)
+                runs.update(self._ledger.values(of_step.order_by(RUNS.c.started.desc()).limit(1)))
         return runs
 
     def _remove_details(self, run: str, kind: Detail) -> None:
@@ -125,31 +121,31 @@ class _Pruner:
             staying = self._part_names(run, "changes" if kind == "rejects" else "rejects")
             self._backend.store.remove_files(folder, lambda name: name.endswith(SUFFIX) and name not in staying)
         with self._ledger.transaction() as connection:
-            connection.execute("UPDATE details SET removed = 1 WHERE run = $run AND kind = $kind", run=run, kind=kind)
+            connection.execute(DETAILS.update().filter_by(run=run, kind=kind).values(removed=True))
             if kind == "changes":
-                connection.execute("DELETE FROM changes WHERE run = $run", run=run)
+                connection.execute(CHANGES.delete().filter_by(run=run))
 
     def _part_names(self, run: str, kind: Detail) -> set[str]:
         """Returns the files of a run's rejects or changes, unless those are removed."""
         names: set[str] = set()
         if self._ledger.details(run).get(kind):
-            for (pointers,) in self._ledger.query(_PART_POINTERS[kind], run=run):
+            for pointers in self._ledger.values(sa.select(_PART_POINTERS[kind]).filter_by(run=run)):
                 names.update(_PART_NAME.findall(pointers))
         return names
 
     def _remove_run(self, run: str) -> None:
         self._backend.store.remove_folder(self._ledger.folder_of(run))
         with self._ledger.transaction() as connection:
-            for table in ("changes", "details", "steps"):
-                connection.execute(f"DELETE FROM {table} WHERE run = $run", run=run)
-            connection.execute("DELETE FROM runs WHERE id = $run", run=run)
+            for table in (CHANGES, DETAILS, STEPS):
+                connection.execute(table.delete().filter_by(run=run))
+            connection.execute(RUNS.delete().filter_by(id=run))
 
     def _empty_cache(self) -> None:
         """Removes the cached files of runs that have ended. The worker that removes the runs may be another."""
         if self._backend.store is LOCAL_STORE:
             return
         cutoff = (self._now - _CACHE_AGE).timestamp()
-        running = {run for (run,) in self._ledger.query("SELECT id FROM runs WHERE status = 'running'")}
-        for folder in (self._backend.root / RUNS).glob("*"):
+        running = self._ledger.values(sa.select(RUNS.c.id).filter_by(status="running"))
+        for folder in (self._backend.root / RUNS_FOLDER).glob("*"):
             if folder.stat().st_mtime < cutoff and folder.name not in running:
                 LOCAL_STORE.remove_folder(folder)

@@ -4,23 +4,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
-from typing import Any, Literal
+from typing import Literal
 
-from ..database.connection import numbered, placeholders
+import sqlalchemy as sa
+
+from ..database.tables import FILES, RUNS, TEXT
 
 RunFinding = Literal["records", "successes", "changes", "failures", "warnings", "reposts", "held"]
-_FINDING_CONDITIONS = {
-    "records": "read > 0",
-    "successes": "added + changed + unchanged > 0",
-    "changes": "added + changed + deleted > 0",
-    "failures": "rejected > 0 OR status IN ('error', 'failed')",
-    "warnings": "warnings > 0 OR status = 'warning' AND rejected + deferred + held = 0",
-    "reposts": "deferred > 0",
-    "held": "held > 0",
-}
-# A run's `names` are written when it ends. Until then, its files are those that it has claimed.
-_FILE_CONDITION = """names LIKE $file ESCAPE '!'
-    OR id IN (SELECT run FROM files WHERE outcome = 'claimed' AND lower(name) LIKE $file ESCAPE '!')"""
 _MASK_TO_LIKE = str.maketrans({"!": "!!", "%": "!%", "_": "!_", "*": "%"})
 
 
@@ -40,35 +30,24 @@ class RunFilter:
         pattern = ".*".join(re.escape(piece) for piece in pieces)
         return re.search(pattern, file.lower()) is not None
 
-    def to_sql(self, dead_ids: Sequence[str]) -> tuple[str, dict[str, Any]]:
-        """Returns a condition on `runs`, and its parameters. The dead runs, recorded as running, count as failed."""
-        dead = numbered("dead", dead_ids)
-        statuses = numbered("status", self.statuses)
-        parameters = dead | statuses
-        is_dead = f"id IN ({placeholders(dead)})"
-        conditions = ["1 = 1"]
-        if statuses:
-            condition = f"status IN ({placeholders(statuses)})"
-            if dead and "failed" in self.statuses:
-                condition += f" OR {is_dead}"
-            elif dead:
-                condition += f" AND NOT {is_dead}"
-            conditions.append(condition)
+    def conditions(self, dead_ids: Sequence[str]) -> list[sa.ColumnElement[bool]]:
+        """Returns the conditions on `runs`. The dead runs, which are recorded as running, count as failed."""
+        status: sa.ColumnElement[str] = RUNS.c.status
+        if dead_ids:
+            status = sa.case((RUNS.c.id.in_(dead_ids), "failed"), else_=status)
+        conditions = []
+        if self.statuses:
+            conditions.append(status.in_(self.statuses))
         if self.has:
-            alternatives = [_FINDING_CONDITIONS[finding] for finding in self.has]
-            if dead and "failures" in self.has:
-                alternatives.append(is_dead)
-            conditions.append(" OR ".join(alternatives))
+            findings = _findings(status)
+            conditions.append(sa.or_(*(findings[name] for name in self.has)))
         if self.file:
-            conditions.append(_FILE_CONDITION)
-            parameters["file"] = f"%{self.file.lower().translate(_MASK_TO_LIKE)}%"
+            conditions.append(_has_file(self.file))
         if self.since:
-            conditions.append("started >= $since")
-            parameters["since"] = _midnight(self.since)
+            conditions.append(RUNS.c.started >= _midnight(self.since))
         if self.until:
-            conditions.append("started < $until")
-            parameters["until"] = _midnight(self.until + timedelta(days=1))
-        return " AND ".join(f"({condition})" for condition in conditions), parameters
+            conditions.append(RUNS.c.started < _midnight(self.until + timedelta(days=1)))
+        return conditions
 
 
 EVERY_RUN = RunFilter()
@@ -77,6 +56,29 @@ EVERY_RUN = RunFilter()
 def stamp(moment: datetime) -> str:
     """Returns a time as the ledger stores it: as text that sorts in the order of time."""
     return moment.astimezone(UTC).isoformat(timespec="milliseconds")
+
+
+def _findings(status: sa.ColumnElement[str]) -> dict[RunFinding, sa.ColumnElement[bool]]:
+    """Returns the condition under which a run has each finding."""
+    run = RUNS.c
+    warns_of_no_row = sa.and_(status == "warning", run.rejected + run.deferred + run.held == 0)
+    return {
+        "records": run.read > 0,
+        "successes": run.added + run.changed + run.unchanged > 0,
+        "changes": run.added + run.changed + run.deleted > 0,
+        "failures": sa.or_(run.rejected > 0, status.in_(["error", "failed"])),
+        "warnings": sa.or_(run.warnings > 0, warns_of_no_row),
+        "reposts": run.deferred > 0,
+        "held": run.held > 0,
+    }
+
+
+def _has_file(mask: str) -> sa.ColumnElement[bool]:
+    """Returns the condition that a run has read such a file. Until it ends, its files are those that it claimed."""
+    pattern = f"%{mask.lower().translate(_MASK_TO_LIKE)}%"
+    is_named = sa.func.lower(FILES.c.name, type_=TEXT).like(pattern, escape="!")
+    claiming = sa.select(FILES.c.run).filter_by(outcome="claimed").where(is_named)
+    return sa.or_(RUNS.c.names.like(pattern, escape="!"), RUNS.c.id.in_(claiming))
 
 
 def _midnight(day: date) -> str:

@@ -9,28 +9,25 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import sqlalchemy as sa
+
 from ...definitions.errors import SynclineError, UsageError
 from ...definitions.project import Project
 from ...definitions.results import RunResult, StepResult, now, short_id
 from ...definitions.state import Detail
-from ..backends import RUNS, backend_of
-from ..database.connection import LedgerConnection, numbered, placeholders
+from ..backends import RUNS_FOLDER, backend_of
+from ..database.tables import CHANGES, DETAILS, OUTBOX, RUNS, STEPS
 from ..locks import job_lock
 from ..storage.local import SUFFIX
 from ..storage.manifest import Part
 from .run_filter import EVERY_RUN, RunFilter
-from .trends import COUNTS, refresh_totals
+from .trends import refresh_totals
 
 INTERRUPTED = "The run's process ended before the run did. The next run finishes its work."
 _DETAIL_NAMES = {"rejects": "rejects and held rows", "changes": "changes and before-images", "debug": "debug files"}
 _IDS_PER_QUERY = 500
-# Steps from job to job through the index, where GROUP BY would read all of it.
-_LATEST_IDS = """
-    WITH RECURSIVE jobs (name) AS (
-        SELECT min(job) FROM runs
-        UNION ALL SELECT (SELECT min(job) FROM runs WHERE job > name) FROM jobs WHERE name IS NOT NULL)
-    SELECT (SELECT id FROM runs WHERE job = name AND {condition} ORDER BY started DESC LIMIT 1) FROM jobs
-"""
+_RESULT_COLUMNS = ("job", "status", "url", "error", "command", "started", "ended", "host")
+_LATEST_FIRST = sa.select(RUNS).order_by(RUNS.c.started.desc())
 
 
 class DetailsRemoved(SynclineError):
@@ -46,13 +43,31 @@ class Ledger:
 
     def folder_of(self, run: str) -> Path:
         """Returns the folder of a run's rejects, changes and debug files."""
-        return self._backend.root / RUNS / run
+        return self._backend.root / RUNS_FOLDER / run
 
-    def query(self, sql: str, /, **parameters: Any) -> list[Any]:
+    def query(self, statement: sa.Executable) -> Sequence[Any]:
         """Returns a query's rows. It is for the modules of `state/`, which alone know the tables."""
-        return self._backend.database.query(sql, **parameters)
+        return self._backend.database.query(statement)
 
-    def transaction(self) -> AbstractContextManager[LedgerConnection]:
+    def values(self, statement: sa.Select[Any]) -> list[Any]:
+        """Returns the values of a query's only column."""
+        return [value for (value,) in self.query(statement)]
+
+    def has_rows(self, statement: sa.Select[Any]) -> bool:
+        """Returns whether a query finds any row."""
+        return any(self.values(sa.select(statement.exists())))
+
+    def exchange(self, table: sa.Table, old_ids: Sequence[str], new_rows: Sequence[Mapping[str, Any]]) -> None:
+        """Removes some rows of a table and adds others, in one transaction."""
+        if not old_ids and not new_rows:
+            return
+        with self.transaction() as connection:
+            if old_ids:
+                connection.execute(table.delete().filter_by(id=sa.bindparam("id")), [{"id": id} for id in old_ids])
+            if new_rows:
+                connection.execute(table.insert(), new_rows)
+
+    def transaction(self) -> AbstractContextManager[sa.Connection]:
         """Makes all writes to the ledger inside the block durable together, or none of them."""
         return self._backend.database.transaction()
 
@@ -83,15 +98,17 @@ class Ledger:
             "day": datetime.fromisoformat(started).astimezone().date().isoformat(),
         }
         with self.transaction() as connection:
-            dead_runs = self._recorded("WHERE job = $job AND status = 'running' AND id <> $id", job=run.job, id=run.run)
+            dead_runs = self._recorded(
+                sa.select(RUNS).filter_by(job=run.job, status="running").where(RUNS.c.id != run.run)
+            )
             for dead in dead_runs:
                 self._record_end(connection, _as_interrupted(dead))
             # Prefect's Retry runs the same flow run again, under the same id.
-            for (day,) in connection.execute("DELETE FROM runs WHERE id = $run RETURNING day", run=run.run):
-                connection.execute("DELETE FROM steps WHERE run = $run", run=run.run)
-                connection.execute("DELETE FROM details WHERE run = $run", run=run.run)
+            for day in connection.scalars(RUNS.delete().filter_by(id=run.run).returning(RUNS.c.day)).all():
+                connection.execute(STEPS.delete().filter_by(run=run.run))
+                connection.execute(DETAILS.delete().filter_by(run=run.run))
                 refresh_totals(connection, run.job, day)
-            connection.insert("runs", [row])
+            connection.execute(RUNS.insert(), row)
         return [dead.run or "" for dead in dead_runs]
 
     def record_step(self, run: str, position: int, step: StepResult, files: Mapping[str, Sequence[Part]]) -> None:
@@ -108,8 +125,8 @@ class Ledger:
             "files": json.dumps(pointers),
         }
         with self.transaction() as connection:
-            connection.execute("DELETE FROM steps WHERE run = $run AND position = $position", **row)
-            connection.insert("steps", [row])
+            connection.execute(STEPS.delete().filter_by(run=run, position=position))
+            connection.execute(STEPS.insert(), row)
 
     def finish(self, run: RunResult) -> None:
         """Records how a run ended, and stores its debug files."""
@@ -124,10 +141,10 @@ class Ledger:
         dead_ids = []
         if only.statuses or only.has:
             dead_ids = [run.run or "" for run in self._unfinished() if run.status == "failed"]
-        condition, parameters = only.to_sql(dead_ids)
+        runs = _LATEST_FIRST.where(*only.conditions(dead_ids))
         if job:
-            condition += " AND job = $job"
-        return self._select(f"WHERE {condition} ORDER BY started DESC LIMIT $limit", job=job, limit=limit, **parameters)
+            runs = runs.filter_by(job=job)
+        return self._select(runs.limit(limit))
 
     def running(self) -> list[RunResult]:
         """Returns the runs whose process is still at work, the latest first."""
@@ -135,41 +152,40 @@ class Ledger:
 
     def latest(self) -> dict[str, RunResult]:
         """Returns each job's latest run, by job."""
-        ids = _LATEST_IDS.format(condition="1 = 1")
-        return {run.job: run for run in self._select(f"WHERE id IN ({ids})")}
+        runs = self._select(sa.select(RUNS).where(RUNS.c.id.in_(_latest_ids())))
+        return {run.job: run for run in runs}
 
-    def latest_ids(self, condition: str) -> set[str]:
-        """Returns the id of each job's latest run that meets a condition in SQL."""
-        return {run for (run,) in self.query(_LATEST_IDS.format(condition=condition)) if run}
+    def latest_ids(self, *conditions: sa.ColumnElement[bool]) -> set[str]:
+        """Returns the id of each job's latest run that meets the conditions."""
+        return {run for run in self.values(_latest_ids(*conditions)) if run}
 
     def previous(self, run: RunResult, statuses: Sequence[str] = ()) -> RunResult | None:
         """Returns the job's last run before this one that read its sources, and ended in one of the `statuses`."""
-        wanted = numbered("status", statuses)
-        has_status = "status <> 'running'"
-        if wanted:
-            has_status = f"status IN ({placeholders(wanted)})"
+        has_status = RUNS.c.status != "running"
+        if statuses:
+            has_status = RUNS.c.status.in_(statuses)
+        is_earlier = sa.and_(RUNS.c.started <= (run.started or now()), RUNS.c.id != (run.run or ""))
         runs = self._recorded(
-            f"""WHERE job = $job AND started <= $started AND id <> $id AND command = 'run' AND {has_status}
-            ORDER BY started DESC LIMIT 1""",
-            job=run.job,
-            started=run.started or now(),
-            id=run.run or "",
-            **wanted,
+            _LATEST_FIRST.filter_by(job=run.job, command="run").where(is_earlier, has_status).limit(1)
         )
         return next(iter(runs), None)
 
     def get(self, run: str) -> RunResult | None:
         """Returns the run that has exactly this id."""
-        return next(iter(self._select("WHERE id = $run", run=run)), None)
+        return next(iter(self._select(sa.select(RUNS).filter_by(id=run))), None)
 
     def find(self, prefix: str) -> RunResult:
         """Returns the one run that a user means by the start of its id, or by its `short_id`."""
         text = prefix.lower()
         runs = []
         if text:
-            runs = self._select("WHERE id >= $low AND id < $high LIMIT 5", low=text, high=text + "~")
+            runs = self._select(sa.select(RUNS).where(RUNS.c.id >= text, RUNS.c.id < text + "~").limit(5))
         if not runs:
-            runs = self._select("WHERE id IN (SELECT id FROM runs WHERE substr(id, 29) = $text) LIMIT 5", text=text)
+            # The subquery reads only the index.
+            ids = (
+                sa.select(RUNS.c.id).where(sa.func.substr(RUNS.c.id, 29, type_=RUNS.c.id.type) == text).correlate(None)
+            )
+            runs = self._select(sa.select(RUNS).where(RUNS.c.id.in_(ids)).limit(5))
         if len(runs) > 1:
             raise UsageError(f"'{prefix}' could be {' or '.join(str(run.run) for run in runs)}. Give more of it.")
         if not runs:
@@ -185,14 +201,15 @@ class Ledger:
     def files(self, run: str, kind: str) -> dict[str, list[Part]]:
         """Returns, by step, the parts that hold its `rejects`, `excerpts`, `held` rows or `sample`."""
         parts = {}
-        for step, files in self.query("SELECT name, files FROM steps WHERE run = $run ORDER BY position", run=run):
+        steps = sa.select(STEPS.c.name, STEPS.c.files).filter_by(run=run).order_by(STEPS.c.position)
+        for step, files in self.query(steps):
             with self.decoding():
                 parts[step] = [Part.from_json(part) for part in json.loads(files).get(kind, ())]
         return parts
 
     def details(self, run: str) -> dict[Detail, bool]:
         """Returns the kinds of detail that a run stored, each with whether it is still there."""
-        rows = self.query("SELECT kind, removed FROM details WHERE run = $run", run=run)
+        rows = self.query(sa.select(DETAILS.c.kind, DETAILS.c.removed).filter_by(run=run))
         return {kind: not removed for kind, removed in rows}
 
     def debug_files(self, run: str) -> list[Path]:
@@ -215,46 +232,45 @@ class Ledger:
 
     def removed_until(self, job: str, kind: Detail) -> str | None:
         """Returns the start of the job's newest run that has lost these details."""
-        sql = """SELECT max(runs.started) FROM details JOIN runs ON id = run
-            WHERE job = $job AND kind = $kind AND removed = 1"""
-        rows = self.query(sql, job=job, kind=kind)
-        if not rows:
-            return None
-        return rows[0][0]
+        newest = (
+            sa.select(sa.func.max(RUNS.c.started))
+            .join_from(DETAILS, RUNS, RUNS.c.id == DETAILS.c.run)
+            .where(RUNS.c.job == job, DETAILS.c.kind == kind, DETAILS.c.removed == 1)
+        )
+        return next(iter(self.values(newest)), None)
 
     def has_outbox_entries(self) -> bool:
         """Returns whether any step has records in its outbox."""
-        return bool(self.query("SELECT 1 FROM outbox LIMIT 1"))
+        return self.has_rows(sa.select(OUTBOX))
 
-    def _record_end(self, connection: LedgerConnection, run: RunResult) -> None:
+    def _record_end(self, connection: sa.Connection, run: RunResult) -> None:
         file_names = []
         for step in run.steps:
             file_names += [file.name.lower() for file in step.files]
-        set_counts = ", ".join(f"{name} = ${name}" for name in COUNTS)
-        updated = connection.execute(
-            f"""UPDATE runs SET status = $status, error = $error, ended = $ended, seconds = $seconds, names = $names,
-            {set_counts} WHERE id = $id RETURNING day, started""",
-            id=run.run,
-            status=run.status,
-            error=run.error,
-            ended=run.ended,
-            seconds=seconds_of(run),
-            names="\n".join(dict.fromkeys(file_names)),
-            **asdict(run.counts),
-        )
-        for day, started in updated:
-            refresh_totals(connection, run.job, day)
-            connection.execute_many(
-                """INSERT INTO details (run, kind, started, removed) VALUES ($run, $kind, $started, 0)
-                ON CONFLICT DO NOTHING""",
-                [{"run": run.run, "kind": kind, "started": started} for kind in self._stored_details(run)],
+        ending = (
+            RUNS.update()
+            .filter_by(id=run.run)
+            .values(
+                status=run.status,
+                error=run.error,
+                ended=run.ended,
+                seconds=seconds_of(run),
+                names="\n".join(dict.fromkeys(file_names)),
+                **asdict(run.counts),
             )
+        )
+        for day, started in connection.execute(ending.returning(RUNS.c.day, RUNS.c.started)).all():
+            refresh_totals(connection, run.job, day)
+            recorded = self.details(run.run or "")
+            for kind in self._stored_details(run):
+                if kind not in recorded:
+                    connection.execute(DETAILS.insert().values(run=run.run, kind=kind, started=started, removed=False))
 
     def _stored_details(self, run: RunResult) -> list[Detail]:
         kinds: list[Detail] = []
-        if self.query("SELECT 1 FROM steps WHERE run = $run AND files LIKE $part", run=run.run, part=f"%{SUFFIX}%"):
+        if self.has_rows(sa.select(STEPS).filter_by(run=run.run).where(STEPS.c.files.contains(SUFFIX))):
             kinds.append("rejects")
-        if self.query("SELECT 1 FROM changes WHERE run = $run LIMIT 1", run=run.run):
+        if self.has_rows(sa.select(CHANGES).filter_by(run=run.run)):
             kinds.append("changes")
         if self._local_debug_files(run):
             kinds.append("debug")
@@ -265,40 +281,37 @@ class Ledger:
 
     def _unfinished(self) -> list[RunResult]:
         """Returns the runs whose end is not recorded, the latest first. Those that died are shown as failed."""
-        runs = self._select("WHERE status = 'running'")
+        runs = self._select(sa.select(RUNS).filter_by(status="running"))
         return sorted(runs, key=lambda run: run.started or "", reverse=True)
 
-    def _select(self, clause: str, /, **parameters: Any) -> list[RunResult]:
-        """Returns the runs that a clause of SQL selects. Those whose process died are shown as failed."""
+    def _select(self, statement: sa.Select[Any]) -> list[RunResult]:
+        """Returns the runs that a query of `runs` finds. Those whose process died are shown as failed."""
         runs = []
-        for run in self._recorded(clause, **parameters):
+        for run in self._recorded(statement):
             if self._has_died(run):
                 runs.append(_as_interrupted(run))
             else:
                 runs.append(run)
         return runs
 
-    def _recorded(self, clause: str, /, **parameters: Any) -> list[RunResult]:
-        """Returns the runs that a clause of SQL selects, just as they are recorded."""
-        columns = "id, job, status, url, error, command, parameters, started, ended, host"
-        rows = self.query(f"SELECT {columns} FROM runs {clause}", **parameters)
-        steps = self._steps_of([row[0] for row in rows])
+    def _recorded(self, statement: sa.Select[Any]) -> list[RunResult]:
+        """Returns the runs that a query of `runs` finds, just as they are recorded."""
+        rows = self.query(statement.with_only_columns(RUNS.c.id, RUNS.c.parameters, *RUNS.c[_RESULT_COLUMNS]))
+        steps = self._steps_of([row.id for row in rows])
         runs = []
         with self.decoding():
-            for run, job, status, url, error, command, given, started, ended, host in rows:
-                results = tuple(steps[run])
-                runs.append(
-                    RunResult(run, job, status, url, results, error, command, json.loads(given), started, ended, host)
-                )
+            for run, parameters, *values in rows:
+                fields = dict(zip(_RESULT_COLUMNS, values, strict=True))
+                runs.append(RunResult(run, steps=tuple(steps[run]), parameters=json.loads(parameters), **fields))
         return runs
 
     def _steps_of(self, runs: Sequence[str]) -> dict[str, list[StepResult]]:
         steps: dict[str, list[StepResult]] = {run: [] for run in runs}
         for start in range(0, len(runs), _IDS_PER_QUERY):
-            ids = numbered("run", runs[start : start + _IDS_PER_QUERY])
-            sql = f"SELECT run, result FROM steps WHERE run IN ({placeholders(ids)}) ORDER BY position"
+            is_wanted = STEPS.c.run.in_(runs[start : start + _IDS_PER_QUERY])
+            rows = self.query(sa.select(STEPS.c.run, STEPS.c.result).where(is_wanted).order_by(STEPS.c.position))
             with self.decoding():
-                for run, result in self.query(sql, **ids):
+                for run, result in rows:
                     steps[run].append(StepResult.from_json(json.loads(result)))
         return steps
 
@@ -310,10 +323,23 @@ class Ledger:
         if not lock.try_acquire():
             return False
         try:
-            has_just_ended = self.query("SELECT 1 FROM runs WHERE id = $run AND status <> 'running'", run=run.run)
+            has_just_ended = self.has_rows(sa.select(RUNS).where(RUNS.c.id == run.run, RUNS.c.status != "running"))
         finally:
             lock.release()
         return not has_just_ended
+
+
+def _latest_ids(*conditions: sa.ColumnElement[bool]) -> sa.Select[Any]:
+    """Returns a query for the id of each job's latest run that meets the conditions.
+
+    It steps from job to job through the index, where GROUP BY would read all of it.
+    """
+    first_job = sa.select(sa.func.min(RUNS.c.job).label("name"))
+    jobs = first_job.cte("jobs", recursive=True)
+    next_job = first_job.where(RUNS.c.job > jobs.c.name).scalar_subquery()
+    jobs = jobs.union_all(sa.select(next_job).where(jobs.c.name.is_not(None)))
+    latest = _LATEST_FIRST.with_only_columns(RUNS.c.id).where(RUNS.c.job == jobs.c.name, *conditions).limit(1)
+    return sa.select(latest.scalar_subquery()).select_from(jobs)
 
 
 def _as_interrupted(run: RunResult) -> RunResult:

@@ -5,24 +5,24 @@ from dataclasses import asdict, dataclass
 from datetime import date, timedelta
 from typing import TYPE_CHECKING, Any, Literal
 
+import sqlalchemy as sa
+
 from ...definitions.results import Counts
-from ..database.connection import LedgerConnection
+from ..database.tables import COUNTS, RUNS, STATUSES, TOTALS
 
 if TYPE_CHECKING:
     from .runs import Ledger
 
 Period = Literal["day", "week", "month"]
-STATUSES = ("success", "warning", "error", "failed")
-COUNTS = tuple(asdict(Counts()))
 _MOST_PERIODS = 20_000  # more months than these would begin before the calendar does
 # The columns of `totals` that can be summed, each with how it is worked out from a day's runs.
 _AGGREGATES = {
-    **{status: f"count(*) FILTER (WHERE status = '{status}')" for status in STATUSES},
-    "seconds": "sum(seconds)",
-    "reading_seconds": "sum(seconds) FILTER (WHERE read > 0)",
-    **{name: f"sum({name})" for name in COUNTS},
+    **{status: sa.func.count().filter(RUNS.c.status == status) for status in STATUSES},
+    "seconds": sa.func.sum(RUNS.c.seconds),
+    "reading_seconds": sa.func.sum(RUNS.c.seconds).filter(RUNS.c.read > 0),
+    **{name: sa.func.sum(RUNS.c[name]) for name in COUNTS},
 }
-_SUMS = ", ".join(f"sum({column})" for column in _AGGREGATES)
+_SUMS = [sa.func.sum(TOTALS.c[name]) for name in _AGGREGATES]
 
 
 @dataclass(frozen=True)
@@ -60,23 +60,20 @@ def totals(
     ledger: "Ledger", period: Period, job: str | None = None, since: date | None = None, until: date | None = None
 ) -> list[PeriodTotals]:
     """Returns the totals of each period and job, the oldest first. A period without runs is left out."""
-    condition = "day BETWEEN $since AND $until"
-    if job:
-        condition += " AND job = $job"
-    rows = ledger.query(
-        f"SELECT job, {period}, {_SUMS} FROM totals WHERE {condition} GROUP BY {period}, job ORDER BY {period}, job",
-        since=(since or date.min).isoformat(),
-        until=(until or date.max).isoformat(),
-        job=job,
+    sums = sa.select(TOTALS.c.job, TOTALS.c[period], *_SUMS).where(
+        TOTALS.c.day >= (since or date.min).isoformat(), TOTALS.c.day <= (until or date.max).isoformat()
     )
+    if job:
+        sums = sums.where(TOTALS.c.job == job)
+    rows = ledger.query(sums.group_by(period, "job").order_by(period, "job"))
     return [_parse_totals(row) for row in rows]
 
 
 def overall(ledger: "Ledger", since: date | None = None) -> dict[str, PeriodTotals]:
     """Returns, by job, the totals of all its runs since a day."""
-    sql = f"SELECT job, min(day), {_SUMS} FROM totals WHERE day >= $since GROUP BY job ORDER BY job"
-    rows = ledger.query(sql, since=(since or date.min).isoformat())
-    return {row[0]: _parse_totals(row) for row in rows}
+    is_in_range = TOTALS.c.day >= (since or date.min).isoformat()
+    sums = sa.select(TOTALS.c.job, sa.func.min(TOTALS.c.day), *_SUMS).where(is_in_range)
+    return {row.job: _parse_totals(row) for row in ledger.query(sums.group_by("job").order_by("job"))}
 
 
 def periods_back(period: Period, count: int, until: date | None = None) -> date:
@@ -96,18 +93,17 @@ def start_of(period: Period, day: date) -> date:
     return day
 
 
-def refresh_totals(connection: LedgerConnection, job: str, day: str) -> None:
+def refresh_totals(connection: sa.Connection, job: str, day: str) -> None:
     """Works a job's totals for one day out anew from its runs."""
-    connection.execute("DELETE FROM totals WHERE job = $job AND day = $day", job=job, day=day)
-    connection.execute(
-        f"""INSERT INTO totals (job, day, week, month, {", ".join(_AGGREGATES)})
-        SELECT job, day, $week, $month, {", ".join(_AGGREGATES.values())} FROM runs
-        WHERE day = $day AND job = $job AND status <> 'running' GROUP BY job, day""",
-        job=job,
-        day=day,
-        week=start_of("week", date.fromisoformat(day)).isoformat(),
-        month=start_of("month", date.fromisoformat(day)).isoformat(),
+    week = start_of("week", date.fromisoformat(day)).isoformat()
+    month = start_of("month", date.fromisoformat(day)).isoformat()
+    sums = (
+        sa.select(RUNS.c.job, RUNS.c.day, sa.literal(week), sa.literal(month), *_AGGREGATES.values())
+        .where(RUNS.c.day == day, RUNS.c.job == job, RUNS.c.status != "running")
+        .group_by(RUNS.c.job, RUNS.c.day)
     )
+    connection.execute(TOTALS.delete().filter_by(job=job, day=day))
+    connection.execute(TOTALS.insert().from_select(["job", "day", "week", "month", *_AGGREGATES], sums))
 
 
 def _parse_totals(row: Sequence[Any]) -> PeriodTotals:

@@ -8,18 +8,21 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from threading import RLock
-from typing import Any, BinaryIO
+from typing import BinaryIO
 from uuid import uuid4
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql
 
 from ...connectors.files.storage.base import LocalStore, Store
 from ...connectors.folders.copies import Copy
 from ...definitions.errors import SynclineError
 from ..database.base import LedgerDatabase
+from ..database.tables import IDENTITY, MANIFESTS
 from ..folders import sync_folder
 from .local import StateStore
 
 _ID_FILE = "id"
-_OF_SNAPSHOT = "target = $target AND step = $step"
 _DOWNLOAD_THREADS = 8
 
 
@@ -30,9 +33,7 @@ class SharedStore(StateStore):
     the steps would forget which rows they own.
     """
 
-    def __init__(
-        self, root: Path, prefix: str, database: LedgerDatabase[Any], open_remote: Callable[[], Store]
-    ) -> None:
+    def __init__(self, root: Path, prefix: str, database: LedgerDatabase, open_remote: Callable[[], Store]) -> None:
         self._root = root
         self._prefix = prefix
         self._database = database
@@ -44,7 +45,7 @@ class SharedStore(StateStore):
     def identity(self) -> str | None:
         """Returns the state's id, or None while it is new. Raises if ledger and files differ. It changes nothing."""
         remote = self._unchecked_remote()
-        is_paired = bool(self._database.query("SELECT 1 FROM identity WHERE paired = 1"))
+        is_paired = bool(self._database.query(sa.select(IDENTITY).filter_by(paired=True)))
         files_id = self._id_in_files(remote)
         ledger_id = self._id_in_ledger()
         if files_id != ledger_id and (files_id or is_paired):
@@ -63,11 +64,12 @@ class SharedStore(StateStore):
         if self.identity() and self._is_paired:
             return
         with self._database.transaction() as connection:
-            connection.execute("LOCK TABLE identity IN EXCLUSIVE MODE")
-            if not connection.execute("SELECT 1 FROM identity"):
-                connection.insert("identity", [{"id": uuid4().hex, "paired": False}])
+            connection.exec_driver_sql("LOCK TABLE identity IN EXCLUSIVE MODE")
+            if self._id_in_ledger() is None:
+                connection.execute(IDENTITY.insert().values(id=uuid4().hex, paired=False))
+        pairing = IDENTITY.update().filter_by(paired=False).values(paired=True).returning(IDENTITY.c.id)
         with self._database.transaction() as connection:
-            for (state_id,) in connection.execute("UPDATE identity SET paired = 1 WHERE paired = 0 RETURNING id"):
+            for state_id in connection.scalars(pairing).all():
                 self._write_remote(self._root / _ID_FILE, state_id.encode())
         self._is_paired = True
 
@@ -106,7 +108,7 @@ class SharedStore(StateStore):
 
     def remove_folder(self, folder: Path) -> None:
         with self._database.transaction() as connection:
-            connection.execute(f"DELETE FROM manifests WHERE {_OF_SNAPSHOT}", **_manifest_key(folder))
+            connection.execute(MANIFESTS.delete().filter_by(**_manifest_key(folder)))
         self.remove_files(folder, lambda name: True)
         super().remove_folder(folder)
         remote = self._checked_remote()
@@ -119,21 +121,18 @@ class SharedStore(StateStore):
         for file in files:
             self.upload(file, new / file.name)
         with self._database.transaction() as connection:
-            connection.execute(
-                f"UPDATE manifests SET target = $new_target, step = $new_step WHERE {_OF_SNAPSHOT}",
-                new_target=new.parent.name,
-                new_step=new.name,
-                **_manifest_key(old),
-            )
+            connection.execute(MANIFESTS.update().filter_by(**_manifest_key(old)).values(_manifest_key(new)))
         self.remove_folder(old)
 
     def snapshots(self, targets: Path, target: str | None = None) -> list[Path]:
         self._checked_remote()
-        sql = "SELECT target, step FROM manifests WHERE target = coalesce($target, target) ORDER BY target, step"
-        return [targets.joinpath(*row) for row in self._database.query(sql, target=target)]
+        keys = sa.select(MANIFESTS.c.target, MANIFESTS.c.step).order_by(MANIFESTS.c.target, MANIFESTS.c.step)
+        if target is not None:
+            keys = keys.filter_by(target=target)
+        return [targets.joinpath(*key) for key in self._database.query(keys)]
 
     def read_manifest(self, folder: Path) -> bytes:
-        rows = self._database.query(f"SELECT document FROM manifests WHERE {_OF_SNAPSHOT}", **_manifest_key(folder))
+        rows = self._database.query(sa.select(MANIFESTS.c.document).filter_by(**_manifest_key(folder)))
         if not rows:
             raise FileNotFoundError(folder)
         return rows[0][0]
@@ -141,10 +140,12 @@ class SharedStore(StateStore):
     def write_manifest(self, folder: Path, content: bytes) -> None:
         if not self._is_paired:
             self.prepare()
-        sql = """INSERT INTO manifests (target, step, document) VALUES ($target, $step, $document)
-            ON CONFLICT (target, step) DO UPDATE SET document = excluded.document"""
+        insert = postgresql.insert(MANIFESTS).values(document=content, **_manifest_key(folder))
+        upsert = insert.on_conflict_do_update(
+            index_elements=MANIFESTS.primary_key, set_={"document": insert.excluded.document}
+        )
         with self._database.transaction() as connection:
-            connection.execute(sql, document=content, **_manifest_key(folder))
+            connection.execute(upsert)
 
     def _id_in_files(self, remote: Store) -> str | None:
         name = self._remote_name(self._root / _ID_FILE)
@@ -155,7 +156,7 @@ class SharedStore(StateStore):
                 return stream.read().decode(errors="replace").strip()
 
     def _id_in_ledger(self) -> str | None:
-        rows = self._database.query("SELECT id FROM identity")
+        rows = self._database.query(sa.select(IDENTITY.c.id))
         if not rows:
             return None
         return rows[0][0]

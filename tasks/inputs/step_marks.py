@@ -7,7 +7,7 @@ from ...definitions.document import Place
 from ...definitions.errors import SynclineError
 from ...state.ledger import Ledger, files_read
 from ...state.ledger.files_read import FileConsumer, FileRecord
-from ...state.snapshots.delivery_memory import generation_records
+from ...state.ledger.generations import generation_records
 from ..context import StepContext
 from ..resolved import AnyResolved, ResolvedStep
 from ..step.destination.origins import digest, origin_of, remembers

@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import count
 
 import pytest
+import sqlalchemy as sa
 
 from support.faults import Crash, before_each, failing_write, size, whole_only
 from support.prefect_server import eventually
@@ -41,7 +42,7 @@ def kill_a_fork(job, forks, seconds):
 
 
 def kill_the_command(job, env, seconds):
-    latest = "SELECT max(started) FROM runs"  # `running` would take the job's lock for a moment
+    latest = sa.text("SELECT max(started) FROM runs")  # `running` would take the job's lock for a moment
     before = job.ledger.query(latest)
     with job.workspace.start("run", "job", env=env) as process:
         eventually(lambda: job.ledger.query(latest) != before or process.poll() is not None, 180)

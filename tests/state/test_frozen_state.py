@@ -7,6 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
 
 from support.freezing import freeze, order_service, receipt
 from support.sending import lose, resolve
@@ -85,7 +86,7 @@ def test_the_before_images(thawed, shop):
 
 def test_the_keys_in_doubt_and_the_operation_that_is_owed(thawed, shop):
     assert shop.rows("stock") == [("a", 2), ("b", 2)]
-    assert Ledger(load_project(thawed.folder)).query("SELECT job FROM owed") == [("stock",)]
+    assert Ledger(load_project(thawed.folder)).query(sa.text("SELECT job FROM owed")) == [("stock",)]
     thawed.feed("sku,qty", "a,1", name="stock.csv")
     assert counts(thawed.run("stock")) == {"changed": 1, "deleted": 1}
     assert (shop.rows("stock"), len(shop.rows("followed"))) == ([("a", 1)], 2)

@@ -3,12 +3,14 @@
 from datetime import timedelta
 
 import pytest
+import sqlalchemy as sa
 
 from support.history import backdate, record
 from support.workspace import counts
 from syncline.cli.main import invoke
 from syncline.definitions.errors import DefinitionError, UsageError
 from syncline.definitions.project import load_project
+from syncline.state.database.tables import CHANGES
 from syncline.state.ledger import DetailsRemoved, retention
 from syncline.state.ledger.follow_ups import PendingFollowUp, pending_follow_ups, replace_follow_ups
 from syncline.state.ledger.retention import prune
@@ -43,7 +45,8 @@ def test_each_kind_of_detail_goes_at_its_own_age_and_says_so(workspace, shop, le
     (ledger.folder_of(old.run) / "debug.log").write_text("SELECT 1")
     ledger.finish(old)
     run(workspace, "a,2")
-    changes = {name for name in stored(tmp_path, old) if name in str(ledger.query("SELECT details FROM changes"))}
+    details = "".join(ledger.values(sa.select(CHANGES.c.details)))
+    changes = {name for name in stored(tmp_path, old) if name in details}
     assert changes
 
     def left_after(days):
@@ -61,7 +64,7 @@ def test_each_kind_of_detail_goes_at_its_own_age_and_says_so(workspace, shop, le
     with pytest.raises(DetailsRemoved, match=r"retention: \{rejects"):
         workspace.rejects(old)
     assert (left_after(91)[0], stored(tmp_path, old)) == (set(), set())
-    assert ledger.query("SELECT 1 FROM changes WHERE run = $run", run=old.run) == []
+    assert not ledger.has_rows(sa.select(CHANGES).filter_by(run=old.run))
     assert ledger.removed_until("job", "changes") == ledger.get(old.run).started
 
     backdate(ledger, old, 366)

@@ -9,6 +9,7 @@ from itertools import count
 from threading import Event
 
 import pytest
+import sqlalchemy as sa
 
 from support.prefect_server import eventually
 from support.shared_state import worker
@@ -21,6 +22,7 @@ from syncline.definitions.errors import DefinitionError, SynclineError, UsageErr
 from syncline.definitions.project import load_project
 from syncline.flows import blocks
 from syncline.state.database.postgres import PostgresLedger
+from syncline.state.database.tables import OUTBOX
 from syncline.state.ledger import Ledger
 from syncline.state.locks import job_lock
 from syncline.state.move_to_shared import move_state
@@ -252,18 +254,38 @@ def test_each_threads_transaction_is_whole_and_committed_when_it_ends(workspace,
 
     def store(number):
         with ledger.transaction() as connection:
-            sql = "INSERT INTO outbox VALUES ($id, '100%?', '', $records, NULL, $answered)"
-            connection.execute(sql, id=str(number), records=b"\0\xff", answered=True)
+            insert = OUTBOX.insert().values(id=str(number), owner="100%?", stored="")
+            connection.execute(insert.values(records=b"\0\xff", answered=True))
             if number % 5 == 0:
-                connection.execute(sql, id=str(number), records=b"", answered=False)
+                connection.execute(insert.values(records=b"", answered=False))
 
     with ThreadPoolExecutor(8) as pool:
         failures = [future.exception() for future in [pool.submit(store, number) for number in range(200)]]
     assert [isinstance(failure, SynclineError) for failure in failures] == [n % 5 == 0 for n in range(200)]
     other = Ledger(project(worker(workspace))) if shared else ledger
-    assert set(other.query("SELECT id, owner, records, answered FROM outbox")) == {
+    assert set(other.query(sa.select(OUTBOX.c["id", "owner", "records", "answered"]))) == {
         (str(number), "100%?", b"\0\xff", 1) for number in range(200) if number % 5
     }
+
+
+def test_an_interrupted_statement_does_not_free_the_locks(workspace, share_state):
+    share_state()
+    lock = job_lock(project(workspace), "job")
+    assert lock.try_acquire()
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with (
+        pytest.raises(KeyboardInterrupt),
+        Ledger(project(workspace)).transaction() as connection,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setattr(connection.dialect, "do_execute", interrupt)
+        connection.execute(OUTBOX.delete())
+    assert not job_lock(project(worker(workspace)), "job").try_acquire()
+    assert Ledger(project(workspace)).runs() == []
+    lock.release()
 
 
 @pytest.mark.parametrize(("lost", "message"), [("files", "holds no state"), ("ledger", "is empty")])

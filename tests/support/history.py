@@ -7,6 +7,7 @@ import pytest
 
 from syncline.definitions.project import load_project
 from syncline.definitions.results import Counts, FileResult, RunResult, StepResult
+from syncline.state.database.tables import DETAILS, RUNS
 from syncline.state.ledger import Ledger
 from syncline.state.ledger.run_filter import stamp
 
@@ -35,6 +36,5 @@ def backdate(ledger, run, days):
     moment = datetime.now(UTC) - timedelta(days=days)
     with ledger.transaction() as connection:
         day = moment.astimezone().date().isoformat()
-        values = {"started": stamp(moment), "day": day, "run": run.run}
-        connection.execute("UPDATE runs SET started = $started, day = $day WHERE id = $run", **values)
-        connection.execute("UPDATE details SET started = $started WHERE run = $run", **values)
+        connection.execute(RUNS.update().filter_by(id=run.run).values(started=stamp(moment), day=day))
+        connection.execute(DETAILS.update().filter_by(run=run.run).values(started=stamp(moment)))

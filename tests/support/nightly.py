@@ -5,6 +5,7 @@ from random import Random
 from threading import Lock
 
 from syncline.definitions.project import load_project
+from syncline.state.database.tables import FOLLOW_UPS, OUTBOX
 from syncline.state.ledger import Ledger
 from syncline.state.locks import job_lock
 from syncline.tasks.repair.resolve_key import resolve_doubt
@@ -208,7 +209,7 @@ class Nightly:
     def check_at_rest(self):
         result = self.workspace.run()
         assert all(set(counts(result, step)) <= {"unchanged"} for step in range(3))
-        assert self.ledger.query("SELECT count(*) FROM outbox UNION ALL SELECT count(*) FROM owed") == [(0,), (0,)]
+        assert self.ledger.query(OUTBOX.select()) == self.ledger.query(FOLLOW_UPS.select()) == []
 
     @property
     def _wanted_items(self):

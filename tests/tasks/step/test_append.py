@@ -11,6 +11,7 @@ from itertools import count
 import numpy as np
 import pyarrow as pa
 import pytest
+import sqlalchemy as sa
 
 from support.faults import Crash, failing_write, size
 from support.http_server import DROP, Said
@@ -50,7 +51,7 @@ def put_back(workspace, folder, name="pay.csv"):
 
 def leftovers(workspace):
     sql = "SELECT id FROM receipts WHERE finished = 0 UNION ALL SELECT id FROM outbox"
-    return Ledger(load_project(workspace.folder)).query(sql)
+    return Ledger(load_project(workspace.folder)).query(sa.text(sql))
 
 
 @pytest.fixture
