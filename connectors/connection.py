@@ -9,6 +9,7 @@ from ..concurrency.stopping import Stop
 from ..definitions.document import Keys, Place
 from ..definitions.model import DebugUntil, Model
 from ..definitions.parameters import Values
+from ..definitions.project import DEFAULT_MEMORY
 from ..definitions.results import Note, Output
 from ..definitions.step import SourceDefinition, Step
 from .cursors import CursorFilter, CursorSupport
@@ -50,6 +51,7 @@ class Context:
     deletes: bool = False  # of a source: what its read lacks is removed from the target
     cursor: CursorFilter | None = None  # of a source: the rows that are wanted, in an incremental read
     only_columns: Sequence[str] = ()  # of a source: no others will be asked for
+    memory: int = DEFAULT_MEMORY  # what the step may use, in bytes
 
 
 class Options(Model):

@@ -20,6 +20,7 @@ from .todo import todos_in
 
 PROJECT_FILE = "syncline.yaml"
 DEFAULT_ENVIRONMENT = "default"
+DEFAULT_MEMORY = 2 * 1024**3
 NAME = re.compile(r"\w[\w-]*")
 
 
@@ -28,7 +29,7 @@ class Environment(Model):
 
     connections: dict[str, dict[str, Any]] = Option(default_factory=dict)
     settings: dict[str, Scalar] = Option(default_factory=dict)
-    memory: Size = 2 * 1024**3
+    memory: Size = DEFAULT_MEMORY
     mail: Mail | None = None
     state: SharedState | None = None
     retention: Retention = Option(default_factory=Retention)

@@ -1,6 +1,6 @@
 """Children travel inside their parent's row, as a list. These functions nest and flatten them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,6 @@ from .arrays import (
     Values,
     as_array,
     as_structs,
-    at,
     gatherer,
     keep_where,
     numbers,
@@ -65,40 +64,66 @@ def as_fields(rows: pa.Table, shape: Shape) -> pa.Table:
     return rows
 
 
-class Groups:
-    """Rows gathered by the values of some columns, to be found by those values. NULL finds nothing."""
+def ranges(starts: Positions, lengths: Positions) -> tuple[Positions, Positions]:
+    """Returns every position in these ranges, and the range that each is in."""
+    owners = np.repeat(np.arange(len(starts)), lengths)
+    offsets = starts - (np.cumsum(lengths) - lengths)
+    return np.arange(len(owners)) + offsets[owners], owners
 
-    def __init__(self, rows: pa.Table, values: list[Values], columns: list[Column]) -> None:
+
+def complete_keys(values: Sequence[Values], columns: Sequence[Column]) -> tuple[Mask, HashedKeys]:
+    """Returns the rows that have no null, and their keys as these columns compare them."""
+    complete = np.all([present(column) for column in values], axis=0)
+    parts = []
+    for column, column_values in zip(columns, values, strict=True):
+        parts.append(column.comparable(keep_where(column_values, complete)))
+    return complete, HashedKeys.of(parts)
+
+
+class Groups:
+    """`GroupedRows` in memory: rows gathered by the values of some columns, to be found by those values."""
+
+    def __init__(self, rows: pa.Table, values: list[Values], columns: Sequence[Column]) -> None:
         self._columns = columns
-        complete, keys = self._keys(values)
+        complete, keys = complete_keys(values, columns)
         self.rows = keep_where(rows, complete).combine_chunks()
         self.size = len(keys)
+        self.nbytes = self.rows.nbytes
         self._index = Index(keys)
         firsts = self._index.firsts()
         # A stable argsort gives the same order, far more slowly.
         self._order = np.sort((firsts << 32) | np.arange(self.size)) & 0xFFFFFFFF
-        self._sizes = np.bincount(firsts, minlength=self.size)
+        self._sizes = np.bincount(firsts, minlength=self.size + 1)  # the last stands for no group
         self._starts = np.cumsum(self._sizes) - self._sizes
+        self.group_count = int(np.count_nonzero(self._sizes))
+
+    @classmethod
+    def by(cls, rows: pa.Table, columns: Sequence[Column]) -> "Groups":
+        """Returns the rows, grouped by their values under the names of `columns`."""
+        rows = rows.combine_chunks()
+        return cls(rows, [rows[column.name] for column in columns], columns)
 
     def first(self, values: list[Values]) -> tuple[Positions, Positions]:
         """Returns, for each row of `values`, the first row that matches it, and how many do."""
-        complete, keys = self._keys(values)
+        complete, keys = complete_keys(values, self._columns)
         found = np.full(len(complete), -1)
         found[complete] = self._index.find(keys)
-        return found, at(self._sizes, found, 0)
+        return found, self._sizes[found]
 
-    def all(self, values: list[Values]) -> tuple[pa.Table, Positions]:
+    def first_rows(self, values: list[Values], names: Sequence[str]) -> tuple[pa.Table, Positions]:
+        found, matches = self.first(values)
+        return take(self.rows.select(names), found), matches
+
+    def all(self, values: list[Values], names: Sequence[str] | None = None) -> tuple[pa.Table, Positions]:
         """Returns every matching row, and the row of `values` that each one matches."""
         found, matches = self.first(values)
-        owners = np.repeat(np.arange(len(found)), matches)
-        place_in_group = np.arange(len(owners)) - (np.cumsum(matches) - matches)[owners]
-        positions = self._order[self._starts[found[owners]] + place_in_group]
-        return gatherer(positions)(self.rows), owners
+        places, owners = ranges(self._starts[found], matches)
+        return gatherer(self._order[places])(self.rows.select(names or self.rows.schema.names)), owners
 
-    def _keys(self, values: list[Values]) -> tuple[Mask, HashedKeys]:
-        """Returns the rows that have no null, and their keys."""
-        complete = np.all([present(column) for column in values], axis=0)
-        parts = []
-        for column, column_values in zip(self._columns, values, strict=True):
-            parts.append(column.comparable(keep_where(column_values, complete)))
-        return complete, HashedKeys.of(parts)
+    def parts(self) -> Iterator[pa.Table]:
+        yield self.rows
+
+    def gathered(self) -> tuple[pa.Table, Positions, Positions]:
+        """Returns the rows with those of each group together, and the start and the size of each group."""
+        firsts = np.flatnonzero(self._sizes)
+        return take(self.rows, self._order), self._starts[firsts], self._sizes[firsts]

@@ -62,7 +62,8 @@ class StepContext:
             connection, self.project.folder, self.values, place, transaction, None, self.stop, debug, self.facts
         )
         # One step may stumble over the values that another has loaded.
-        return replace(context, sensitive=any(step.is_sensitive for step in self.job.steps))
+        sensitive = any(step.is_sensitive for step in self.job.steps)
+        return replace(context, sensitive=sensitive, memory=self.project.memory)
 
     def address_of(self, source: ResolvedSource) -> str | None:
         """Where a source's connection leads. None for given rows."""

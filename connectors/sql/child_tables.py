@@ -1,17 +1,18 @@
 """The rows of a child table that belong to some parents: reading them, and bringing them into line."""
 
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import pyarrow as pa
 
-from ...delta.arrays import Positions, keep_where, numbers, put, stack, take
+from ...delta.arrays import Positions, conform, keep_where, numbers, put, stack, take
 from ...delta.changes.compare import child_keys, compare_children
 from ...delta.changes.pruning import Lists
 from ...delta.changes.written_children import are_as_planned
 from ...delta.conversion.values import convert
 from ...delta.index import Index, same
 from ...delta.nesting import Groups, flatten, nest
+from ...delta.row_store import GroupedRows, RowStore
 from ...delta.rows import STATUS, VERDICT, Verdict
 from ...delta.shape import ChildShape, Column
 from .database import Database, Update
@@ -19,8 +20,6 @@ from .statements import insert, update
 from .swaps import Parking
 from .table import Table
 from .table_rows import complete, distinct, is_among, require_exact_matches, require_keys, schema_of, with_status
-
-Finder = Callable[[pa.Table], tuple[pa.Table, Positions]]  # these parents' children, and each one's parent
 
 
 @dataclass(frozen=True)
@@ -31,23 +30,19 @@ class ChildTable:
     table: Table
     child: ChildShape
 
-    def finder(self, parents: pa.Table | None) -> Finder:
-        """Reads the children of these parents, or with None of all, and returns a function that looks them up."""
-        shape = self.child.shape
-        link = [self.table.columns[name] for name in self.child.parent]
-        columns: list[Column] = [*link, *(target_field.column for target_field in shape.target_fields.values())]
-        if parents is None:
-            found = self.database.select(self.table, columns, None, {})
-        else:
-            found = self.database.fetch(self.table, columns, distinct(self._links(parents), self.table))
-        schema = schema_of(columns).append(shape.stored.field(STATUS))
-        rows = stack([with_status(raw, columns, shape) for raw in found], schema)
-        rows = keep_where(rows, complete(rows, shape.key))
-        for name, value in self.child.fixed.items():
-            comparable = self.table.columns[name].comparable
-            rows = keep_where(rows, same(comparable(rows[name]), comparable(pa.repeat(value, len(rows)))))
-        groups = Groups(rows.select(shape.stored.names), [rows[name] for name in self.child.parent], link)
-        return lambda parents: groups.all(self._links(parents).columns)
+    def read(self, store: RowStore) -> GroupedRows:
+        """Returns the children of all parents, to `find` them in."""
+        found = self.database.select(self.table, self._columns, None, {})
+        return store.group(self._owned(found), self._link_columns, self._schema)
+
+    def fetch(self, parents: pa.Table) -> GroupedRows:
+        """Returns the children of these parents, to `find` them in."""
+        found = self.database.fetch(self.table, self._columns, distinct(self._links(parents), self.table))
+        return Groups.by(stack(list(self._owned(found)), self._schema), self._link_columns)
+
+    def find(self, children: GroupedRows, parents: pa.Table) -> tuple[pa.Table, Positions]:
+        """Returns the children of these parents, and the position of each one's parent."""
+        return children.all(self._links(parents).columns, self.child.shape.stored.names)
 
     def mend(self, parents: pa.Table, wanted: Lists, planned_with: Lists | None, checks_keys: bool) -> bool:
         """Gives the parents their `wanted` children. It writes only those that differ from the table now.
@@ -79,6 +74,30 @@ class ChildTable:
     def _key(self) -> tuple[str, ...]:
         return (*self.child.parent, *self.child.shape.key)
 
+    @property
+    def _link_columns(self) -> list[Column]:
+        return [self.table.columns[name] for name in self.child.parent]
+
+    @property
+    def _columns(self) -> list[Column]:
+        fields = self.child.shape.target_fields.values()
+        return [*self._link_columns, *(target_field.column for target_field in fields)]
+
+    @property
+    def _schema(self) -> pa.Schema:
+        return schema_of(self._columns).append(self.child.shape.stored.field(STATUS))
+
+    def _owned(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        """Yields, of what the database has sent, the rows that are this entry's."""
+        shape = self.child.shape
+        for raw in tables:
+            rows = conform(with_status(raw, self._columns, shape), self._schema)
+            rows = keep_where(rows, complete(rows, shape.key))
+            for name, value in self.child.fixed.items():
+                comparable = self.table.columns[name].comparable
+                rows = keep_where(rows, same(comparable(rows[name]), comparable(pa.repeat(value, len(rows)))))
+            yield rows
+
     def _remove(self, rows: pa.Table) -> None:
         if len(rows):
             require_exact_matches(self.database, self.table, rows.select(self._key))
@@ -100,7 +119,7 @@ class ChildTable:
 
     def _held(self, parents: pa.Table) -> Lists:
         """The children that the table has now for each parent."""
-        return nest(*self.finder(parents)(parents), len(parents))
+        return nest(*self.find(self.fetch(parents), parents), len(parents))
 
     def _differences(
         self, parents: pa.Table, wanted: Lists, held: Lists, planned_with: Lists | None

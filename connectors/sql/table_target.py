@@ -6,15 +6,17 @@ from functools import partial
 import pyarrow as pa
 
 from ...definitions.document import Place
-from ...delta.arrays import keep_where, numbers, put, stack
+from ...delta.arrays import keep_where, numbers, put, slices, stack
 from ...delta.nesting import nest
 from ...delta.plan import Operation
+from ...delta.row_store import GroupedRows
 from ...delta.rows import STATUS, Status
 from ...delta.shape import Column, Shape
 from ..connection import Context
 from ..protocols import ChangedKeys, Referrer, TableStats, Traits, Writer
+from ..spill.store import SpillingStore
 from .cascades import Cascades
-from .child_tables import ChildTable, Finder
+from .child_tables import ChildTable
 from .connect import Connect, was_committed
 from .database import Database
 from .table import Table
@@ -95,9 +97,13 @@ class TableTarget:
         return self._database.written_since(self._table, key, seal, survey, most)
 
     def read(self, shape: Shape) -> Iterator[pa.Table]:
-        finders = {name: table.finder(None) for name, table in self._children(shape, self._database).items()}
+        store = SpillingStore(self._context.memory)
+        tables = self._children(shape, self._database)
+        children = {name: table.read(store) for name, table in tables.items()}
+        size = store.parents_per_chunk(children.values())
         for raw in self._database.select(self._table, _columns(shape), None, {}):
-            yield self._stored(raw, shape, finders)
+            for piece in slices(raw, size) if size else [raw]:
+                yield self._stored(piece, shape, tables, children)
 
     def fetch(self, shape: Shape, keys: pa.Table) -> pa.Table:
         return self._fetch(self._database, shape, keys, lock=False)
@@ -105,8 +111,7 @@ class TableTarget:
     def _fetch(self, database: Database, shape: Shape, keys: pa.Table, lock: bool) -> pa.Table:
         tables = list(database.fetch(self._table, _columns(shape), distinct(keys, self._table), lock=lock))
         children = self._children(shape, database)
-        finders = {name: lambda rows, table=table: table.finder(rows)(rows) for name, table in children.items()}
-        return stack([self._stored(raw, shape, finders) for raw in tables], shape.stored)
+        return stack([self._stored(raw, shape, children, {}) for raw in tables], shape.stored)
 
     def select(self, columns: Sequence[Column], where: str | None) -> Iterator[pa.Table]:
         return selected(self._database, self._table, columns, where, self._context.values.bound)
@@ -144,12 +149,15 @@ class TableTarget:
     def _children(self, shape: Shape, database: Database) -> dict[str, ChildTable]:
         return {name: ChildTable(database, self._others[child.name], child) for name, child in shape.children.items()}
 
-    def _stored(self, raw: pa.Table, shape: Shape, finders: dict[str, Finder]) -> pa.Table:
+    def _stored(
+        self, raw: pa.Table, shape: Shape, tables: Mapping[str, ChildTable], read: Mapping[str, GroupedRows]
+    ) -> pa.Table:
+        """The rows with their children. Those of an entry that has not been `read` are fetched."""
         rows = with_status(raw, _columns(shape), shape)
         rows = keep_where(rows, complete(rows, shape.key))
-        for name, find in finders.items():
+        for name, table in tables.items():
             child = shape.children[name]
-            found, parents = find(rows)
+            found, parents = table.find(read.get(name) or table.fetch(rows), rows)
             rows = put(rows, name, nest(found.select(child.shape.fields.names), parents, len(rows)))
             # Where surplus children stay, the row may be somebody else's, and its parent would change in every run.
             doubted = parents[numbers(found[STATUS]) == Status.IN_DOUBT]

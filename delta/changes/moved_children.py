@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from ..arrays import Mask, Values, detached, keep_where
-from ..index import Index
 from ..nesting import flatten
+from ..row_store import GroupedRows, RowStore
 from ..shape import Shape
 
 
@@ -17,17 +17,18 @@ class MovedChildren:
     Call `see` with every partition of the source, then `find` with the children that parents are to lose.
     """
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Shape, store: RowStore) -> None:
         self._shape = shape
+        self._store = store
         names = [name for name, child in shape.children.items() if child.can_move and child.prunes]
-        self._in_source: dict[str, list[pa.Table]] = {name: [] for name in names}
-        self._indexes: dict[str, Index] = {}
+        self._in_source = {name: store.new_rows() for name in names}
+        self._groups: dict[str, GroupedRows] = {}
         self._moving: dict[str, list[pa.Table]] = {}
 
     def see(self, source: pa.Table) -> None:
         """Notes the keys of the children in these source rows."""
-        for name, tables in self._in_source.items():
-            tables.append(detached(self._keys(name, source[name])))
+        for name, keys in self._in_source.items():
+            keys.add(detached(self._keys(name, source[name])))
 
     def find(self, name: str, lost: Values) -> Mask:
         """Returns which of these children of one entry are still in the source, and notes them as moving."""
@@ -35,9 +36,11 @@ class MovedChildren:
         if not len(keys) or not self._in_source.get(name):
             return np.zeros(len(keys), bool)
         shape = self._shape.children[name].shape
-        if name not in self._indexes:
-            self._indexes[name] = Index(shape.keys(pa.concat_tables(self._in_source[name])))
-        moves = self._indexes[name].find(shape.keys(keys)) >= 0
+        if name not in self._groups:
+            columns = [shape.target_fields[field].column for field in shape.key]
+            self._groups[name] = self._store.group(self._in_source[name], columns, keys.schema)
+        _, matches = self._groups[name].first_rows(keys.columns, shape.key)
+        moves = matches > 0
         if moves.any():
             self._moving.setdefault(name, []).append(keep_where(keys, moves))
         return moves

@@ -1,19 +1,24 @@
 """Ties children from a source of their own to their parents, and finds those that no parent claims."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, starmap
 
 import numpy as np
 import pyarrow as pa
 
 from ...definitions.column_types import TEXT
-from ..arrays import Positions, Values, as_array, gatherer, keep_where, numbers, pc, take
+from ..arrays import Positions, Values, as_array, detached, keep_where, numbers, pc, put
 from ..conversion.text import as_text, joined
-from ..nesting import Groups
+from ..row_store import GroupedRows, RowStore
 from ..rows import RECORD
 from ..shape import Column, Fold
 
 _EXAMPLES = 5  # values that are shown of the children without a parent
+_SEARCHED_FOR_EXAMPLES = 1000
+_LINK = "syncline:link:"
+_NUMBER = "syncline:child"  # of a child, among all that have a link
+_SHOWN = "syncline:shown"
 
 
 @dataclass(frozen=True)
@@ -42,46 +47,75 @@ class Matcher:
     def __init__(
         self,
         links: Sequence[ChildLink],
-        rows: pa.Table,
-        values: list[pa.Array],
+        children: Iterable[tuple[pa.Table, list[pa.Array]]],
+        schema: pa.Schema,
         values_of_parents: Callable[[pa.Table], list[pa.Array]],
+        store: RowStore,
     ) -> None:
-        """`values` holds the links of the children's `rows`, none of them null."""
+        """`children` yields rows of this `schema` with their links, none of them null. It yields at least once."""
         self.links = links
-        self.size = len(rows)
-        self._rows = rows.combine_chunks()
-        self._values = values
+        self._names = schema.names
         self._values_of_parents = values_of_parents
-        self._groups = _numbered(self._folded(values))
-        self._claimed = np.zeros(len(rows), bool)
-        self._parents: list[tuple[Positions, list[pa.Array]]] = []
+        self._store = store
+        self._child_links = store.new_rows()  # in the order of the source
+        self._parent_links = store.new_rows()  # each with its RECORD
+        self.groups = _group_by_links(starmap(self._numbered, children), store)
+        self.size = self.groups.size
+        self._claimed = np.zeros(self.size, bool)
 
     def children_of(self, parents: pa.Table) -> tuple[pa.Table, Positions]:
         """Returns the children's rows, and the position of each one's parent."""
         values = self._values_of_parents(parents)
-        found, owners = self._groups.all(self._folded(values))
-        positions = numbers(found[0])
-        self._claimed[positions] = True
+        found, owners = self.groups.all(self._folded(values), [*self._names, _NUMBER])
+        self._claimed[numbers(found[_NUMBER])] = True
         if RECORD in parents.schema.names and any(map(_may_be_misspelled, self.links)):
-            self._parents.append((numbers(parents[RECORD]), values))
-        return gatherer(positions)(self._rows), owners
+            self._parent_links.add(put(_as_links(values), RECORD, detached(parents.select([RECORD]))[0]))
+        return found.drop_columns(_NUMBER), owners
 
     def orphans(self) -> Orphans:
         """Returns the children that no parent has claimed. Call it once every parent has been seen."""
-        values = [keep_where(column, ~self._claimed) for column in self._values]
-        shown = as_array(joined(values))
+        count = self.size - np.count_nonzero(self._claimed)
         records = [np.zeros(0, np.int64)]
-        orphans = [np.zeros(0, np.int64)]
-        if len(shown) and self._parents:
-            groups = _numbered(self._loosened(values))
-            for parent_records, parent_values in self._parents:
-                found, _ = groups.first(self._loosened(parent_values))
-                records.append(parent_records[found >= 0])
-                orphans.append(found[found >= 0])
-        examples = pc.unique(shown.slice(0, 1000)).slice(0, _EXAMPLES).to_pylist()
-        return Orphans(len(shown), examples, np.concatenate(records), take(shown, np.concatenate(orphans)))
+        spellings = [pa.array([], pa.string())]
+        if count and len(self._parent_links):
+            groups = _group_by_links(map(self._loose_and_shown, self._unclaimed_links()), self._store)
+            for parents in self._parent_links:
+                found, matches = groups.first_rows(self._loosened(parents.drop_columns(RECORD).columns), [_SHOWN])
+                records.append(numbers(parents[RECORD])[matches > 0])
+                spellings.append(as_array(keep_where(found[_SHOWN], matches > 0)))
+        return Orphans(int(count), self._examples(), np.concatenate(records), pa.concat_arrays(spellings))
 
-    def _folded(self, values: list[pa.Array]) -> list[pa.Array]:
+    def _numbered(self, rows: pa.Table, values: list[pa.Array]) -> pa.Table:
+        """Returns the next rows of the source with their numbers, and their links as they are compared."""
+        start = len(self._child_links)
+        self._child_links.add(_as_links(values))
+        rows = put(rows, _NUMBER, np.arange(start, start + len(rows)))
+        compared = _as_links(self._folded(values))
+        for name in compared.schema.names:
+            rows = put(rows, name, compared[name])
+        return rows
+
+    def _unclaimed_links(self) -> Iterator[pa.Table]:
+        """Yields the orphans' links, in the order of the source."""
+        start = 0
+        for links in self._child_links:
+            is_orphan = ~self._claimed[start : start + len(links)]
+            start += len(links)
+            if is_orphan.any():
+                yield keep_where(links, is_orphan)
+
+    def _examples(self) -> list[str]:
+        shown: list[str] = []
+        for links in self._unclaimed_links():
+            shown += joined(links.slice(0, _SEARCHED_FOR_EXAMPLES - len(shown)).columns).to_pylist()
+            if len(shown) == _SEARCHED_FOR_EXAMPLES:
+                break
+        return list(dict.fromkeys(shown))[:_EXAMPLES]
+
+    def _loose_and_shown(self, links: pa.Table) -> pa.Table:
+        return put(_as_links(self._loosened(links.columns)), _SHOWN, joined(links.columns))
+
+    def _folded(self, values: Sequence[Values]) -> list[Values]:
         """Returns the links in the forms in which the databases compare them."""
         folded = []
         for link, column in zip(self.links, values, strict=True):
@@ -91,7 +125,7 @@ class Matcher:
                 folded.append(column)
         return folded
 
-    def _loosened(self, values: list[pa.Array]) -> list[pa.Array]:
+    def _loosened(self, values: Sequence[Values]) -> list[Values]:
         """Returns the links without the differences that could be slips of spelling."""
         columns = []
         for link, column in zip(self.links, values, strict=True):
@@ -111,8 +145,12 @@ def _may_be_misspelled(link: ChildLink) -> bool:
     return link.column.type.kind == "text" and not link.is_certain
 
 
-def _numbered(values: list[pa.Array]) -> Groups:
-    """Returns the rows' numbers, grouped by these values."""
-    row_numbers = pa.table({"row": np.arange(len(values[0]))})
-    unfolded = [Column("", TEXT)] * len(values)
-    return Groups(row_numbers, [*values], unfolded)
+def _as_links(values: Sequence[Values]) -> pa.Table:
+    return pa.table({f"{_LINK}{number}": column for number, column in enumerate(values)})
+
+
+def _group_by_links(tables: Iterator[pa.Table], store: RowStore) -> GroupedRows:
+    """Returns the rows of at least one table, grouped by their links."""
+    first = next(tables)
+    links = [Column(name, TEXT) for name in first.schema.names if name.startswith(_LINK)]
+    return store.group(chain([first], tables), links, first.schema)

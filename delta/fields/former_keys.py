@@ -4,17 +4,17 @@ A record whose key is a lookup that now misses is still in the source, so its ro
 row that is, a step remembers every entry that those lookups have had.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
-from ..arrays import Mask, Positions, Values, as_array, choose, keep_where, mask, pc, take
+from ..arrays import Mask, Positions, Values, as_array, choose, keep_where, mask, pc
 from ..conversion.values import convert
 from ..index import Index, same
-from ..shape import Shape
+from ..shape import Column, Shape
 from .cells import FieldRule
 from .child_matching import loosened
 from .lookups import EarlierField, Lookup, LookupEntries
@@ -37,7 +37,8 @@ class _LooseEntries(LookupEntries):
             if column.type.kind == "text":
                 column = replace(column, fold=loosened)
             matched.append(column)
-        return LookupEntries(self.identity, replace(self.reads, matched=tuple(matched)), self.rows)
+        reads = replace(self.reads, matched=tuple(matched))
+        return LookupEntries.of(self.identity, reads, self.groups.parts(), self.store)
 
 
 def key_lookups(mapper: Mapper, deletes: bool) -> dict[str, LookupEntries]:
@@ -57,13 +58,12 @@ def key_lookups(mapper: Mapper, deletes: bool) -> dict[str, LookupEntries]:
     return {lookup.entries.identity: lookup.entries for lookup in lookups}
 
 
-def new_entries(current: LookupEntries, remembered: LookupEntries) -> pa.Table:
-    """Returns the entries that the lookup has now, and that are not remembered like this."""
-    rows = current.unambiguous()
-    found, _ = remembered.groups.first([rows[column.name] for column in current.reads.matched])
-    returned = current.reads.returned.name
-    is_known = (found >= 0) & same(rows[returned], take(remembered.groups.rows[returned], found))
-    return keep_where(rows, ~is_known)
+def new_entries(current: LookupEntries, remembered: LookupEntries) -> Iterator[pa.Table]:
+    """Yields the entries that the lookup has now, and that are not remembered like this."""
+    for rows in current.unambiguous():
+        returned, matches = remembered.find(current.matched_values(rows))
+        is_known = (matches > 0) & same(rows[current.reads.returned.name], returned)
+        yield keep_where(rows, ~is_known)
 
 
 def with_former_keys(mapper: Mapper, remembered: Mapping[str, LookupEntries]) -> Mapper:
@@ -93,10 +93,18 @@ def never_looked_up(rows: pa.Table, mapper: Mapper) -> Mask:
     unknown = np.zeros(len(rows), bool)
     for rule in mapper.former:
         if rule.in_key and isinstance(rule.origin, Lookup):
-            returned = rule.origin.entries.groups.rows[0]
-            known = rule.column.comparable(convert(returned, rule.column.type).values)
-            unknown |= ~mask(pc.is_in(rule.column.comparable(rows[rule.name]), as_array(known)))
+            unknown |= ~_were_returned(rows[rule.name], rule.column, rule.origin.entries)
     return unknown
+
+
+def _were_returned(values: Values, column: Column, entries: LookupEntries) -> Mask:
+    """Returns the values of this column that one of the entries returns."""
+    comparable = column.comparable(values)
+    is_known = np.zeros(len(values), bool)
+    for rows in entries.groups.parts():
+        returned = column.comparable(convert(rows[entries.reads.returned.name], column.type).values)
+        is_known |= mask(pc.is_in(comparable, as_array(returned)))
+    return is_known
 
 
 def key_rules(mapper: Mapper) -> list[FieldRule]:
@@ -132,5 +140,5 @@ def _with_remembered_entries(rule: FieldRule, remembered: Mapping[str, LookupEnt
         return rule
     inputs = [_with_remembered_entries(input_rule, remembered) for input_rule in lookup.inputs]
     entries = remembered[lookup.entries.identity]
-    loose_entries = _LooseEntries(entries.identity, entries.reads, entries.rows)
+    loose_entries = _LooseEntries(entries.identity, entries.reads, entries.groups, entries.store)
     return replace(rule, origin=replace(lookup, inputs=inputs, entries=loose_entries))

@@ -1,17 +1,17 @@
 """Resolves a lookup for a whole chunk against a table that was read once."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
-from ..arrays import Mask, Positions, Values, blank, choose, keep_where, mask, present, stack, take
+from ..arrays import Mask, Positions, Values, as_array, blank, choose, keep_where, mask, present, stack, take
 from ..conversion.spelling import arrow_type
 from ..conversion.text import joined
-from ..index import HashedKeys, Index
-from ..nesting import Groups
+from ..index import Index
+from ..nesting import Groups, complete_keys
+from ..row_store import GroupedRows, RowStore
 from ..rows import LAST_ATTEMPT
 from ..shape import LookupColumns
 from .cells import Cells, FieldRule, Flag, reason_where
@@ -23,29 +23,50 @@ class LookupEntries:
 
     identity: str  # the same for lookups that differ only in `where`
     reads: LookupColumns
-    rows: pa.Table
+    groups: GroupedRows  # by the columns that are matched
+    store: RowStore
 
-    @cached_property
-    def groups(self) -> Groups:
-        """The values to return, grouped by the columns that are matched."""
-        return groups_of([self.rows], self.reads)
+    @classmethod
+    def of(cls, identity: str, reads: LookupColumns, tables: Iterable[pa.Table], store: RowStore) -> "LookupEntries":
+        return cls(identity, reads, store.group(tables, reads.matched, schema_of(reads)), store)
+
+    def with_rows(self, tables: Iterable[pa.Table]) -> "LookupEntries":
+        """Returns the entries of the same lookup that these rows make."""
+        return LookupEntries.of(self.identity, self.reads, tables, self.store)
 
     def find(self, values: list[Values]) -> tuple[pa.Array, Positions]:
         """Returns, for each row of `values`, the result of the only matching row, and how many rows match."""
-        found, matches = self.groups.first(values)
-        return take(self.groups.rows[0], np.where(matches > 1, -1, found)).combine_chunks(), matches
+        found, matches = self.groups.first_rows(values, [self.reads.returned.name])
+        if self._has_repeats:
+            return choose(matches > 1, None, found[0]), matches
+        return as_array(found[0]), matches
 
-    def unambiguous(self) -> pa.Table:
-        """Returns the rows that a lookup can find."""
-        _, matches = self.groups.first([self.rows[column.name] for column in self.reads.matched])
-        return keep_where(self.rows, matches == 1)
+    def matched_values(self, rows: pa.Table) -> list[Values]:
+        """Returns what would find these entries."""
+        return [rows[column.name] for column in self.reads.matched]
+
+    def unambiguous(self) -> Iterator[pa.Table]:
+        """Yields the rows that a lookup can find."""
+        for rows in self.groups.parts():
+            if self._has_repeats:
+                _, matches = self.find(self.matched_values(rows))
+                rows = keep_where(rows, matches == 1)
+            yield rows
 
     def latest(self) -> "LookupEntries":
         """Returns the entries with only the last of the rows that match the same values."""
-        backwards = take(self.rows, np.arange(len(self.rows))[::-1])
-        keys = HashedKeys.of([column.comparable(backwards[column.name]) for column in self.reads.matched])
-        is_last = Index(keys).firsts() == np.arange(len(backwards))
-        return replace(self, rows=keep_where(backwards, is_last))
+        if not self._has_repeats:
+            return self
+        return self.with_rows(map(self._last_of_each, self.groups.parts()))
+
+    @property
+    def _has_repeats(self) -> bool:
+        return self.groups.group_count < self.groups.size
+
+    def _last_of_each(self, rows: pa.Table) -> pa.Table:
+        backwards = take(rows, np.arange(len(rows))[::-1])
+        _, keys = complete_keys(self.matched_values(backwards), self.reads.matched)
+        return keep_where(backwards, Index(keys).firsts() == np.arange(len(backwards)))
 
 
 @dataclass(frozen=True)
@@ -127,15 +148,14 @@ def _with_notes_of(inputs: Sequence[Cells], returned: pa.Array) -> Cells:
     return result
 
 
-def rows_of(tables: Iterable[pa.Table], lookup: LookupColumns) -> pa.Table:
-    """Returns what was read for a lookup as one table."""
-    schema = pa.schema([(column.name, arrow_type(column.type)) for column in lookup.columns])
-    return stack(list(tables), schema)
+def schema_of(lookup: LookupColumns) -> pa.Schema:
+    """Returns the schema of what is read for a lookup."""
+    return pa.schema([(column.name, arrow_type(column.type)) for column in lookup.columns])
 
 
 def groups_of(tables: Iterable[pa.Table], lookup: LookupColumns) -> Groups:
-    """Returns the values that a lookup can return, grouped by the columns that it matches."""
-    rows = rows_of(tables, lookup)
+    """Returns the values that a lookup can return, in memory and grouped by the columns that it matches."""
+    rows = stack(list(tables), schema_of(lookup))
     matched = [rows[column.name] for column in lookup.matched]
     return Groups(rows.select([lookup.returned.name]), matched, list(lookup.matched))
 

@@ -6,17 +6,21 @@ the other cells. So just before one of these options is applied, the typed cells
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
-from ...definitions.column_types import ColumnType
+from ...definitions.column_types import TEXT, ColumnType
 from ...definitions.fields import Field
 from ..arrays import Mask, Values, as_array, choose, keep_where, mask, pc, put
 from ..conversion.spelling import Spelling
 from ..conversion.text import as_text, is_text
+from ..row_store import GroupedRows, RowStore
+from ..shape import Column
 from .cells import Cells, Origin, either, reason_where, spelling_of
 
+_VALUE = "value"
 _AMBIGUOUS = (
     "the source has this both as text and as a real number or date, and after a query or a hook the two look alike; "
     "give the column its type and its spelling under the source's `types`"
@@ -86,12 +90,13 @@ def origin_in_spelling(origin: Origin, field: Field, inputs: Sequence[str], natu
 class TypedValues:
     """The values that a query or a hook is given, by which the typed cells of its result are found."""
 
-    def __init__(self, is_needed: bool, converted: Collection[str]) -> None:
+    def __init__(self, is_needed: bool, converted: Collection[str], store: RowStore) -> None:
         """It `is_needed` if a field states a spelling. The `converted` columns reach the query in their own type."""
         self._is_needed = is_needed
         self._converted = converted
-        self._typed: list[pa.Array] = []
-        self._texts: list[pa.Array] = []
+        self._store = store
+        self._typed = store.new_rows()
+        self._texts = store.new_rows()
 
     def collect(self, tables: Iterable[pa.Table], columns: Sequence[str]) -> Iterator[pa.Table]:
         """Passes the tables on, and keeps the values of these columns."""
@@ -101,17 +106,27 @@ class TypedValues:
             yield rows
 
     def marked(self, result: pa.Table) -> pa.Table:
-        """The result with the marks of its typed cells."""
-        if not self._typed:
+        """Some rows of the result, with the marks of their typed cells."""
+        if not len(self._typed):
             return result
-        typed = pc.unique(pa.chunked_array(self._typed)).drop_null()
-        also_text = keep_where(typed, mask(pc.is_in(typed, pa.chunked_array(self._texts, pa.string()))))
         for field in result.schema:
             if is_text(field.type):
                 text = as_text(result[field.name])
-                result = put(result, typed_mark(field.name), pc.is_in(text, typed))
-                result = put(result, _ambiguous_mark(field.name), pc.is_in(text, also_text))
+                was_typed = _is_among(text, self._typed_groups)
+                result = put(result, typed_mark(field.name), was_typed)
+                result = put(result, _ambiguous_mark(field.name), was_typed & _is_among(text, self._ambiguous_groups))
         return result
+
+    @cached_property
+    def _typed_groups(self) -> GroupedRows:
+        return self._group(self._typed)
+
+    @cached_property
+    def _ambiguous_groups(self) -> GroupedRows:
+        return self._group(keep_where(rows, _is_among(rows[0], self._typed_groups)) for rows in self._texts)
+
+    def _group(self, tables: Iterable[pa.Table]) -> GroupedRows:
+        return self._store.group(tables, [Column(_VALUE, TEXT)], pa.schema([(_VALUE, pa.string())]))
 
     def _add(self, rows: pa.Table, columns: Sequence[str]) -> None:
         for name in columns:
@@ -120,10 +135,15 @@ class TypedValues:
             text = as_text(rows[name])
             typed = typed_in(rows, name)
             if typed is None:
-                self._texts.append(text)
+                self._texts.add(pa.table({_VALUE: text}))
             else:
-                self._typed.append(keep_where(text, typed))
-                self._texts.append(keep_where(text, ~typed))
+                self._typed.add(pa.table({_VALUE: pc.unique(keep_where(text, typed))}))
+                self._texts.add(pa.table({_VALUE: keep_where(text, ~typed)}))
+
+
+def _is_among(text: Values, groups: GroupedRows) -> Mask:
+    _, matches = groups.first_rows([text], [_VALUE])
+    return matches > 0
 
 
 def _differs_from_plain(spelling: Spelling) -> bool:

@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 
+from ....connectors.spill.store import SpillingStore
+from ....connectors.spill.table import UnifiedTable
 from ....definitions.column_types import TEXT, ColumnType
 from ....definitions.document import Place
 from ....definitions.errors import SynclineError, of_input, plural
 from ....definitions.step import Child
 from ....delta.arrays import as_array, keep_where, present, put
-from ....delta.conversion.text import as_text, joined, unified
+from ....delta.conversion.text import as_text, joined
 from ....delta.conversion.values import convert
 from ....delta.fields.cells import Cells, Flaws
 from ....delta.fields.child_matching import ChildLink, Matcher
@@ -45,21 +48,30 @@ def matched_rows(child: Child, feed: Feed, parents_feed: Columns, place: Place, 
     def values(rows: pa.Table, names: Sequence[str]) -> list[pa.Array]:
         return [convert(rows[name], link.column.type).values for name, link in zip(names, links, strict=True)]
 
-    rows, flawed = _with_flaws(feed)
-    own_values = values(rows, own)
-    is_linked = np.all([present(column) for column in own_values], axis=0)
-    linked_values = [keep_where(column, is_linked) for column in own_values]
-    matcher = Matcher(links, keep_where(rows, is_linked), linked_values, lambda parents: values(parents, theirs))
+    store = SpillingStore(feed.context.project.memory)
+    rows = store.new_unified_rows()
+    flawed = _read_with_flaws(feed, rows)
+    warnings = [put(entries, "kind", pa.repeat(WARNING, len(entries))) for entries in feed.unusable]
+    link_name = f"{child.name}.{', '.join(own)}"
+
+    def linked(children: pa.Table) -> tuple[pa.Table, list[pa.Array]]:
+        """The children that have a link, and that link. The others get a warning."""
+        own_values = values(children, own)
+        is_linked = np.all([present(column) for column in own_values], axis=0)
+        if not is_linked.all():
+            unlinked = keep_where(children, ~is_linked)
+            shown = joined([_as_read(unlinked, name) for name in own])
+            warnings.append(report(unlinked, (), "its parent cannot be told", WARNING, link_name, shown))
+        return keep_where(children, is_linked), [keep_where(column, is_linked) for column in own_values]
+
+    tables = map(linked, chain([rows.empty], rows))
+    matcher = Matcher(links, tables, rows.empty.schema, lambda parents: values(parents, theirs), store)
 
     def source(parents: pa.Table) -> ChildRows:
         found, owners = matcher.children_of(parents)
-        flaws: Flaws = {name: Cells(as_array(found[_raw(name)]), as_array(found[flaw(name)])) for name in flawed}
+        flaws: Flaws = {name: Cells(_as_read(found, name), as_array(found[flaw(name)])) for name in flawed}
         return ChildRows(found, owners, flaws)
 
-    unlinked = keep_where(rows, ~is_linked)
-    shown = joined([unlinked[_raw(name) if name in flawed else name] for name in own])
-    warnings = [put(entries, "kind", pa.repeat(WARNING, len(entries))) for entries in feed.unusable]
-    warnings.append(report(unlinked, (), "its parent cannot be told", WARNING, f"{child.name}.{', '.join(own)}", shown))
     is_cut = bool(feed.reading.gaps or feed.unusable or not (len(rows) or child.rows.allow_empty))
     return Matched(source, matcher, _doubt(child, feed, len(rows), sum(map(len, warnings))), warnings, is_cut)
 
@@ -97,19 +109,24 @@ def _doubt(child: Child, feed: Feed, read: int, unplaced: int) -> str | None:
     return None
 
 
-def _with_flaws(feed: Feed) -> tuple[pa.Table, list[str | None]]:
-    """Every row, and the columns in which some are flawed. A flaw goes along with its row, to reject the parent."""
-    prepared = [feed.prepare(rows) for rows in feed.tables()]
-    flawed = list(dict.fromkeys(name for _, flaws in prepared for name in flaws))
-    tables = []
-    for rows, flaws in prepared:
-        for name in flawed:
-            cells = flaws.get(name, Cells(pa.nulls(len(rows)), pa.nulls(len(rows), pa.string())))
+def _read_with_flaws(feed: Feed, into: UnifiedTable) -> list[str | None]:
+    """Reads every row, and returns the columns in which some are flawed. A flaw goes along, to reject the parent."""
+    flawed: dict[str | None, None] = {}
+    for rows in feed.tables():
+        rows, flaws = feed.prepare(rows)
+        for name, cells in flaws.items():
             rows = put(put(rows, _raw(name), as_text(cells.values)), flaw(name), cells.faults)
-        tables.append(rows)
-    if not tables:
-        return feed.no_rows(feed.used), flawed
-    return unified(tables), flawed
+        flawed |= dict.fromkeys(flaws)
+        into.add(rows)
+    into.default_to(feed.no_rows(feed.used))
+    return list(flawed)
+
+
+def _as_read(rows: pa.Table, column: str | None) -> pa.Array:
+    """A column's values before they were typed, if it has flaws."""
+    if _raw(column) in rows.schema.names:
+        return as_array(rows[_raw(column)])
+    return as_array(rows[column])
 
 
 def _raw(column: str | None) -> str:

@@ -4,15 +4,15 @@ import json
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-import pyarrow as pa
 from xxhash import xxh3_64_hexdigest
 
 from ....connectors.protocols import ReadableTarget
+from ....connectors.spill.store import SpillingStore
 from ....definitions.document import Place
 from ....definitions.errors import SynclineError
 from ....definitions.fields import Field
 from ....delta.digests import digests_of
-from ....delta.fields.lookups import LookupEntries, rows_of
+from ....delta.fields.lookups import LookupEntries, schema_of
 from ....delta.shape import Column, LookupColumns
 from ...context import StepContext
 from ...gathering import gathering
@@ -54,9 +54,11 @@ class Lookups:
         for table in self._read.values():
             if table.own is not None:
                 continue
-            rows = table.entries.rows
+            total = 0
+            for rows in table.entries.groups.parts():
+                total += int(digests_of(rows, rows.schema.names).sum())
             columns = [column.describe_values() for column in table.entries.reads.columns]
-            described.append([int(digests_of(rows, rows.schema.names).sum()), columns])
+            described.append([total % 2**64, columns])
         return xxh3_64_hexdigest(json.dumps(described).encode())
 
     def _load(self, table: ReadableTarget, field: Field, place: Place) -> LookupTable:
@@ -70,8 +72,9 @@ class Lookups:
                 raise place.error(f"{table.name} has no primary key of one column. Say what to 'return'.")
             returned = column(field.returns or table.primary_key[0], place / "return")
         own = LookupColumns(tuple(matched), returned, field.where)
+        store = SpillingStore(self._context.project.memory)
         try:
-            rows = rows_of(table.select(own.columns, field.where), own)
+            entries = LookupEntries.of(_identity(table, own), own, table.select(own.columns, field.where), store)
         except SynclineError as error:
             raise (place / "where").error(f"cannot read {table.name}. {error}") from None
         self.identities.add(table.identity)
@@ -80,13 +83,12 @@ class Lookups:
             replace(matched_column, type=replace(matched_column.type, length=None, labels=None), nullable=True)
             for matched_column in matched
         ]
-        entries = LookupEntries(_identity(table, own, rows.schema), own, rows)
         is_target = table.identity == self._target_identity
         return LookupTable(table.name, inputs, returned, entries, own if is_target else None)
 
 
-def _identity(table: ReadableTarget, reads: LookupColumns, schema: pa.Schema) -> str:
+def _identity(table: ReadableTarget, reads: LookupColumns) -> str:
     """A digest that names the lookup in the snapshot. It stays the same when the connection is renamed."""
     matched = [column.name for column in reads.matched]
-    described = [table.identity, reads.returned.name, matched, [str(type) for type in schema.types]]
+    described = [table.identity, reads.returned.name, matched, [str(type) for type in schema_of(reads).types]]
     return xxh3_64_hexdigest(json.dumps(described).encode())

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from ....concurrency.threads import in_order, usable_cores
+from ....connectors.spill.store import SpillingStore
 from ....definitions.results import Counts
 from ....definitions.step import Chunking
 from ....delta.fields.mapping import MappedChunk
@@ -68,6 +69,13 @@ class ChunkReader:
         mode = self._context.mode
         return mode.reads_source and mode.stops_if_unsettled and not self._bound.split.reposts
 
+    def _chunk_size(self, chunking: Chunking) -> int | None:
+        """The most rows to map at once. Each brings its children along."""
+        matchers = [entry.matcher for entry in self._bound.mapper.children.values() if entry.matcher]
+        store = SpillingStore(self._context.project.memory)
+        sizes = [chunking.size, store.parents_per_chunk(matcher.groups for matcher in matchers)]
+        return min(filter(None, sizes), default=None)
+
     def _mapped(self, repost_queue: RepostQueue | None, cursor: CursorTracker | None) -> Iterator[MappedChunk]:
         bound = self._bound
         feed = self._feed
@@ -78,7 +86,7 @@ class ChunkReader:
         if bound.traits.calls:
             # A service's chunks are sized for its calls, and far too small to be worth mapping one by one.
             chunking = Chunking()
-        tables: Iterable[pa.Table] = feed.tables(chunking.size)
+        tables: Iterable[pa.Table] = feed.tables(self._chunk_size(chunking))
         if delivered:
             tables = delivered.unsent(tables)
         if awaiting_fields(bound.shape):

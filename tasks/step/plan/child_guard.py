@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
+from ....connectors.spill.store import SpillingStore
 from ....definitions.errors import plural
 from ....definitions.results import Counts
 from ....delta.arrays import Mask, as_array, as_structs, keep_where, mask, numbers, put, stack, take
@@ -101,7 +102,7 @@ class ChildGuard:
         self._prunings: list[pa.Table] = []
         self._held_records: list[pa.Table] = []  # the changes that an earlier run held
         self._earlier = bound.shape.mapped.empty_table()  # the prunings that are still held
-        self.moves = MovedChildren(bound.shape)
+        self.moves = MovedChildren(bound.shape, SpillingStore(context.project.memory))
         self.filters = child_filter_digests(bound, context)
 
     def see(self, source: pa.Table, index: Index, baseline: Baseline, earlier: pa.Table, diff: PartitionDiff) -> None:

@@ -1,11 +1,14 @@
-"""All rows of a source at once, as a query or a hook needs them."""
+"""All rows of a source, as a query or a hook needs them."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
+from ....connectors.spill.store import SpillingStore
+from ....connectors.spill.table import SpillingTable
 from ....definitions.names import find_name
 from ....delta.arrays import Mask, as_array, keep_where, present
 from ....delta.conversion.exponents import CUT_IN_QUERY, cut_codes
@@ -19,15 +22,15 @@ from ....delta.rows import FILE, LINE, RECORD
 class AllRows:
     """A source's sound rows, and what is known of the others."""
 
-    sound: pa.Table  # with FILE and LINE
+    sound: SpillingTable  # with FILE and LINE
     rejected: pa.Table  # by `types` or `where`
     unreadable: dict[str, Mask]  # by column, the rejected rows whose value there is at fault
     broken: int  # how many more records could not even be cut into cells
 
-    @property
+    @cached_property
     def values(self) -> pa.Table:
-        """The sound rows with the source's own columns only."""
-        return self.sound.drop_columns([FILE, LINE])
+        """The sound rows in memory, with the source's own columns only."""
+        return self.sound.whole().drop_columns([FILE, LINE])
 
     @property
     def lost(self) -> int:
@@ -36,12 +39,16 @@ class AllRows:
 
     def with_columns(self, names: Sequence[str]) -> "AllRows":
         """These rows with the columns of another read. One that they lack is empty."""
-        sound = _with_columns(self.sound, [*names, FILE, LINE])
+        sound = SpillingTable.of(_with_columns(self.sound.whole(), [*names, FILE, LINE]))
         return AllRows(sound, _with_columns(self.rejected, names), self.unreadable, self.broken)
 
 
 def gather(
-    tables: Iterable[tuple[pa.Table, Flaws]], empty: pa.Table, rejects: list[pa.Table], codes: Sequence[str] = ()
+    tables: Iterable[tuple[pa.Table, Flaws]],
+    empty: pa.Table,
+    rejects: list[pa.Table],
+    store: SpillingStore,
+    codes: Sequence[str] = (),
 ) -> AllRows:
     """Joins prepared rows into a table like `empty`, and adds an entry to `rejects` for each that has a flaw.
 
@@ -49,13 +56,13 @@ def gather(
     spreadsheet has cut is a flaw too.
     """
     columns = empty.drop_columns([FILE, LINE]).schema.names
-    sound = []
+    sound = store.new_unified_rows()
     rejected = []
     unreadable: dict[str, list[Mask]] = {name: [] for name in columns}
     for rows, flaws in tables:
         flaws = _with_cut_codes(flaws, rows, codes)
         is_flawed = _report_flaws(rows, flaws, rejects)
-        sound.append(keep_where(rows, ~is_flawed).select(empty.schema.names))
+        sound.add(keep_where(rows, ~is_flawed).select(empty.schema.names))
         if not is_flawed.any():
             continue
         rejected.append(keep_where(rows, is_flawed).select(columns))
@@ -64,12 +71,12 @@ def gather(
                 masks.append(present(flaws[name].faults)[is_flawed])
             else:
                 masks.append(np.zeros(is_flawed.sum(), bool))
-    sound_rows = unified(sound) if sound else empty
+    sound.default_to(empty)
     broken = sum(map(len, rejects)) - sum(map(len, rejected))
     if not rejected:
-        return AllRows(sound_rows, pa.table({}), {}, broken)
+        return AllRows(sound, pa.table({}), {}, broken)
     joined_masks = {name: np.concatenate(masks) for name, masks in unreadable.items()}
-    return AllRows(sound_rows, unified(rejected), joined_masks, broken)
+    return AllRows(sound, unified(rejected), joined_masks, broken)
 
 
 def _with_cut_codes(flaws: Flaws, rows: pa.Table, columns: Sequence[str]) -> Flaws:

@@ -10,9 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from ....connectors.spill.table import SpillingTable
 from ....definitions.results import Note
 from ....delta.arrays import Mask, pc
 from ....delta.conversion.text import as_text
+from .all_rows import AllRows
 from .earlier_files import EarlierFiles
 from .feed_memory import SourceMemory
 from .totals import Totals, share_unchanged
@@ -47,17 +49,19 @@ class EarlierVerdict:
 
 
 def check_earlier_files(
-    totals: Totals, rows: pa.Table, result: pa.Table, earlier: EarlierFiles, memory: SourceMemory
+    totals: Totals, source: AllRows, pieces: SpillingTable, earlier: EarlierFiles, memory: SourceMemory
 ) -> EarlierVerdict:
-    """`result` is what `totals` has made of `rows`. The memory learns whether they are an increment."""
-    if not earlier.exist() or not totals.combines(rows, result):
+    """`pieces` are what `totals` has made of `source`. The memory learns whether that is an increment."""
+    if not earlier.exist() or not totals.combines(source, pieces):
         return EarlierVerdict()
-    names = rows.schema.names
     companions = earlier.companions()
+    if not companions and not earlier.deliveries_may_count():
+        return EarlierVerdict()
+    rows = source.values
+    result = pieces.whole()
+    names = rows.schema.names
     if companions:
         return EarlierVerdict(totals.changed_by(companions.with_columns(names), rows, result), _LACKS_FILES)
-    if not earlier.deliveries_may_count():
-        return EarlierVerdict()
     # After an increment, the latest delivery alone would not show all that the target's totals are made of.
     archived = earlier.deliveries(latest_only=not memory.has_increments)
     if not archived:

@@ -14,6 +14,7 @@ from ....connectors.cursors import CursorFilter
 from ....connectors.given import GivenSource, as_table, types_of
 from ....connectors.inputs import Match
 from ....connectors.protocols import BrokenRecord, Chunk, Reading, Selection, Source
+from ....connectors.spill.store import SpillingStore
 from ....definitions.column_types import ColumnType
 from ....definitions.names import loosely
 from ....definitions.placeholders import all_of
@@ -24,7 +25,6 @@ from ....delta.fields.cells import Cells, Flaws, flaws_in
 from ....delta.fields.typed_cells import TypedValues, in_spelling, marks_in
 from ....delta.reporting.rejects import report
 from ....delta.rows import FILE, LINE, ORIGIN, RECORD, absent, flaw
-from ....delta.sql.origins import with_origins
 from ...checks.look_back.rule import refuse_stored_look_back
 from ...context import StepContext
 from ...hooks import Hook
@@ -34,6 +34,7 @@ from .column_review import ColumnReview
 from .columns import Columns
 from .earlier_files import EarlierFiles
 from .feed_memory import SourceReview
+from .result_rows import ResultRows
 from .transform import Transform
 
 if TYPE_CHECKING:
@@ -112,9 +113,10 @@ class Feed(Columns):
         self._conversions: dict[str, ColumnType] = {}
         self._spellings: dict[str, Spelling] = {}  # of the columns under `types`
         self._where: Expression | None = None
-        self._result: pa.Table | None = None  # of the query or hook
+        self._result: Iterable[pa.Table] | None = None  # of the query or hook
         self._remembers_lines = remembers_lines
         self._origins: list[_ChunkOrigin] = []
+        self._store = SpillingStore(context.project.memory)
 
     def open(
         self,
@@ -133,7 +135,7 @@ class Feed(Columns):
         self.has_paths = self.reading.has_paths
         if self.is_void:
             self.types = dict.fromkeys(assumed)
-            self._result = pa.table({})
+            self._result = ()
         if not self._is_raw:
             return
         query = None if self._resolved.filters_rows else definition.query
@@ -188,7 +190,7 @@ class Feed(Columns):
         return _filtered(rows, flaws, self._where)
 
     def read_all(self, typed_values: TypedValues | None = None, codes: Sequence[str] = ()) -> AllRows:
-        """Every column of every row at once, as a query or a hook gets them. Call it in place of `tables`.
+        """Every column of every row, as a query or a hook gets them. Call it in place of `tables`.
 
         A row is rejected where a spreadsheet has cut its value in one of the columns `codes`.
         """
@@ -196,7 +198,7 @@ class Feed(Columns):
         tables = self._read(Selection(names))
         if typed_values:
             tables = typed_values.collect(tables, names)
-        return gather(map(self.prepare, tables), self.no_rows(names), self.unusable, codes)
+        return gather(map(self.prepare, tables), self.no_rows(names), self.unusable, self._store, codes)
 
     def origin_of(self, record: int) -> tuple[int, int]:
         """The file and the line of the row with this RECORD."""
@@ -249,13 +251,13 @@ class Feed(Columns):
         key = "where" if resolved.definition.where else "narrow"
         self._where = self.expression(condition, resolved.place / key)
 
-    def _used_columns(self) -> Iterable[pa.Table]:
+    def _used_columns(self) -> Iterator[pa.Table]:
         if self._result is None:
-            return self._read(self.selection)
-        if not len(self._result):
-            return ()
-        flaws = [name for name in self._result.schema.names if name.startswith(flaw(""))]
-        return slices(self._result.select([*self.used, *flaws, *marks_in(self._result), *ORIGIN]), _SLICE_ROWS)
+            yield from self._read(self.selection)
+            return
+        for rows in self._result:
+            flaws = [name for name in rows.schema.names if name.startswith(flaw(""))]
+            yield from slices(rows.select([*self.used, *flaws, *marks_in(rows), *ORIGIN]), _SLICE_ROWS)
 
     def _read(self, selection: Selection) -> Iterator[pa.Table]:
         """The source's rows, each with its FILE, RECORD and LINE."""
@@ -321,7 +323,7 @@ class Feed(Columns):
 
     def _transform(self, query: str | None, hook: Hook | None) -> None:
         """Reads all rows, and puts the result of the query and the hook in the source's place."""
-        typed_values = TypedValues(self.review.states_spellings, self._conversions)
+        typed_values = TypedValues(self.review.states_spellings, self._conversions, self._store)
         source_rows = self.read_all(typed_values, self._columns_of_codes(query))
         earlier = EarlierFiles(self._resolved, self.context, self._own_names(), self._read_other_files)
         transform = Transform(self._resolved, self.context, self.types, query, hook)
@@ -329,13 +331,10 @@ class Feed(Columns):
         self.unusable += result.rejects
         self.reading.gaps += result.gaps
         self.reading.notes += result.notes
-        self.reading.inside = GivenSource(result.rows).open(()).inside
-        self.types = {name: type or self.types.get(name) for name, type in types_of(result.rows.schema).items()}
-        rows = put(with_origins(result.rows, source_rows.sound), RECORD, np.arange(len(result.rows)))
-        rows = typed_values.marked(rows)
-        if result.faults is not None:
-            rows = put(rows, flaw("on_rows" if hook else "query"), result.faults)
-        self._result = rows
+        empty = result.rows.empty
+        self.reading.inside = GivenSource(empty).open(()).inside
+        self.types = {name: type or self.types.get(name) for name, type in types_of(empty.schema).items()}
+        self._result = ResultRows(result, source_rows.sound, typed_values, "on_rows" if hook else "query", self._store)
         self.uses = {}
         self.has_paths = False
         self.first_records = {}

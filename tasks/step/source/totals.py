@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 import pyarrow as pa
 
+from ....connectors.spill.table import SpillingTable
 from ....definitions.errors import SynclineError
 from ....delta.arrays import Mask
 from ....delta.conversion.text import as_text, unified
@@ -20,7 +21,7 @@ class Totals(Protocol):
 
     inputs: Collection[str]  # the source's columns that it is known to read
 
-    def combines(self, rows: pa.Table, result: pa.Table) -> bool:
+    def combines(self, rows: AllRows, result: SpillingTable) -> bool:
         """Whether a result can depend on more than one row."""
         ...
 
@@ -49,7 +50,7 @@ class QueryTotals:
         self._run = run
         self._lineage = lineage_of(query, {name.lower(): name for name in columns} | dict(inputs))
 
-    def combines(self, rows: pa.Table, result: pa.Table) -> bool:
+    def combines(self, rows: AllRows, result: SpillingTable) -> bool:
         return self._lineage.combines
 
     def fed_by_rejects(self, result: pa.Table, rows: AllRows) -> Mask:
@@ -83,9 +84,9 @@ class HookTotals:
     def __init__(self, run: Callable[[pa.Table], pa.Table]) -> None:
         self._run = run
 
-    def combines(self, rows: pa.Table, result: pa.Table) -> bool:
+    def combines(self, rows: AllRows, result: SpillingTable) -> bool:
         try:
-            doubled = self._run(pa.concat_tables([rows, rows]))
+            doubled = self._run(pa.concat_tables([rows.values, rows.values]))
         except SynclineError:
             return False  # one that refuses two rows of a kind does not add them up
         return len(doubled) < 2 * len(result)

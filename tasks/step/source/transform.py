@@ -2,11 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pyarrow as pa
 
 from ....connectors.given import as_table
+from ....connectors.spill.store import SpillingStore
+from ....connectors.spill.table import SpillingTable
 from ....definitions.column_types import ColumnType
 from ....definitions.errors import SynclineError, plural
 from ....definitions.results import Note
@@ -28,20 +33,31 @@ if TYPE_CHECKING:
 class Transformed:
     """The result of a query or a hook."""
 
-    rows: pa.Table
-    faults: pa.Array | None = None  # for each row, why it may be incomplete
+    rows: SpillingTable
+    faults: list[tuple[Mask, str]] = field(default_factory=list)  # rows that may be incomplete, and why
     rejects: list[pa.Table] = field(default_factory=list)  # for results of the query that the hook did not get
     gaps: list[str] = field(default_factory=list)  # why a whole result may be missing
     notes: list[Note] = field(default_factory=list)
 
     def reject(self, rows: Mask, reason: str) -> None:
-        """Gives these rows a fault."""
-        others = pa.scalar(None, pa.string()) if self.faults is None else self.faults
-        self.faults = choose(rows, reason, others)
+        """Gives these rows a fault, in place of any that they have."""
+        self.faults.append((rows, reason))
+
+    def reject_all(self, reason: str) -> None:
+        self.reject(np.ones(len(self.rows), bool), reason)
+
+    def faults_between(self, start: int, stop: int) -> pa.Array | None:
+        """Returns the fault of each of these rows. None if no row of the result could have one."""
+        if not self.faults:
+            return None
+        reasons = pa.nulls(stop - start, pa.string())
+        for rows, reason in self.faults:
+            reasons = choose(rows[start:stop], reason, reasons)
+        return reasons
 
 
 class Transform:
-    """A query, a hook, or the one after the other. Either may combine rows, so it gets them all at once."""
+    """A query, a hook, or the one after the other. Either may combine rows. A hook gets them all at once."""
 
     def __init__(
         self,
@@ -62,17 +78,17 @@ class Transform:
         if self._source.definition.partial:
             gaps = ()  # such a source never claims to have every row
         lack = _lack(rows, gaps)
-        result = Transformed(rows.values)
+        result = Transformed(rows.sound)
         if self._query:
-            result.rows = self._run_query(self._query, result.rows)
+            result.rows = self._stream_query(self._query, rows.sound)
             if lack:
                 self._reject_incomplete(result, rows, bool(gaps), lack)
             if earlier.may_count and len(result.rows):
                 left_out = self._check_earlier_files(self._query_totals(), result, rows, earlier, memory)
                 lack = lack or left_out
-        is_combined = result.faults is not None
+        is_combined = bool(result.faults)
         if self._hook:
-            self._apply_hook(self._hook, result, lack)
+            self._apply_hook(self._hook, result.rows.whole() if self._query else rows.values, result, lack)
             if not self._hook.row_by_row:
                 is_combined = True
                 if not lack and earlier.may_count and len(result.rows):
@@ -86,13 +102,14 @@ class Transform:
     def _reject_incomplete(self, result: Transformed, rows: AllRows, has_gaps: bool, lack: str) -> None:
         """Rejects each result of the query that a missing row may belong to."""
         totals = self._query_totals()
-        if not totals.combines(rows.values, result.rows):
+        if not totals.combines(rows, result.rows):
             return
         reason = f"it may be incomplete, since {lack}; mend that first"
         if rows.broken or has_gaps or _has_name_twice(result.rows):
-            result.faults = pa.repeat(reason, len(result.rows))
-        else:
-            result.reject(totals.fed_by_rejects(result.rows, rows), reason)
+            result.reject_all(reason)
+            return
+        fed = [totals.fed_by_rejects(piece, rows) for piece in result.rows]
+        result.reject(np.concatenate([np.zeros(0, bool), *fed]), reason)
 
     def _check_earlier_files(
         self, totals: "Totals", result: Transformed, rows: AllRows, earlier: EarlierFiles, memory: SourceMemory
@@ -102,30 +119,45 @@ class Transform:
 
         if _has_name_twice(result.rows):
             return None
-        verdict = check_earlier_files(totals, rows.values, result.rows, earlier, memory)
+        verdict = check_earlier_files(totals, rows, result.rows, earlier, memory)
         result.notes += [note for note in verdict.notes if note not in result.notes]
         if verdict.incomplete is None or not verdict.incomplete.any():
             return None
         result.reject(verdict.incomplete, verdict.reason)
         return "files that were read before were left out"
 
-    def _apply_hook(self, hook: Hook, result: Transformed, lack: str | None) -> None:
-        if result.faults is not None:
+    def _apply_hook(self, hook: Hook, given: pa.Table, result: Transformed, lack: str | None) -> None:
+        faults = result.faults_between(0, len(given))
+        if faults is not None:
             # A fault could not pass through the hook, so these results of the query are rejected here and now.
-            is_faulty = present(result.faults)
-            reasons = keep_where(result.faults, is_faulty)
-            result.rejects.append(report(keep_where(result.rows, is_faulty), (), reasons, field="query"))
-            result.rows = keep_where(result.rows, ~is_faulty)
-            result.faults = None
-        result.rows = _call(hook, result.rows)
+            is_faulty = present(faults)
+            result.rejects.append(
+                report(keep_where(given, is_faulty), (), keep_where(faults, is_faulty), field="query")
+            )
+            given = keep_where(given, ~is_faulty)
+            result.faults = []
+        result.rows = SpillingTable.of(_call(hook, given))
         if lack and not hook.row_by_row:
             remedy = "mend that first, or set `row_by_row = True` on a hook that never combines rows"
-            result.faults = pa.repeat(f"it may be incomplete, since {lack}; {remedy}", len(result.rows))
+            result.reject_all(f"it may be incomplete, since {lack}; {remedy}")
 
     def _parse(self, sql: str) -> "Query":
         from ....delta.sql.expressions import Query  # DuckDB takes a while to import
 
         return Query(sql, self._types, self._context.calculator, self._source.place / "query")
+
+    def _stream_query(self, sql: str, rows: SpillingTable) -> SpillingTable:
+        query = self._parse(sql)
+        store = SpillingStore(self._context.project.memory)
+        result = store.new_rows()
+        with TemporaryDirectory(prefix="syncline-") as spill_folder:
+            result.extend(query.stream(rows, rows.empty, spill_folder))
+        repeated = query.repeated_columns(result if len(result) else [result.empty])
+        if not repeated:
+            return result
+        narrowed = store.new_rows()
+        narrowed.extend(piece.drop_columns(repeated) for piece in chain([result.empty], result))
+        return narrowed
 
     def _run_query(self, sql: str, rows: pa.Table) -> pa.Table:
         return self._parse(sql).run(rows)
@@ -163,5 +195,6 @@ def _call(hook: Hook, rows: pa.Table) -> pa.Table:
     return as_table(result, "What `on_rows` returned")
 
 
-def _has_name_twice(rows: pa.Table) -> bool:
-    return len(set(rows.schema.names)) < rows.num_columns
+def _has_name_twice(rows: SpillingTable) -> bool:
+    names = rows.empty.schema.names
+    return len(set(names)) < len(names)
