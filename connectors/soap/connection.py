@@ -12,6 +12,7 @@ from ...definitions.model import Model, invalid
 from ...definitions.secrets import SECRET_NAME, is_filled_in, keep_secret
 from ...definitions.step import SourceDefinition, Step
 from ..connection import Context
+from ..cursors import CursorSupport
 from ..files.target.layout import XML_NAME
 from ..http.auth import Basic, HeaderName
 from ..http.connection import WebConnection
@@ -79,6 +80,20 @@ class SoapSourceOptions(PagedOptions):
     action: Action = ""
     path: Path = ""
     params: Elements = Option(default_factory=dict)
+
+    @property
+    def cursor_support(self) -> CursorSupport:
+        return "param"
+
+    def problem_with(self, source: SourceDefinition) -> tuple[str, str] | None:
+        param = source.incremental.param if source.incremental else None
+        if not param:
+            return None
+        if not re.fullmatch(f"({_PREFIXED}/)*{_PREFIXED}", param):
+            return "incremental", f"'{param}' is no parameter. Name one such as Since, or Query/Since."
+        if self.paging and param in self.paging.params:
+            return "incremental", f"'{param}' takes the cursor, so it cannot be under 'paging' too."
+        return None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -179,7 +194,7 @@ class SoapConnection(WebConnection):
     def open_source(self, options: SoapSourceOptions, source: SourceDefinition, context: Context) -> "Source":
         from .source import SoapSource
 
-        if options.params or options.paging:
+        if options.params or options.paging or source.incremental:
             self._require_qualified(context)
         return SoapSource(self, options, source, context)
 

@@ -9,7 +9,7 @@ from ..connection import Context
 from ..http.messages import Reply, Request
 from ..http.params import filled, filled_path
 from ..http.source.pages import Page
-from ..http.source.reader import WebSource
+from ..http.source.reader import WebSource, cursor_params
 from ..http.source.xml_pages import xml_page
 from .connection import SoapConnection, SoapSourceOptions, entries, undeclared
 from .messages import Envelope, Fault, answer_in, explain, failure, is_final, with_values
@@ -45,13 +45,15 @@ class SoapSource(CallSource):
         if options.paging:
             for path in options.paging.params:
                 names += path.split("/")
+        if source.incremental and source.incremental.param:
+            names += source.incremental.param.split("/")
         problem = undeclared(names, connection.prefixes)
         if problem:
             raise (context.place / "params").error(problem)
         self._options = options
         self._envelope = Envelope.of(connection)
         self._path = filled_path(options.path, context.values.bound, context.place / "path")
-        self._params = filled(options.params, context.values.bound)
+        self._params = with_values(filled(options.params, context.values.bound), cursor_params(source, context))
 
     def request(self, params: Mapping[str, str]) -> Request:
         body = self._envelope.outermost(self._options.operation, with_values(self._params, params))

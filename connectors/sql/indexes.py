@@ -1,6 +1,10 @@
 """Tells whether a table has an index that starts with a column."""
 
-from ..connection import Connection, Context
+from contextlib import suppress
+
+from ...definitions.errors import DefinitionError
+from ..connection import Context
+from .options import SqlConnection
 from .stored_sql import catalog_query, select_from_catalog
 
 # Each gives one row for a table, with the first column of each of its indexes, and none for a view.
@@ -27,11 +31,16 @@ _SQLITE = """
 _QUERIES = {"postgres": _POSTGRES, "sqlite": _SQLITE, "mariadb": _MARIADB, "mysql": _MARIADB}
 
 
-def lacks_index(connection: Connection, url: str, table: str, column: str, context: Context) -> bool:
+def lacks_index(connection: SqlConnection, table: str, column: str, context: Context) -> bool:
     """Whether no index of the table starts with the column. False where that cannot be told, as for a view."""
-    query = catalog_query(_QUERIES, url)
-    if query is None:
-        return False
-    name = table.rpartition(".")[2].strip('"`').lower()
-    rows = select_from_catalog(connection, query, ["name"], context, {"table": name})
+    values = {"table": table.rpartition(".")[2].strip('"`').lower()}
+    rows = []
+    query = catalog_query(_QUERIES, connection.url or "")
+    if query:
+        rows = select_from_catalog(connection, query, ["name"], context, values)
+    elif connection.odbc:
+        for query in (_POSTGRES, _MARIADB, _SQLITE):  # the library does not tell the kind of database
+            with suppress(DefinitionError):
+                rows = select_from_catalog(connection, query, ["name"], context, values)
+                break
     return bool(rows) and not any((row["name"] or "").lower() == column.lower() for row in rows)

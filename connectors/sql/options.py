@@ -188,7 +188,7 @@ class SqlConnection(Connection):
     def lacks_index(self, options: SqlSourceOptions, column: str, context: Context) -> bool:
         from .indexes import lacks_index
 
-        return bool(options.table) and lacks_index(self, self.url or "", options.table or "", column, context)
+        return bool(options.table) and lacks_index(self, options.table or "", column, context)
 
     def reach(self, context: Context) -> None:
         from .connect import session

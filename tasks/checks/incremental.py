@@ -13,7 +13,7 @@ def incremental_problems(step: ResolvedStep) -> Problems:
     place = step.source.place / "incremental"
     support = step.source.options.cursor_support
     if support is None:
-        yield place, "'incremental' needs a database, an OData service or a plain web service as the source. Remove it."
+        yield place, "'incremental' needs a database, or an `http` or `soap` connection, as the source. Remove it."
         return
     if support == "param" and not incremental.param:
         yield place, "name the request's parameter that takes the cursor, as in `param: updated_since`."

@@ -146,10 +146,7 @@ class PlainSource(WebSource):
     ) -> None:
         super().__init__(connection, options, source, context)
         self._path = filled_path(options.path, context.values.bound, context.place / "path")
-        self._params = filled(options.params, context.values.bound)
-        if context.cursor and source.incremental and source.incremental.param:
-            # Not every service reads the + of an offset as one.
-            self._params[source.incremental.param] = spelled(context.cursor.earliest).replace("+00:00", "Z")
+        self._params = filled(options.params, context.values.bound) | cursor_params(source, context)
         self._records = options.records
         self._wanted: Sequence[str] = ()
         self._kind: str | None = None  # of the first reply: JSON, or the name of its root
@@ -180,6 +177,14 @@ class PlainSource(WebSource):
         self._kind = self._kind or kind
         if kind != self._kind:
             raise unusable(reply, "is unlike the first")
+
+
+def cursor_params(source: SourceDefinition, context: Context) -> dict[str, str]:
+    """The parameter that takes the cursor, with its value. It is empty unless the read is incremental."""
+    if not (context.cursor and source.incremental and source.incremental.param):
+        return {}
+    # Not every service reads the + of an offset as one.
+    return {source.incremental.param: spelled(context.cursor.earliest).replace("+00:00", "Z")}
 
 
 def _limit_in(params: Mapping[str, Any]) -> int | None:
