@@ -10,7 +10,7 @@ from ..context import StepContext
 from ..hooks import load_hook
 from ..resolved import ResolvedStep
 from .bind.bound_step import BoundStep, StepBinder
-from .bind.cursor_checks import reason_to_void
+from .bind.cursor_checks import need_for_complete_read
 from .bind.step_fields import step_fields
 from .destination.opening import Destination, open_destination
 from .extract.fingerprint_tracker import FingerprintTracker, track_fingerprints
@@ -100,9 +100,9 @@ def open_step(
     opener = _SourceOpener(step, context, stack, writing, split, kept_records, feed_memory, recovered)
     opened = opener.open_and_bind(destination, cursor_read)
     if cursor_read and cursor_read.cursor:
-        reason = reason_to_void(cursor_read.cursor, opened.bound, opened.destination)
-        if reason:
-            return opened.for_complete_read(CompleteReadNeeded(reason, is_cursors_fault=False))
+        need = need_for_complete_read(cursor_read.cursor, opened.bound, opened.destination)
+        if need:
+            return opened.for_complete_read(need)
     return opened
 
 

@@ -1,4 +1,4 @@
-"""What can void a step's cursor, and is known only once the step is bound."""
+"""What calls for a complete read, and is known only once the step is bound."""
 
 import numpy as np
 
@@ -6,22 +6,23 @@ from ....delta.arrays import numbers
 from ....delta.rows import STATUS, Status
 from ....delta.shape import Shape
 from ..destination.opening import Destination
-from ..source.cursor import Cursor
+from ..source.cursor import CompleteReadNeeded, Cursor
 from .bound_step import BoundStep
 
 _PROBED_ROWS = 20
 
 
-def reason_to_void(cursor: Cursor, bound: BoundStep, destination: Destination) -> str | None:
+def need_for_complete_read(cursor: Cursor, bound: BoundStep, destination: Destination) -> CompleteReadNeeded | None:
     """Why rows that have not changed in the source may have to be written."""
     if cursor.lookups != bound.lookups_digest:
-        return "a lookup's table has changed"
+        return CompleteReadNeeded("a lookup's table has changed", counts_misses=False)
     if not set(bound.field_names) <= set(cursor.fields):
-        return "the step loads a new column"
+        return CompleteReadNeeded("the step loads a new column", counts_misses=False)
+    # Misses are told by the snapshot's rows that are sure, so what has happened to the table does not hide them.
     if destination.state.snapshot.has_doubts():
-        return "an earlier run has left rows in doubt"
+        return CompleteReadNeeded("an earlier run has left rows in doubt", counts_misses=True)
     if _lacks_delivered_rows(bound, destination):
-        return f"{destination.target.name} lacks rows that were delivered"
+        return CompleteReadNeeded(f"{destination.target.name} lacks rows that were delivered", counts_misses=True)
     return None
 
 

@@ -80,7 +80,7 @@ class CursorTracker:
         for entries in rejects:
             missing.difference_update(_key_digests(entries["key"]))
         if missing:
-            raise CompleteReadNeeded("a row that was rejected, deferred or held has moved", is_cursors_fault=False)
+            raise CompleteReadNeeded("a row that was rejected, deferred or held has moved", counts_misses=False)
 
     def notes(self) -> list[Note]:
         """Says how the source was read."""

@@ -253,9 +253,7 @@ class Baselines:
         seen = self._snapshot.manifest.cascades_seen
         cascaded = CascadedRows(ledger, self._table, self._shape, seen, self._context.facts.started)
         if self._is_incremental and cascaded.reaches_any:
-            raise CompleteReadNeeded(
-                f"a delete may have taken rows of {self._table.name} along", is_cursors_fault=False
-            )
+            raise CompleteReadNeeded(f"a delete may have taken rows of {self._table.name} along", counts_misses=True)
         self.cascades_seen = cascaded.seen
         return cascaded
 

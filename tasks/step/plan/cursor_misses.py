@@ -74,8 +74,8 @@ class ScanCheck:
         old_keys = shape.keys(keep_where(all_keys, mask(all_keys[BEFORE_CURSOR])))
         was_read = index.find(old_keys) >= 0
         if was_read.sum() > self._tracker.is_before_cursor(numbers(source[RECORD])).sum():
-            raise CompleteReadNeeded("a changed row has the key of one before the cursor", is_cursors_fault=False)
+            raise CompleteReadNeeded("a changed row has the key of one before the cursor", counts_misses=False)
         delivered = keep_where(baseline.rows, np.isin(baseline.status, (Status.DELIVERED, Status.IN_DOUBT)))
         self._undelivered += int((~was_read & (Index(shape.keys(delivered)).find(old_keys) < 0)).sum())
         if self._undelivered > self._tracker.skipped_so_far:
-            raise CompleteReadNeeded("rows before the cursor have not been delivered", is_cursors_fault=True)
+            raise CompleteReadNeeded("rows before the cursor have not been delivered", counts_misses=True)

@@ -21,10 +21,10 @@ _EARLY_SHARE = 0.01
 class CompleteReadNeeded(Exception):
     """An incremental read cannot give the right plan. The text says why."""
 
-    def __init__(self, reason: str, is_cursors_fault: bool) -> None:
-        """If it is, the complete read counts the changes that it finds as missed."""
+    def __init__(self, reason: str, counts_misses: bool) -> None:
+        """With `counts_misses`, nothing but the cursor explains a change before it, so that counts as missed."""
         super().__init__(reason)
-        self.is_cursors_fault = is_cursors_fault
+        self.counts_misses = counts_misses
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ class CursorRead:
         return self.cursor.filter(self.incremental)
 
     def made_complete(self, need: CompleteReadNeeded) -> "CursorRead":
-        cursor = self.cursor if need.is_cursors_fault else None
+        cursor = self.cursor if need.counts_misses else None
         return replace(self, cursor=cursor, why_complete=str(need))
 
 

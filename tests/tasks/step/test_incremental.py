@@ -1,5 +1,6 @@
 """`incremental` reads only what has changed, loses nothing for good, and says what its cursor had missed."""
 
+import html
 import json
 import random
 from contextlib import closing
@@ -7,10 +8,13 @@ from datetime import datetime, timedelta
 
 import pytest
 
+from support.faults import Crash
+from support.soap_service import SHOP, SoapService
 from support.workspace import counts, notes
+from syncline.cli.main import invoke
 from syncline.definitions.errors import DefinitionError
 from syncline.definitions.project import load_project
-from syncline.tasks.repair.explain import row_histories
+from syncline.flows.dashboard.review import Review
 from syncline.tasks.run_modes import CompleteSync, Undo
 from syncline.tasks.step.load.checkpoint import Checkpoint
 from syncline.tasks.validate.project import check_project
@@ -152,6 +156,23 @@ def test_the_cursor_moves_only_with_the_snapshot(workspace, erp, sqlite, monkeyp
     assert matches(erp, sqlite)
 
 
+def test_the_complete_read_after_a_kill_counts_what_was_missed_but_not_what_was_in_doubt(
+    workspace, erp, sqlite, monkeypatch
+):
+    def crash(*_):
+        raise Crash
+
+    workspace.run()
+    erp.run(f"UPDATE part SET qty = '50', changed = {day(40)} WHERE id = 5")
+    with monkeypatch.context() as patch, pytest.raises(Crash):
+        patch.setattr(Checkpoint, "finish", crash)
+        workspace.run()
+    erp.run("UPDATE part SET qty = '100' WHERE id = 1")
+    result = workspace.run()
+    assert "left rows in doubt" in notes(result) and "missed 1 change," in notes(result)
+    assert matches(erp, sqlite)
+
+
 def test_complete_every(workspace, erp, sqlite):
     job(workspace, incremental="column: changed, complete_every: 0")
     workspace.run()
@@ -199,7 +220,8 @@ def test_a_target_that_was_emptied_is_filled_again(workspace, erp, sqlite, loss)
     workspace.step("key: id", source=f"{source}, incremental: {{column: changed}}", target="table: item, create: true")
     workspace.run()
     sqlite.run(loss)
-    assert counts(workspace.run()) == {"added": 10}
+    result = workspace.run()
+    assert (result.status, counts(result)) == ("success", {"added": 10})
 
 
 def test_after_undo_the_rows_are_delivered_again(workspace, erp, sqlite):
@@ -464,6 +486,28 @@ def test_a_service_gets_the_cursor_in_a_parameter_and_it_waits_at_a_reject(works
     assert service.asked == [None, "2024-01-02T11:59:59Z", "2024-01-05T12:00:00Z", "2024-01-05T12:00:00Z"]
 
 
+def test_a_soap_operation_gets_it_in_its_place_among_the_parameters(workspace, sqlite, web):
+    modified = {1: "2024-01-01T12:00:00Z", 2: "2024-01-02T12:00:00Z"}
+    asked = []
+
+    def get_orders(request):
+        asked.append([element.text for element in request[0]])
+        found = [(id, time) for id, time in modified.items() if time >= asked[-1][0]]
+        return "".join(f'<~Order ~id="{id}" ~qty="{time[8:10]}" ~modified="{time}"/>' for id, time in found)
+
+    sqlite.run(TARGET)
+    url = web(SoapService("1.1", GetOrders=get_orders)).url
+    workspace.connect("erp", {"type": "soap", "url": url, "namespace": SHOP, "qualified": True})
+    call = f'operation: GetOrders, action: "{SHOP}/GetOrders", records: Order'
+    params = "params: {Query: {Since: '1900-01-01', Site: north}}"
+    job(workspace, incremental="column: modified, param: Query/Since", source=f"{call}, {params}")
+    workspace.run()
+    modified[2] = "2024-01-09T12:00:00Z"
+    assert counts(workspace.run()) == {"changed": 1}
+    assert asked == [["1900-01-01", "north"], ["2024-01-02T11:50:00Z", "north"]]
+    assert sqlite.rows("item") == [(1, 1), (2, 9)]
+
+
 @pytest.mark.parametrize(
     ("version", "spelled", "literal"),
     [
@@ -501,10 +545,17 @@ def test_odata_gets_it_in_the_filter_and_is_asked_for_its_keys_alone(workspace, 
         ("connection: api, path: /a, incremental: {column: a}", "", "param: updated_since"),
         ("connection: api, path: /a, incremental: {column: a, param: b}", "delete: remove", "'delete_when'"),
         ("connection: api, path: /a, params: {b: c}, incremental: {column: a, param: b}", "", "takes the cursor"),
+        ("connection: ws, operation: A, records: R, incremental: {column: a, param: 'a><b'}", "", "is no parameter"),
+        (
+            "connection: ws, operation: A, records: R, paging: {offset: b}, incremental: {column: a, param: b}",
+            "",
+            "takes the cursor",
+        ),
     ],
 )
 def test_what_would_give_another_result_is_refused(workspace, erp, source, text, message):
     workspace.connect("api", {"type": "http", "url": "http://127.0.0.1:1"})
+    workspace.connect("ws", {"type": "soap", "url": "http://127.0.0.1:1", "namespace": SHOP})
     workspace.step(text, source=source)
     with pytest.raises(DefinitionError, match=message):
         workspace.run()
@@ -525,9 +576,9 @@ def test_a_column_that_does_not_suit_fails_before_anything_is_written(workspace,
     assert sqlite.rows("item") == []
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "postgres", "mariadb"])
-def test_validate_says_when_the_column_has_no_index(workspace, new_database, sqlite, kind):
-    erp = fill(new_database(kind, "erp"))
+@pytest.mark.parametrize("kind", ["sqlite", "postgres", "mariadb", "odbc"])
+def test_validate_says_when_the_column_has_no_index(request, workspace, new_database, sqlite, kind):
+    erp = fill(request.getfixturevalue("odbc_erp") if kind == "odbc" else new_database(kind, "erp"))
     sqlite.run(TARGET)
 
     def warns(column):
@@ -539,11 +590,13 @@ def test_validate_says_when_the_column_has_no_index(workspace, new_database, sql
     assert not warns("changed")
 
 
-def test_plan_and_explain_show_the_cursor_and_another_process_goes_on_from_it(workspace, erp, sqlite):
+def test_plan_explain_and_the_review_show_the_cursor_and_another_process_goes_on_from_it(workspace, erp, capsys):
     job(workspace, "delete: remove\nfields: {id: id, qty: {trim: true, check: {min: 0}}}")
     workspace.run()
     planned = json.loads(workspace.cli("plan", "job", "--json").stdout)
     assert "The cursor is changed = 2024-01-31 12:00:00" in str(planned)
     assert "Read every row, since that was asked for" in workspace.cli("plan", "job", "--complete").stdout
-    spec = workspace.request()
-    assert row_histories(spec.project, spec.job, "3")[0].cursor == "changed = 2024-01-31 12:00:00"
+    assert invoke(["explain", "job", "3", "--project", str(workspace.folder)]) == 0
+    assert "The step's cursor is changed = 2024-01-31 12:00:00" in capsys.readouterr().out
+    review = Review(load_project(workspace.folder), workspace.run(), {}).page()
+    assert "The cursor is changed = 2024-01-31 12:00:00" in html.unescape(review)
