@@ -135,7 +135,7 @@ class Baselines:
         if self._bound.definition.source.incremental:  # it could vouch for the table only until the next run
             return None
         is_verified = self._is_sealed or self._asks_all or not self._snapshot.size
-        if self.stats and self.compares_target and is_verified:
+        if self.stats and self.compares_target and is_verified and self.stats.is_current():
             return self.stats.seal
         return None
 
