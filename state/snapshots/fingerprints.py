@@ -14,7 +14,6 @@ from ..storage.manifest import FingerprintCache, Part
 from ..storage.parts import read_verified, write_parts
 
 POSITIONS = pa.schema([("position", pa.int32())])
-ENTRIES = pa.schema([("fingerprint", FINGERPRINT), *POSITIONS])
 
 
 def entries_of(fingerprints: pa.Array, positions: NDArray[np.int32]) -> pa.Table:

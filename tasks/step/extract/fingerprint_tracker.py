@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from ....concurrency.threads import in_background
 from ....connectors.record_filter import FilteringSource, RecordFilter
-from ....delta.arrays import Mask, Positions, keep_where, numbers
+from ....delta.arrays import Mask, Positions, numbers
 from ....delta.rows import RECORD
-from ....state.snapshots.fingerprints import ENTRIES, POSITIONS, read_index, read_positions, write_entries
+from ....state.snapshots.fingerprints import POSITIONS, entries_of, read_index, read_positions, write_entries
 from ....state.snapshots.snapshot import Snapshot
 from ....state.storage.manifest import FingerprintCache
 from ...context import StepContext
@@ -128,7 +128,7 @@ class RecordTracker(FingerprintTracker):
         start = 0
         for chunk in fingerprints:
             positions = self._positions[start : start + len(chunk)]
-            yield keep_where(pa.table([chunk, pa.array(positions)], schema=ENTRIES), positions >= 0)
+            yield entries_of(chunk, positions)
             start += len(chunk)
 
 
