@@ -14,11 +14,12 @@ class StoredSql:
     """A view, function or procedure as its database keeps it. Its names are in lower case."""
 
     is_view: bool
-    schema: str
+    schema: str | None  # None: it is not known, and may be any
     name: str
     is_visible: bool  # its name needs no schema
     arguments: tuple[str, ...]
     body: str  # empty where the connection's user may not read it
+    is_opaque: bool = False  # a routine or a package in a language that is searched for a clock, but not followed
 
     @property
     def is_hidden(self) -> bool:

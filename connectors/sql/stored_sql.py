@@ -13,6 +13,7 @@ from ...definitions.step import SourceDefinition
 from ..connection import Connection, Context
 from ..databases import StoredSql
 from ..protocols import Selection
+from . import other_catalogs
 from .options import SqlConnection
 
 _COLUMNS = ["kind", "owner", "name", "visible", "arguments", "body"]
@@ -44,43 +45,47 @@ _SQLITE = """
     SELECT 'view' AS kind, 'main' AS owner, name, 1 AS visible, '' AS arguments, sql AS body
     FROM sqlite_master WHERE type = 'view' AND lower(name) IN ({names})
 """
-_STANDARD = """
-    SELECT 'view' AS "kind", TABLE_SCHEMA AS "owner", TABLE_NAME AS "name", 1 AS "visible", '' AS "arguments",
-        VIEW_DEFINITION AS "body"
-    FROM INFORMATION_SCHEMA.VIEWS
-    WHERE lower(TABLE_NAME) IN ({names}) AND lower(TABLE_SCHEMA) NOT IN ('information_schema', 'pg_catalog', 'sys')
-"""
-_CUT_LENGTH = 4000  # at which SQL Server cuts a text in that catalog
 # By the URL's scheme, the query for the definitions of some names.
 _CATALOG_QUERIES = {"postgres": _POSTGRES, "sqlite": _SQLITE, "mariadb": _MARIADB, "mysql": _MARIADB}
+_NAMES_AT_ONCE = 500  # Oracle takes 1,000 in a list
+_MAY_BE_CALLED = re.compile(r"""(?i)(\w+)["`\]]?\s*\(|\b(?:call|exec|execute)\s+(?:\S+\.)?["`\[]?(\w+)""")
+
+_Finder = Callable[[set[str]], list[StoredSql]]  # returns the definitions of some names
 
 
 def read_stored_sql(connection: SqlConnection, texts: Sequence[str], context: Context) -> list[StoredSql]:
     """Each view and routine whose name is in one of the texts, or in the definition of another that is found."""
-    if connection.odbc:
-        return _through_odbc(connection, texts, context)
-    query = catalog_query(_CATALOG_QUERIES, connection.url or "")
+    query = None if connection.odbc else catalog_query(_CATALOG_QUERIES, connection.url or "")
     if query is not None:
         return _definitions_for(texts, partial(_select_definitions, connection, query, context))
-    from .reflected_views import ReflectedViews  # SQLAlchemy takes a while to import
-
-    with closing(ReflectedViews(connection, context)) as views:
-        return _definitions_for(texts, views.named)
-
-
-def _through_odbc(connection: SqlConnection, texts: Sequence[str], context: Context) -> list[StoredSql]:
-    """The definitions from the first catalog that answers, since the library does not tell the kind of database.
-
-    PostgreSQL has the standard catalog too, but shows a view's text there only to its owner.
-    """
-    for query in (_POSTGRES, _STANDARD):
+    finders: list[_Finder] = []
+    if connection.odbc:  # whose library does not tell the kind of database
+        for query in (_POSTGRES, _MARIADB, _SQLITE):
+            finders.append(partial(_select_definitions, connection, query, context))
+    finders += [partial(_select_from_other, connection, catalog, context) for catalog in other_catalogs.CATALOGS]
+    for find in finders:
         with suppress(DefinitionError):
-            return _definitions_for(texts, partial(_select_definitions, connection, query, context))
-    return []
+            return _definitions_for(texts, find)
+    return _without_catalog(connection, texts, context)
 
 
-def _definitions_for(texts: Sequence[str], find: Callable[[set[str]], list[StoredSql]]) -> list[StoredSql]:
-    """Follows the names in the texts from definition to definition. `find` returns those of some names."""
+def _without_catalog(connection: SqlConnection, texts: Sequence[str], context: Context) -> list[StoredSql]:
+    """The views that SQLAlchemy tells of. Whatever else may be a view or a routine counts as hidden."""
+    if connection.odbc:
+        views = [StoredSql(True, None, name, True, (), "") for name in sorted(_names_in(texts))]
+    else:
+        from .reflected_views import ReflectedViews  # SQLAlchemy takes a while to import
+
+        with closing(ReflectedViews(connection, context)) as reflected:
+            views = _definitions_for(texts, reflected.named)
+    called = set()
+    for sql in (*texts, *(view.body for view in views)):
+        called.update((function or procedure).lower() for function, procedure in _MAY_BE_CALLED.findall(sql))
+    return views + [StoredSql(False, None, name, True, (), "") for name in sorted(called)]
+
+
+def _definitions_for(texts: Sequence[str], find: _Finder) -> list[StoredSql]:
+    """Follows the names in the texts from definition to definition."""
     found = []
     asked: set[str] = set()
     names = _names_in(texts)
@@ -93,12 +98,25 @@ def _definitions_for(texts: Sequence[str], find: Callable[[set[str]], list[Store
 
 
 def _select_definitions(connection: Connection, query: str, context: Context, names: set[str]) -> list[StoredSql]:
-    listed = ", ".join(f"'{name}'" for name in sorted(names))
-    rows = select_from_catalog(connection, query.format(names=listed), _COLUMNS, context, {})
-    for row in rows:
-        if query == _STANDARD and len(row["body"] or "") == _CUT_LENGTH:
-            row["body"] = None  # its filter may be in the part that is missing
-    return [_from_row(row) for row in rows]
+    return [_from_row(row) for row in _select_named(connection, query, _COLUMNS, context, names)]
+
+
+def _select_from_other(
+    connection: Connection, catalog: other_catalogs.Catalog, context: Context, names: set[str]
+) -> list[StoredSql]:
+    return catalog.definitions(_select_named(connection, catalog.query, other_catalogs.COLUMNS, context, names))
+
+
+def _select_named(
+    connection: Connection, query: str, columns: Sequence[str], context: Context, names: set[str]
+) -> list[dict[str, Any]]:
+    """The rows of a query that has `{names}` in it."""
+    ordered = sorted(names)
+    rows = []
+    for start in range(0, len(ordered), _NAMES_AT_ONCE):
+        listed = ", ".join(f"'{name}'" for name in ordered[start : start + _NAMES_AT_ONCE])
+        rows += select_from_catalog(connection, query.format(names=listed), columns, context, {})
+    return rows
 
 
 def catalog_query(queries: Mapping[str, str], url: str) -> str | None:

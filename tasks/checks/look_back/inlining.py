@@ -21,6 +21,7 @@ def inlined(tree: exp.Expr, stored: Sequence[StoredSql]) -> exp.Expr:
         return tree
     holder = exp.Paren(this=tree.copy())
     own_tables = {table.alias.lower() for table in holder.find_all(exp.CTE)}
+    _mark_opaque_routines(holder, stored)
     for node in reversed(list(holder.find_all(exp.Table, exp.Anonymous))):  # arguments before their call
         if isinstance(node, exp.Anonymous):
             _inline_call(node, stored)
@@ -33,7 +34,7 @@ def named_in(sql: str, stored: Sequence[StoredSql]) -> list[exp.Expr]:
     """For a text that cannot be parsed, a query of each view or routine that it names."""
     queries: list[exp.Expr] = []
     for definition in stored:
-        if not re.search(rf"(?i)(?<!\w){re.escape(definition.name)}(?!\w)", sql):
+        if not _is_named_in(sql, definition):
             continue
         if definition.is_view:
             name = exp.to_identifier(definition.name)
@@ -56,6 +57,48 @@ def _hidden_clock(definition: StoredSql) -> exp.Expr:
     return exp.Anonymous(this=_HIDDEN, expressions=[exp.Literal.string(definition.name), exp.CurrentTimestamp()])
 
 
+def _mark_opaque_routines(tree: exp.Expr, stored: Sequence[StoredSql]) -> None:
+    """Marks the uses of those that may use the clock. Oracle needs no brackets for a call, nor for a package's."""
+    moving = {routine.name: routine for routine in stored if routine.is_opaque and _may_reach_clock(routine, stored)}
+    if not moving:
+        return
+    for node in list(tree.find_all(exp.Column, exp.Anonymous)):
+        for name in _parts_of_name(node):
+            if name not in moving:
+                continue
+            if isinstance(node, exp.Anonymous):
+                node.append("expressions", _hidden_clock(moving[name]))
+            else:
+                node.replace(_hidden_clock(moving[name]))
+            break
+
+
+def _parts_of_name(node: exp.Column | exp.Anonymous) -> list[str]:
+    """The name of a column or a call, and those that qualify it, in lower case."""
+    names = [node.name]
+    if isinstance(node, exp.Column):
+        names.append(node.table)
+    elif isinstance(node.parent, exp.Table):
+        names.append(node.parent.db)
+    elif isinstance(node.parent, exp.Dot):
+        names.append(node.parent.this.name)
+    return [name.lower() for name in names]
+
+
+def _may_reach_clock(definition: StoredSql, stored: Sequence[StoredSql]) -> bool:
+    """Whether it, or any definition that it leads to, is hidden or has a moving date."""
+    reached = [definition]
+    for current in reached:
+        if current.is_hidden or mentions_moving_date(current.body):
+            return True
+        reached += [other for other in stored if other not in reached and _is_named_in(current.body, other)]
+    return False
+
+
+def _is_named_in(sql: str, definition: StoredSql) -> bool:
+    return re.search(rf"(?i)(?<!\w){re.escape(definition.name)}(?!\w)", sql) is not None
+
+
 def _inline_view(table: exp.Expr, stored: Sequence[StoredSql]) -> None:
     views = [definition for definition in stored if definition.is_view]
     view = _find(views, table.text("db"), table.name)
@@ -66,7 +109,7 @@ def _inline_view(table: exp.Expr, stored: Sequence[StoredSql]) -> None:
     if query is not None:
         query = inlined(query, [other for other in stored if other != view])
         _replace_table(table, _without_outer_filters(query), columns)
-    elif view.is_hidden or mentions_moving_date(view.body):
+    elif _may_reach_clock(view, stored):
         _replace_table(table, exp.select("*").where(_hidden_clock(view)), [])
 
 
@@ -83,7 +126,7 @@ def _inline_call(call: exp.Anonymous, stored: Sequence[StoredSql]) -> None:
     routines = [definition for definition in stored if not definition.is_view]
     routines.sort(key=lambda routine: len(routine.arguments) != len(call.expressions))  # of several with one name
     routine = _find(routines, schema, call.name)
-    if routine is None:
+    if routine is None or routine.is_opaque:
         return
     if routine.is_hidden:
         call.append("expressions", _hidden_clock(routine))
@@ -105,7 +148,7 @@ def _find(stored: Sequence[StoredSql], schema: str, name: str) -> StoredSql | No
     for definition in stored:
         if definition.name != name.lower():
             continue
-        if definition.schema == schema.lower() or (definition.is_visible and not schema):
+        if definition.schema in (None, schema.lower()) or (definition.is_visible and not schema):
             return definition
     return None
 

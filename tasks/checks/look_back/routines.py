@@ -4,7 +4,7 @@ import re
 
 _COMMENT_OR_TEXT = re.compile(r"('[^']*')|--[^\n]*|/\*.*?\*/", re.DOTALL)
 _STATEMENT = re.compile(r"(?:'[^']*'|[^;'])+")
-_VIEW_HEAD = re.compile(r"(?is)^create\s+view\s[^(]*?(?:\(([^)]*)\)\s*|\s)as\b")
+_VIEW_HEAD = re.compile(r"(?is)^\s*create\s+(?:or\s+alter\s+)?view\s[^(]*?(?:\(([^)]*)\)\s*|\s)as\b")
 # What may come before a statement: the head of a function in standard SQL, and the start of a block.
 _OPENING = re.compile(r"(?is)^\s*(?:create\s.*?(?=\breturn\b|\bbegin\b))?(?:(?:declare|begin|atomic)\b\s*)*")
 _RETURN = re.compile(r"(?is)\breturn\b\s*(?:query\b)?(.+)")
