@@ -10,7 +10,7 @@ import pyarrow as pa
 from ...definitions.column_types import ColumnType
 from ...definitions.fields import Field
 from ...definitions.names import find_name
-from ..arrays import Mask, as_array, blank, choose, mask, pc, present, put
+from ..arrays import Mask, as_array, blank, choose, keep_where, mask, pc, present, put
 from ..conversion.exponents import cut_codes
 from ..conversion.spelling import Spelling
 from ..conversion.structures import convert_structured, invalid_json
@@ -253,3 +253,10 @@ class FieldRule:
         reason = "a key cannot be empty" if self.in_key else "empty, but the column needs a value"
         is_null = mask(cells.values.is_null()) & ~cells.explained
         return cells.faulted(reason_where(is_null, f"{reason}; `default` would fill it"))
+
+
+def flaws_where(flaws: Flaws, wanted: Mask) -> Flaws:
+    """Returns the flaws of the wanted rows."""
+    return {
+        name: Cells(keep_where(cells.values, wanted), keep_where(cells.faults, wanted)) for name, cells in flaws.items()
+    }

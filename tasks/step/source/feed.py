@@ -13,7 +13,8 @@ import pyarrow as pa
 from ....connectors.cursors import CursorFilter
 from ....connectors.given import GivenSource, as_table, types_of
 from ....connectors.inputs import Match
-from ....connectors.protocols import BrokenRecord, Chunk, Reading, Selection, Source
+from ....connectors.protocols import BrokenRecord, Reading, Selection, Source
+from ....connectors.record_filter import RecordFilter
 from ....connectors.spill.store import SpillingStore
 from ....definitions.column_types import ColumnType
 from ....definitions.names import loosely
@@ -21,7 +22,7 @@ from ....definitions.placeholders import all_of
 from ....delta.arrays import keep_where, mask, present, put, slices
 from ....delta.conversion.spelling import PLAIN, Spelling
 from ....delta.conversion.values import convert
-from ....delta.fields.cells import Cells, Flaws, flaws_in
+from ....delta.fields.cells import Cells, Flaws, flaws_in, flaws_where
 from ....delta.fields.typed_cells import TypedValues, in_spelling, marks_in
 from ....delta.reporting.rejects import report
 from ....delta.rows import FILE, LINE, ORIGIN, RECORD, absent, flaw
@@ -106,7 +107,8 @@ class Feed(Columns):
         self.rows_read = 0  # each has its number as its RECORD
         self.skipped_records: Counter[int] = Counter()  # by file, those that the source knew by their fingerprints
         self.fingerprints: list[pa.Array] | None = None  # of the rows, in the order of their RECORD
-        self._most_fingerprints = 0
+        self.parent_filter: RecordFilter | None = None  # applied by the step, which alone can see a record's children
+        self._room_for_fingerprints = 0
         self._is_skipped = False
         self._resolved = resolved
         self._column_review = ColumnReview(self, source, self.review)
@@ -150,7 +152,17 @@ class Feed(Columns):
     def keep_fingerprints(self, most: int) -> None:
         """Collects the `fingerprints` that the source gives. They are dropped if there are more than `most`."""
         self.fingerprints = []
-        self._most_fingerprints = most
+        self._room_for_fingerprints = most
+
+    def add_fingerprints(self, fingerprints: pa.Array | None) -> None:
+        """Takes those of the next rows. None says that they have none."""
+        if self.fingerprints is None:
+            return
+        if fingerprints is None or len(fingerprints) > self._room_for_fingerprints:
+            self.fingerprints = None
+            return
+        self.fingerprints.append(fingerprints)
+        self._room_for_fingerprints -= len(fingerprints)
 
     def skip_files(self, records_by_file: Mapping[str, int]) -> None:
         """Counts the records of the source's files as skipped. It will then read nothing, and learn nothing."""
@@ -267,7 +279,9 @@ class Feed(Columns):
             rows = chunk.rows
             file = self._number_of(chunk.file)
             self.first_records.setdefault(file, count)
-            self._take_fingerprints(chunk, file)
+            self.skipped_records[file] += len(chunk.skipped_lines)
+            if self.parent_filter is None:
+                self.add_fingerprints(chunk.fingerprints)
             if self.reading.has_paths:
                 self._column_review.count_paths(chunk, selection)
             delivered = self.reading.delivered_lines.get(chunk.file or "", 0)
@@ -292,15 +306,6 @@ class Feed(Columns):
                 yield rows
         if count and not self.reading.is_prepared:
             self.reading.notes += self.about_paths(unseen)
-
-    def _take_fingerprints(self, chunk: Chunk, file: int) -> None:
-        self.skipped_records[file] += len(chunk.skipped_lines)
-        if self.fingerprints is None:
-            return
-        if chunk.fingerprints is None or self.rows_read + len(chunk.rows) > self._most_fingerprints:
-            self.fingerprints = None
-        else:
-            self.fingerprints.append(chunk.fingerprints)
 
     def _kinds_to_respell(self, selection: Selection) -> dict[str, ColumnType]:
         """The columns of text whose spelling the source is to work out, with the type that each will get."""
@@ -372,10 +377,7 @@ def _filtered(rows: pa.Table, flaws: Flaws, where: "Expression") -> tuple[pa.Tab
     for name in ("where", *where.inputs.values()):
         if name in flaws:
             wanted = wanted | present(flaws[name].faults)
-    kept_flaws = {}
-    for name, cells in flaws.items():
-        kept_flaws[name] = Cells(keep_where(cells.values, wanted), keep_where(cells.faults, wanted))
-    return keep_where(rows, wanted), kept_flaws
+    return keep_where(rows, wanted), flaws_where(flaws, wanted)
 
 
 def _reject_entries(records: Sequence[BrokenRecord], file: int) -> pa.Table:
