@@ -11,9 +11,10 @@ import pyarrow as pa
 
 from ...definitions.column_types import ColumnType
 from ...delta.rows import kept
-from ...delta.shape import Column
+from ...delta.shape import Column, Shape
 from ..protocols import ChangedKeys, Referrer, TableStats
 from . import open_reads
+from .seals import Seal
 from .sequences import ColumnSequence
 from .session import DatabaseError, Refusal, Session
 from .sql_text import parts_of
@@ -21,7 +22,6 @@ from .table import Table
 
 if TYPE_CHECKING:
     from .child_tables import ChildTable
-    from .postgres.seals import Seal
 
 
 LOCK_PATIENCE = 5  # seconds that a read waits for a table while another of ours may be what it waits for
@@ -226,8 +226,10 @@ class Database(Session):
     def select_list(self, table: Table, columns: Sequence[Column]) -> str:
         return ", ".join(f"{self.selected(table, column)} AS c{n}" for n, column in enumerate(columns))
 
-    def survey(self, table: Table, children: Sequence["ChildTable"], seal: str | None) -> TableStats:
-        """Counts the table's rows. A dialect with seals also tells whether `seal` holds for it and its children."""
+    def survey(
+        self, table: Table, children: Sequence["ChildTable"], seal: str | None, shape: Shape | None = None
+    ) -> TableStats:
+        """Counts the table's rows. Given a step's shape, it also takes their seal, and tells whether `seal` holds."""
         return TableStats(int(self.one_row(f"SELECT count(*) FROM {table.sql}")[0]))
 
     def written_since(
@@ -401,8 +403,8 @@ class Database(Session):
         return f"CALL {procedure}({', '.join(f':{name}' for name in arguments)})"
 
     def follow_seal(
-        self, writer: "Database", table: Table, children: Sequence["ChildTable"], seal: str
-    ) -> "Seal | None":
+        self, writer: "Database", table: Table, children: Sequence["ChildTable"], seal: str, shape: Shape
+    ) -> Seal | None:
         """Works out what becomes of the seal of this connection's survey as `writer` writes."""
         return None
 

@@ -68,7 +68,7 @@ class TableTarget:
             prefers_key_order=True,
             rewrites=table.rewrites,
             swaps=table.transactional,
-            seals=table.version is not None,
+            seals=table.version is not None and context.wants_seal,
         )
         self._others: dict[str, Table] = {}
 
@@ -91,7 +91,8 @@ class TableTarget:
 
     def survey(self, shape: Shape, seal: str | None) -> TableStats:
         children = self._children(shape, self._database)
-        return self._database.survey(self._table, list(children.values()), seal)
+        sealed = shape if self.traits.seals else None
+        return self._database.survey(self._table, list(children.values()), seal, sealed)
 
     def written_since(self, key: Sequence[Column], seal: str, survey: TableStats, most: int) -> ChangedKeys | None:
         return self._database.written_since(self._table, key, seal, survey, most)
@@ -119,6 +120,9 @@ class TableTarget:
     def writer(self, shape: Shape, upsert: bool, seal: str | None) -> Writer:
         database = self._connect()
         children = self._children(shape, database)
+        follower = None
+        if seal:
+            follower = self._database.follow_seal(database, self._table, list(children.values()), seal, shape)
         return TableWriter(
             database,
             self._table,
@@ -126,7 +130,7 @@ class TableTarget:
             children,
             self._context,
             upsert,
-            self._database.follow_seal(database, self._table, list(children.values()), seal) if seal else None,
+            follower,
             partial(self._fetch, database, lock=self._table.lockable),
         )
 

@@ -4,12 +4,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
-from ...delta.arrays import Mask, Positions, as_array, choose, detached, keep_where, mask, numbers, pc, put, take
+from ...delta.arrays import Mask, Positions, as_array, choose, keep_where, mask, numbers, pc, put, take
 from ...delta.bisect import isolate
 from ...delta.changes.compare import compare
 from ...delta.changes.written_children import count_child_writes
@@ -19,22 +18,20 @@ from ...delta.plan import Operation
 from ...delta.rows import BEFORE, FIELDS_DIFFER, STATUS, Status, kept
 from ...delta.shape import Column, Shape, TargetField
 from ..connection import Context
-from ..protocols import Outcome, Outcomes, TriggerLoss, acknowledged
+from ..protocols import Outcome, Outcomes, TriggerLoss, acknowledged, with_outcome
 from .cascades import Cascades
 from .child_tables import ChildTable
 from .database import Condition, Database, Update
 from .loaded_ids import LoadedIds
 from .restoring import Restorer
 from .scopes import ScopeTest
+from .seals import Seal
 from .session import Refusal
 from .statements import insert, update
 from .swaps import Parking, may_be_in_cycle
 from .table import Table
 from .table_rows import complete, fetched, keys_of, require_exact_matches, require_keys, selected
 from .triggers import TriggerWatch
-
-if TYPE_CHECKING:
-    from .postgres.seals import Seal
 
 _WORTH_SKIPPING_COLUMNS = 1_000  # rows
 
@@ -64,7 +61,7 @@ class TableWriter:
         children: Mapping[str, ChildTable],
         context: Context,
         upsert: bool,
-        seal: "Seal | None",
+        seal: Seal | None,
         fetch: Callable[[Shape, pa.Table], pa.Table],
     ) -> None:
         self._database = database
@@ -81,6 +78,7 @@ class TableWriter:
         self._fetch = fetch
         self._loaded_ids = LoadedIds(database, context.note)
         self._seal = seal
+        self._surveyed = seal.surveyed if seal else None
         self._can_renew_seal = True  # until it finds rows that are not as the plan saw them
         self._skips_unchanged_columns = not table.rewrites
 
@@ -193,17 +191,17 @@ class TableWriter:
     def _tell_seal(self, operation: Operation, rows: pa.Table, outcomes: Outcomes) -> None:
         if not self._seal:
             return
-        rows = keep_where(rows, np.isin(np.arange(len(rows)), list(outcomes), invert=True))
+        if with_outcome(outcomes, len(rows), Outcome.MISSING).any():
+            self._can_renew_seal = False
+        rows = keep_where(rows, acknowledged(outcomes, len(rows)))
         for name, child in self._children.items():
             self._seal.count_children(child.table, *count_child_writes(operation, rows, name, self._shape))
-        keys = rows.select(self._shape.key)
         if operation == Operation.CHANGE:
-            keys = keep_where(keys, mask(rows[FIELDS_DIFFER]))
-        keys = detached(keys)
+            rows = keep_where(rows, mask(rows[FIELDS_DIFFER]))
         if operation != Operation.ADD:
-            self._seal.replaced(keys)
+            self._seal.replaced(rows)
         if operation != Operation.DELETE or self._shape.deactivation:
-            self._seal.wrote(keys)
+            self._seal.wrote(rows)
 
     def select(self, columns: Sequence[Column], where: str | None) -> Iterator[pa.Table]:
         was_idle = not self._begun
@@ -219,10 +217,11 @@ class TableWriter:
     def commit(self) -> str | None:
         seal = None
         if self._seal and self._can_renew_seal:
-            seal = self._seal.finish()
-        if self._begun:
+            self._begin()
+            seal = self._seal.commit()
+        elif self._begun:
             self._database.commit()
-            self._begun = False
+        self._begun = False
         return seal
 
     def close(self) -> None:
@@ -284,7 +283,7 @@ class TableWriter:
         table = self._table
         shape = self._shape
         reduced = None
-        if self._seal and self._skips_unchanged_columns and len(rows) >= _WORTH_SKIPPING_COLUMNS:
+        if self._surveyed and self._skips_unchanged_columns and len(rows) >= _WORTH_SKIPPING_COLUMNS:
             reduced = _without_unchanged_columns(rows, shape)
         if reduced is not None:
             if self._try_as_surveyed(partial(update, database, table, reduced, shape.key, shape), len(rows)):
@@ -297,7 +296,7 @@ class TableWriter:
 
     def _update_in_part(self, write: _Write, count: int) -> int:
         """Runs an update that leaves some fields alone. It would hide from the seal another writer's edit of those."""
-        if self._seal and self._can_renew_seal:
+        if self._surveyed and self._can_renew_seal:
             if self._try_as_surveyed(write, count):
                 return count
             self._can_renew_seal = False
@@ -305,9 +304,8 @@ class TableWriter:
 
     def _try_as_surveyed(self, write: _Write, count: int) -> bool:
         """Updates all `count` rows if nobody has written any since the survey, and else none. Returns which."""
-        assert self._seal
         with suppress(_ConcurrentWrite), self._database.savepoint():
-            if write(self._seal.surveyed) != count:
+            if write(self._surveyed) != count:
                 raise _ConcurrentWrite("")
             return True
         return False

@@ -1,5 +1,6 @@
 """MariaDB and MySQL. Adds go many rows to a statement; changes and deletes through a temporary table."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,18 +9,19 @@ from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
 from itertools import chain
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import pyarrow as pa
 import pymysql
 import sqlalchemy as sa
 from pymysql.constants import FIELD_TYPE, SERVER_STATUS
+from xxhash import xxh3_128_hexdigest
 
 from ....definitions.column_types import ColumnType
 from ....definitions.placeholders import placeholders
 from ....delta.conversion.text import as_text
-from ....delta.shape import Column, Fold
-from ...protocols import OnDelete, Referrer
+from ....delta.shape import Column, Fold, Shape
+from ...protocols import OnDelete, Referrer, TableStats
 from .. import sequences
 from ..cursors import tables_of
 from ..database import UNKNOWN_TABLE, Condition, Database, TableName, Update
@@ -29,11 +31,14 @@ from ..sql_text import from_mariadb, outer_words, verb_of
 from ..sqlalchemy_database import SqlAlchemyDatabase
 from ..staged import StagedDatabase
 from ..table import Table
-from . import timestamps
+from . import seals, timestamps
 from .collations import Collation
-from .packing import SHORT_TYPES, packed, unpacked
+from .packing import is_short, packed, unpacked
 from .results import abandon, fields_of, is_rounded, result_type
 from .spellings import respelling
+
+if TYPE_CHECKING:
+    from ..child_tables import ChildTable
 
 _BLOCKED = {1062, 1169, 1216, 1217, 1451, 1452, 1586}
 _REFUSED = {1048, 1264, 1265, 1292, 1364, 1365, 1366, 1369, 1406, 1411, 1416, 1526, 1644, 1690, 3140, 3819, 4025}
@@ -76,6 +81,7 @@ class MariaDb(StagedDatabase, SqlAlchemyDatabase):
         self._reopen = lambda: MariaDb(name, url, password)
         self._stages: dict[tuple[str | bool, ...], str] = {}
         self._is_in_utc = False
+        self._keeps_snapshot = False
         self._own_deletes = 0  # rows that our statements have deleted themselves
         # Otherwise the server would cut a value to fit, and take a key of 0 as a wish for the next number.
         modes = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO"
@@ -222,6 +228,8 @@ class MariaDb(StagedDatabase, SqlAlchemyDatabase):
             rewrites=bool(triggers),
             hides_triggers=engine is None,
             lockable=transactions == "YES",
+            # Other engines have no consistent snapshot.
+            version=xxh3_128_hexdigest(json.dumps(sorted(details)).encode()) if engine == "InnoDB" else None,
             partitioned="partitioned" in (options or ""),
         )
 
@@ -320,23 +328,45 @@ class MariaDb(StagedDatabase, SqlAlchemyDatabase):
     def select(
         self, table: Table, columns: Sequence[Column], where: str | None, values: Mapping[str, Any]
     ) -> Iterator[pa.Table]:
-        """The table's rows. Their short cells travel packed into one."""
-        short = []
-        others = []
-        for column in {column.name: column for column in columns}.values():
-            if SHORT_TYPES.fullmatch(table.native_types[column.name]) and column.type.kind != "bytes":
-                short.append(column)
-            else:
-                others.append(column)
+        rows, parameters = self.rows_where(table, Condition(where, values) if where else None)
+        return self.select_packed(table, columns, f"{rows} t", parameters)
+
+    def select_packed(
+        self, table: Table, columns: Sequence[Column], rows: str, parameters: Sequence[Any], extra: Sequence[str] = ()
+    ) -> Iterator[pa.Table]:
+        """These columns and `extra` expressions of the table `t` in `rows`. Short cells travel packed into one."""
+        distinct = list({column.name: column for column in columns}.values())
+        short = [column for column in distinct if is_short(table, column)]
         if len(short) < 2:
-            yield from super().select(table, columns, where, values)
+            cells = [self.select_list(table, columns), *extra]
+            yield from self.stream(f"SELECT {', '.join(cells)} FROM {rows}", parameters)
             return
+        others = [column for column in distinct if not is_short(table, column)]
         is_text = {self.selected(table, column): table.native_types[column.name].endswith("CHAR") for column in short}
-        cells = [packed(is_text), *(self.selected(table, column) for column in others)]
+        cells = [packed(is_text), *(self.selected(table, column) for column in others), *extra]
         names = [column.name for column in (*short, *others)]
-        for rows in self.select_as(", ".join(cells), table, where, values):
-            arrays = [*unpacked(rows[0], len(short)), *rows.columns[1:]]
-            yield pa.table(arrays, names).select([column.name for column in columns])
+        order = [*(names.index(column.name) for column in columns), *range(len(names), len(names) + len(extra))]
+        for found in self.stream(f"SELECT {', '.join(cells)} FROM {rows}", parameters):
+            arrays = [*unpacked(found[0], len(short)), *found.columns[1:]]
+            yield pa.table([arrays[number] for number in order], [f"c{number}" for number in range(len(order))])
+
+    def survey(
+        self, table: Table, children: Sequence["ChildTable"], seal: str | None, shape: Shape | None = None
+    ) -> TableStats:
+        if shape is None or children:
+            return super().survey(table, children, seal)
+        # One snapshot for the survey and for the rows that it vouches for.
+        self.run("ROLLBACK")
+        self.run("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        self.run("START TRANSACTION WITH CONSISTENT SNAPSHOT")
+        self.run("SAVEPOINT reading")
+        self._keeps_snapshot = True
+        return seals.survey(self, table, shape, seal)
+
+    def follow_seal(
+        self, writer: Database, table: Table, children: Sequence["ChildTable"], seal: str, shape: Shape
+    ) -> seals.MariaDbSeal:
+        return seals.MariaDbSeal(self, cast(MariaDb, writer), table, shape, seal)
 
     def bindable(self, value: Any) -> Any:
         """The driver would drop a time's offset, so it goes as that instant in the session's zone."""
@@ -386,7 +416,7 @@ class MariaDb(StagedDatabase, SqlAlchemyDatabase):
         super().reading()
 
     def _roll_back(self) -> None:
-        self.run("ROLLBACK")
+        self.run("ROLLBACK TO SAVEPOINT reading" if self._keeps_snapshot else "ROLLBACK")
 
     def sequences(self, table: Table) -> list[sequences.ColumnSequence]:
         return sequences.of_mariadb(self, table)

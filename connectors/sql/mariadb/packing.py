@@ -7,13 +7,20 @@ import numpy as np
 import pyarrow as pa
 
 from ....delta.arrays import as_array, pc
+from ....delta.shape import Column
 from ..session import DatabaseError
+from ..table import Table
 
 # A row of these has at most 64 kB, and so stays below `max_allowed_packet`.
-SHORT_TYPES = re.compile(r"(VAR)?CHAR|DATE(TIME)?|TIMESTAMP|DECIMAL|(TINY|SMALL|MEDIUM|BIG)INT|INTEGER")
+_SHORT_TYPES = re.compile(r"(VAR)?CHAR|DATE(TIME)?|TIMESTAMP|DECIMAL|(TINY|SMALL|MEDIUM|BIG)INT|INTEGER")
 # Neither byte occurs in UTF-8.
 _SEPARATOR = b"\xff"
 _NULL = b"\xfe"
+
+
+def is_short(table: Table, column: Column) -> bool:
+    """Whether the column's cells can be packed as they are."""
+    return bool(_SHORT_TYPES.fullmatch(table.native_types[column.name])) and column.type.kind != "bytes"
 
 
 def packed(cells: Mapping[str, bool]) -> str:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from ....definitions.column_types import ColumnType
 from ....definitions.sql_syntax import SYNTAXES
 from ....delta.conversion.text import as_text
-from ....delta.shape import Column, Fold
+from ....delta.shape import Column, Fold, Shape
 from ...protocols import ChangedKeys, Referrer, TableStats
 from .. import sequences
 from ..child_tables import ChildTable
@@ -28,7 +28,7 @@ from .catalog import describe, referrers, result_fold
 from .child_seals import can_seal
 from .copy import array_literals, copy_in, copy_out
 from .link import message_of, open_link, servers_of
-from .seals import Seal, survey, written_since
+from .seals import PostgresSeal, survey, written_since
 from .types import declared_name, described_type
 
 _SETTINGS = """
@@ -308,9 +308,11 @@ class Postgres(StagedDatabase):
     def delete_from(self, table: Table, stage: str, parameters: list[Any], match: str, key: Sequence[str]) -> int:
         return self.run(f"DELETE FROM {table.sql} t USING {stage} WHERE {match}", parameters)
 
-    def survey(self, table: Table, children: Sequence[ChildTable], seal: str | None) -> TableStats:
+    def survey(
+        self, table: Table, children: Sequence[ChildTable], seal: str | None, shape: Shape | None = None
+    ) -> TableStats:
         with self.one_read():
-            if table.version is not None and can_seal(self, table, children):
+            if shape and can_seal(self, table, children):
                 found = survey(self, table, children, seal)
             else:
                 found = super().survey(table, children, seal)
@@ -322,5 +324,7 @@ class Postgres(StagedDatabase):
     ) -> ChangedKeys | None:
         return written_since(self, table, key, seal, survey, most)
 
-    def follow_seal(self, writer: Database, table: Table, children: Sequence[ChildTable], seal: str) -> Seal:
-        return Seal(self, cast(Postgres, writer), table, children, seal)
+    def follow_seal(
+        self, writer: Database, table: Table, children: Sequence[ChildTable], seal: str, shape: Shape
+    ) -> PostgresSeal:
+        return PostgresSeal(self, cast(Postgres, writer), table, children, seal, shape.key)

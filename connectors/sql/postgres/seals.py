@@ -18,9 +18,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from ....delta.arrays import detached
 from ....delta.shape import Column
 from ...protocols import ChangedKeys, TableStats
 from ..child_tables import ChildTable
+from ..seals import Seal
 from ..session import DatabaseError
 from ..staged import StagedDatabase
 from ..table import Table
@@ -79,15 +81,22 @@ def _before(horizon: int) -> str:
     return f"age(t.xmin) > age('{horizon % 2**32}'::xid)"
 
 
-class Seal:
+class PostgresSeal(Seal):
     """Works out a table's next seal from what a run writes. `reader` is still in the snapshot of the survey."""
 
     def __init__(
-        self, reader: StagedDatabase, writer: StagedDatabase, table: Table, children: Sequence[ChildTable], seal: str
+        self,
+        reader: StagedDatabase,
+        writer: StagedDatabase,
+        table: Table,
+        children: Sequence[ChildTable],
+        seal: str,
+        key: Sequence[str],
     ) -> None:
         self._reader = reader
         self._writer = writer
         self._table = table
+        self._key = key
         _, self._rows, self._weight, self._horizon, *child_seals = json.loads(seal)
         # These three are by the quoted name of a child table.
         self._child_seals = dict(zip(child_versions(children), child_seals, strict=True))
@@ -98,24 +107,33 @@ class Seal:
         self._written: list[pa.Table] = []
         self._written_rows = 0
         self._replaced_rows = 0
-        # True of a row that nobody has written since the survey, unless an older transaction was still open then.
+        # It is false of more rows if an older transaction was still open at the survey.
         self.surveyed = _before(self._horizon)
 
-    def replaced(self, keys: pa.Table) -> None:
-        self._replaced_rows += len(keys)
+    def replaced(self, rows: pa.Table) -> None:
+        self._replaced_rows += len(rows)
         if self._replaced_rows * _SCAN_GAIN <= self._rows:
+            keys = detached(rows.select(self._key))
             self._replaced.append(self._background.submit(self._weigh_as_surveyed, keys))
 
-    def wrote(self, keys: pa.Table) -> None:
-        self._written_rows += len(keys)
+    def wrote(self, rows: pa.Table) -> None:
+        self._written_rows += len(rows)
         if self._written_rows * _SCAN_GAIN <= self._rows:
-            self._written.append(keys)
+            self._written.append(detached(rows.select(self._key)))
 
     def count_children(self, table: Table, replaced: int, written: int) -> None:
         self._replaced_children[table.sql] += replaced
         self._written_children[table.sql] += written
 
-    def finish(self) -> str | None:
+    def commit(self) -> str | None:
+        seal = self._next_seal()
+        self._writer.commit()
+        return seal
+
+    def close(self) -> None:
+        self._background.shutdown(cancel_futures=True)
+
+    def _next_seal(self) -> str | None:
         """The new seal, or None if there is none. Call it before the commit, while the written rows are locked."""
         if max(self._written_rows, self._replaced_rows) * _SCAN_GAIN > self._rows:
             sums = self._by_scan(self._table.sql, self._rows - self._replaced_rows, self._written_rows)
@@ -134,9 +152,6 @@ class Seal:
                 return None
             seal.append([version, *sums])
         return json.dumps(seal)
-
-    def close(self) -> None:
-        self._background.shutdown(cancel_futures=True)
 
     def _by_keys(self) -> tuple[int, int] | None:
         """The table's new number of rows and their weight, from the rows that were replaced and written."""

@@ -1,7 +1,10 @@
 """Reads a SQLite table's definition."""
 
+import json
 import re
 from dataclasses import replace
+
+from xxhash import xxh3_128_hexdigest
 
 from ....definitions.column_types import TEXT, ColumnType
 from ....delta.arrays import pc
@@ -88,6 +91,7 @@ def describe(database: Database, name: str) -> Table:
         has_default = default is not None or is_row_id
         columns[column] = Column(column, type, nullable, has_default, not hidden, fold)
     entries = database.all_rows("SELECT type, sql FROM sqlite_master WHERE tbl_name = ? COLLATE NOCASE", [name])
+    is_stored = any(kind == "table" and not text.startswith("CREATE VIRTUAL") for kind, text in entries)
     return Table(
         name=name,
         sql=sql,
@@ -102,6 +106,7 @@ def describe(database: Database, name: str) -> Table:
         settles_conflicts=any(kind == "table" and re.search(r"(?i)\bON\s+CONFLICT\b", text) for kind, text in entries),
         hides_triggers=any(kind == "view" for kind, _ in entries),
         lockable=True,
+        version=xxh3_128_hexdigest(json.dumps(entries).encode()) if is_stored else None,
         exclusive=named_in((text for (text,) in database.all_rows(_EXCLUSIVE, [name])), columns),
     )
 

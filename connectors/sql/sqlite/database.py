@@ -10,7 +10,7 @@ from datetime import date, datetime
 from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import pyarrow as pa
 
@@ -22,16 +22,19 @@ from ....definitions.sql_syntax import SYNTAXES
 from ....delta.arrays import pc
 from ....delta.conversion.text import as_text
 from ....delta.conversion.values import type_of
-from ....delta.shape import Column, Fold
-from ...protocols import Referrer
+from ....delta.shape import Column, Fold, Shape
+from ...protocols import Referrer, TableStats
 from ..cursors import tables_of
-from ..database import TableName
+from ..database import Database, TableName
 from ..session import HIDDEN, DatabaseError, Refusal
 from ..sql_text import unquoted
 from ..staged import StagedDatabase
 from ..table import Table
-from . import counters, spellings
+from . import counters, pages, seals, spellings
 from .catalog import column_type, declared_name, describe, fold_of, referrers
+
+if TYPE_CHECKING:
+    from ..child_tables import ChildTable
 
 _PATIENCE = 60  # seconds to wait for another writer
 _WAIT = 0.2  # of them at a time, since SQLite's own wait cannot be interrupted
@@ -53,9 +56,10 @@ class Sqlite(StagedDatabase):
         location = path.relative_to(project_folder) if path.is_relative_to(project_folder) else path
         super().__init__(name, f"sqlite:{location}")
         self.stop = stop  # opening it may have to wait too
-        self._path = path
+        self.path = path
         self._orphans = 0  # rows that break a deferred foreign key
         self._is_pinned = False
+        self._since_survey: seals.CommitWatch | None = None
         self._deletes: Counter[TableName] = Counter()
         self._offsets: dict[tuple[str, str], list[str]] = {}
         if not path.is_file() and not (may_create and path.parent.is_dir()):
@@ -66,12 +70,23 @@ class Sqlite(StagedDatabase):
 
     def _open(self, database: str) -> None:
         self._is_placeholder = database == ":memory:"  # the file is made only when a table is
+        self._file = self._file_at_path()
         try:
             self._connection = sqlite3.connect(database, _WAIT, isolation_level=None, check_same_thread=False)
             for pragma in ("foreign_keys = ON", "cache_size = -131072", "schema_version"):
                 self._execute(f"PRAGMA {pragma}")
         except sqlite3.Error as error:
-            raise DatabaseError(f"Cannot open the connection '{self.name}' ({self._path}): {error}.") from None
+            raise DatabaseError(f"Cannot open the connection '{self.name}' ({self.path}): {error}.") from None
+
+    def _file_at_path(self) -> pages.FileId | None:
+        try:
+            return pages.file_id(self.path.stat())
+        except OSError:
+            return None
+
+    def is_at_its_path(self) -> bool:
+        """Whether the path still leads to the file that this connection has opened."""
+        return self._file_at_path() == self._file
 
     def _execute(self, sql: str, parameters: Sequence[Any] = ()) -> sqlite3.Cursor:
         """Runs a statement, and tries again while another writer has the file."""
@@ -158,6 +173,33 @@ class Sqlite(StagedDatabase):
     def referrers(self, table: Table) -> list[Referrer]:
         return referrers(self, table)
 
+    def survey(
+        self, table: Table, children: Sequence["ChildTable"], seal: str | None, shape: Shape | None = None
+    ) -> TableStats:
+        if shape is None or children:
+            return super().survey(table, children, seal)
+        self._since_survey = seals.CommitWatch(self)
+        return seals.survey(self, table, seal, self._since_survey)
+
+    def follow_seal(
+        self, writer: Database, table: Table, children: Sequence["ChildTable"], seal: str, shape: Shape
+    ) -> seals.SqliteSeal | None:
+        assert self._since_survey
+        writer = cast(Sqlite, writer)
+        # The writer's watch begins before the survey's ends, so that no commit falls between them.
+        watch = seals.CommitWatch(writer)
+        if seals.writes_only_named_rows(self, table) and self._since_survey.is_quiet():
+            return seals.SqliteSeal(writer, table, watch)
+        return None
+
+    @contextmanager
+    def read_transaction(self) -> Iterator[None]:
+        self.run("BEGIN")
+        try:
+            yield
+        finally:
+            self._connection.rollback()
+
     def close(self) -> None:
         self._connection.close()
 
@@ -189,7 +231,7 @@ class Sqlite(StagedDatabase):
     def _make_file(self) -> None:
         if self._is_placeholder:
             self.close()
-            self._open(str(self._path))
+            self._open(str(self.path))
 
     def dotted(self, name: str) -> str:
         return self.quote(unquoted(name))
