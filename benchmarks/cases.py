@@ -10,6 +10,7 @@ from .formats import FORMATS, write_european_csv
 from .goals import Goal, seconds_over, times_as_fast, times_as_long, within
 from .incremental import IncrementalRun
 from .long_history import Explain
+from .many_tables import TABLES, ManyTables
 from .readers import Plan, XmlScript
 from .served import JOBS, ServedRun, ServeMany, ValidateMany
 from .work import Work
@@ -68,7 +69,7 @@ CASES = {
     "other-writer": _against_dlt("day two, after another writer's update", Work(other_writer=True)),
     "sql-source": _against_dlt("day two, PostgreSQL → PostgreSQL", Work(source="postgresql"), times_as_fast(2.5)),
     "first-load": Case(
-        "first load, with a primary key", (Syncline(FIRST_LOAD), PsqlCopy(FIRST_LOAD)), times_as_long(1.3)
+        "first load, with a primary key", (Syncline(FIRST_LOAD), PsqlCopy(FIRST_LOAD)), times_as_long(1.29)
     ),
     "sqlite": _against_dlt("day two, CSV → SQLite", Work(target="sqlite"), times_as_fast(4)),
     "mariadb": _against_dlt("day two, CSV → MariaDB", Work(target="mariadb"), times_as_fast(6)),
@@ -93,6 +94,16 @@ CASES = {
     "jsonl": _against_dlt("day two, JSON Lines → PostgreSQL", Work(source="jsonl"), times_as_fast(3)),
     "parquet": _against_dlt("day two, Parquet → PostgreSQL", Work(source="parquet")),
     "churn": _against_dlt("day two, 50% changed", Work(feed.high_churn), times_as_fast(1.5)),
+    "churn-keyed": Case(
+        "day two, 50% changed, and dlt's table has the primary key too",
+        (Syncline(Work(feed.high_churn)), Dlt(Work(feed.high_churn), keyed=True)),
+        times_as_fast(1.5),
+    ),
+    "many-tables": Case(
+        f"{TABLES} tables of 1,000 rows, PostgreSQL → PostgreSQL, nothing changed",
+        (ManyTables(), ManyTables(by_dlt=True, name="dlt's `sql_database`")),
+        times_as_fast(2),
+    ),
     **{f"export-{format}": _export(format) for format in EXPORTED},
     "http-batches": Case(
         "HTTP at 50 ms a call, 2 threads of 200 records", (Calls(200, 2), Latency()), times_as_fast(0.85)

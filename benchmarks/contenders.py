@@ -91,6 +91,7 @@ class Dlt:
 
     work: Work
     name: str = "dlt"
+    keyed: bool = False  # its table is given the primary key that Syncline's has
 
     @contextmanager
     def enter(self, sitting: Sitting, folder: Path) -> Iterator[Turn]:
@@ -104,6 +105,10 @@ class Dlt:
                 schema.write_bytes(feed.unchanged.schema.serialize())
                 command += [table, site.source_of(table), schema, ",".join(feed.key)]
             environment = {"DLT_DATA_DIR": str(folder / "dlt")}
+            if self.keyed:
+                site.publish(1)
+                run(command, folder, environment)
+                site.target.execute(f"ALTER TABLE {TABLE} ADD PRIMARY KEY ({', '.join(site.feed.key)})")
             yield lambda: take_turn(self.name, site, lambda _timed: run(command, folder, environment)[0])
 
 

@@ -1,11 +1,12 @@
 """Bring a table in line with a source, the fastest way that dlt offers. Runs in the peer's environment.
 
 dlt_peer.py DESTINATION_URL (TABLE SOURCE SCHEMA_FILE KEY,KEY)..., where SOURCE is a file or a PostgreSQL URL.
+dlt_peer.py DESTINATION_URL SOURCE_URL, for every table of a PostgreSQL database.
 """
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +63,22 @@ def rows(table: str, source: str, schema: pa.Schema) -> Any:
     )
 
 
+def all_tables(source: str) -> Any:
+    from dlt.sources.sql_database import sql_database  # pyright: ignore[reportMissingImports]
+
+    # ConnectorX would open a new connection for each table.
+    return sql_database(source.replace("postgresql://", "postgresql+psycopg2://"), backend="pyarrow")
+
+
+def named_tables(arguments: Sequence[str]) -> list[Any]:
+    resources = []
+    for start in range(0, len(arguments), 4):
+        table, source, schema_file, key = arguments[start : start + 4]
+        schema = pa.ipc.read_schema(pa.py_buffer(Path(schema_file).read_bytes()))
+        resources.append(rows(table, source, schema).apply_hints(primary_key=key.split(",")))
+    return resources
+
+
 def destination(url: str) -> tuple[Any, str, Any]:
     """The destination, its dataset and the way of writing to it."""
     if url.startswith("postgresql://"):
@@ -75,14 +92,10 @@ def destination(url: str) -> tuple[Any, str, Any]:
     return dlt.destinations.sqlalchemy(url.replace("mariadb+", "mysql+")), dataset, "replace"
 
 
-def main(url: str, *tables: str) -> None:
+def main(url: str, *arguments: str) -> None:
     os.environ.update(SETTINGS)
     target, dataset, disposition = destination(url)
-    resources = []
-    for start in range(0, len(tables), 4):
-        table, source, schema_file, key = tables[start : start + 4]
-        schema = pa.ipc.read_schema(pa.py_buffer(Path(schema_file).read_bytes()))
-        resources.append(rows(table, source, schema).apply_hints(primary_key=key.split(",")))
+    resources = all_tables(arguments[0]) if len(arguments) == 1 else named_tables(arguments)
     pipeline = dlt.pipeline("products", destination=target, dataset_name=dataset)
     pipeline.run(resources, write_disposition=disposition, loader_file_format="parquet")
 

@@ -16,7 +16,7 @@ from .checking import check_counts, check_rows
 from .contenders import SYNCLINE, Sitting, script
 from .feed import reference
 from .formats import FORMATS
-from .project import JOB, write_step
+from .project import JOB, write_steps
 from .texts import text_schema, typed
 from .timing import Measurement, Turn, run
 
@@ -35,7 +35,7 @@ class Export:
         feed, file = reference(sitting.rows), folder / FORMATS[self.format].file
         pyarrow.parquet.write_table(rows := feed.sent(1), folder / SOURCE, row_group_size=100_000)
         step = {"source": {"connection": "here", "files": SOURCE}, "target": {"connection": "here", "file": file.name}}
-        write_step(folder, {"here": {"type": "files", "path": "."}}, step)
+        write_steps(folder, {"here": {"type": "files", "path": "."}}, [step])
         checked = set()
 
         def turn() -> Measurement:

@@ -30,13 +30,13 @@ def write_job(folder: Path, connection: dict[str, Any], source: dict[str, Any], 
     """A project whose one job has one step, with these further keys."""
     connections = {"erp": connection, "shop": {"type": "sql", "url": target.url}}
     step = {"source": {"connection": "erp", **source}, "target": {"connection": "shop", "table": TABLE}, **keys}
-    write_step(folder, connections, step)
+    write_steps(folder, connections, [step])
 
 
-def write_step(folder: Path, connections: dict[str, Any], step: dict[str, Any]) -> None:
+def write_steps(folder: Path, connections: dict[str, Any], steps: list[dict[str, Any]]) -> None:
     (folder / "jobs").mkdir()
     YAML().dump({"connections": connections}, folder / "syncline.yaml")
-    YAML().dump({"steps": [step]}, folder / "jobs" / f"{JOB}.yaml")
+    YAML().dump({"steps": steps}, folder / "jobs" / f"{JOB}.yaml")
 
 
 def _fields(feed: Feed) -> dict[str, Any]:
