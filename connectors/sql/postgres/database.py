@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from threading import Lock
 from typing import Any, ClassVar, cast
@@ -18,7 +18,7 @@ from ....delta.shape import Column, Fold, Shape
 from ...protocols import ChangedKeys, Referrer, TableStats
 from .. import sequences
 from ..child_tables import ChildTable
-from ..database import Database, TableName, Update
+from ..database import Condition, Database, TableName, Update
 from ..session import HIDDEN, DatabaseError, Refusal
 from ..sqlstates import blames_data
 from ..staged import StagedDatabase
@@ -115,6 +115,12 @@ class Postgres(StagedDatabase):
         if rewritten:
             name = rewritten[0][0]
             raise DatabaseError(f"{name} was truncated or rebuilt while the step was reading. Run again.")
+
+    @contextmanager
+    def fetching(self, keys: pa.Table, where: Condition | None) -> Iterator[None]:
+        with self.one_read():
+            self.run("SET LOCAL random_page_cost = 1.1")  # else a hundredth of the keys is found by a scan
+            yield
 
     def limit_lock_wait(self, seconds: float) -> None:
         self.run(f"SET LOCAL lock_timeout = '{seconds}s'")
