@@ -35,7 +35,6 @@ def all_of(conditions: list[str]) -> str:
 
 
 def _find(sql: str, syntax: Syntax) -> Iterator[re.Match[str]]:
-    code = code_of(sql, syntax)
     for found in _NAME_OR_CAST.finditer(sql):
-        if found["name"] and code[found.start()] == ":":
+        if found["name"] and code_of(sql, syntax)[found.start()] == ":":
             yield found

@@ -21,7 +21,9 @@ def run_script(connection: SqlConnection, texts: Sequence[str], context: Context
     written = None
     selected = None
     with _script(connection, context, _creates(texts)) as database:
-        statements = statements_in(map(database.standard, texts), database.syntax)
+        for text in texts:
+            database.require_clear_parameters(text)
+        statements = statements_in(texts, database.syntax)
         for number, sql in enumerate(statements, 1):
             verb = verb_of(sql, database.syntax)
             try:

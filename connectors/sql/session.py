@@ -127,15 +127,21 @@ class Session(ABC):
         """A parameter's or a setting's value, as the driver takes it."""
         return str(value) if isinstance(value, str) else value
 
-    def standard(self, sql: str) -> str:
-        """A user's SQL, with its quotes and comments spelled as `:name` and `;` are looked for."""
-        # The job's checks, such as for a filter that has changed, have found its names without knowing the dialect.
+    def require_clear_parameters(self, sql: str) -> None:
+        """Refuses a user's SQL in which the job's checks, which do not know the dialect, have found other names."""
         unclear = set(placeholders(sql, self.syntax)) ^ set(placeholders(sql))
-        if unclear:
-            raise DatabaseError(
-                f"A name in [brackets] or a /* inside a comment leaves it unclear whether ':{min(unclear)}' is a "
-                "parameter. Put the name in double quotes, or remove the inner /*."
-            )
+        if not unclear:
+            return
+        doubt = f"leaves it unclear whether ':{min(unclear)}' is a parameter"
+        if self.syntax.hash_comments:
+            raise DatabaseError(f"A # comment or a \\' {doubt}. Use -- and ''.")
+        raise DatabaseError(
+            f"A name in [brackets] or a /* inside a comment {doubt}. "
+            "Put the name in double quotes, or remove the inner /*."
+        )
+
+    def standard(self, sql: str) -> str:
+        self.require_clear_parameters(sql)
         return sql
 
     def require_one_statement(self, sql: str) -> None:
@@ -155,7 +161,8 @@ class Session(ABC):
             parameters.append(self.bindable(values[name]))
             return self.marker(first + len(parameters) - 1)
 
-        return substitute(self.standard(sql), marker, self.escape, self.syntax), parameters
+        self.require_clear_parameters(sql)
+        return substitute(sql, marker, self.escape, self.syntax), parameters
 
     @contextmanager
     def explained(self, sql: str | None = None, times: int = 1) -> Iterator[None]:

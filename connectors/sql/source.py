@@ -67,7 +67,8 @@ class SqlSource:
         database = self._database
         options = self._options
         conditions = self._source.conditions(self._context.values.supplied)
-        query = without_terminator(database.standard(self._source.query or ""), database.syntax)
+        database.require_clear_parameters(self._source.query or "")
+        query = without_terminator(self._source.query or "", database.syntax)
         if query:
             verb = verb_of(query, database.syntax)
             # Some databases commit these by themselves, so that no rollback would undo them.
