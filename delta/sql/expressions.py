@@ -45,7 +45,7 @@ class Calculator:
 
     @cached_property
     def _database(self) -> duckdb.DuckDBPyConnection:
-        return _connect(memory_limit=f"{self._memory // 2}B")
+        return _connect(memory_limit=f"{max(self._memory // 2, _MEMORY_PER_THREAD)}B")
 
     def run(self, sql: str, names: list[str], rows: pa.Table) -> pa.Table:
         """Runs a query over `rows` as the table `source`. `names` are the `:name`s that it uses."""
