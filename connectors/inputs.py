@@ -84,6 +84,15 @@ class File(Protocol):
         ...
 
 
+@runtime_checkable
+class StampedFile(Protocol):
+    """A file whose place may keep a time that no writer can set, as one can `modified`. Optional."""
+
+    def touched(self) -> float | None:
+        """When it was last written, in seconds since 1970. None where the place keeps no such time."""
+        ...
+
+
 def checksum_of(stream: BinaryIO) -> str:
     """The checksum of a file's content. Closes the stream."""
     digest = xxh3_128()

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from functools import cached_property
 
 from ...connectors.folders.finding import marker_of, named
-from ...connectors.inputs import File, Folder
+from ...connectors.inputs import File, Folder, StampedFile
 from ...definitions.document import Place
 from ...definitions.step import WaitFor
 from ...state.ledger import Ledger, files_read
@@ -116,7 +116,7 @@ class Inbox:
 
     def _mark_of(self, file: File, marks: Sequence[FileRecord]) -> FileRecord | None:
         """The mark of this very content. `marks` are those of its name, the newest first."""
-        untouched = next((mark for mark in marks if (mark.size, mark.modified) == (file.size, file.modified)), None)
+        untouched = next((mark for mark in marks if _seems_untouched(file, mark)), None)
         if untouched and untouched.confirmed:  # so the file need not be fetched again to know it
             return untouched
         found = next((mark for mark in marks if mark.checksum == file.checksum()), None)
@@ -128,3 +128,11 @@ class Inbox:
         if step.name not in self._step_marks:
             self._step_marks[step.name] = StepMarks(step, self.connection, self._place, self._context, self._ledger)
         return self._step_marks[step.name]
+
+
+def _seems_untouched(file: File, mark: FileRecord) -> bool:
+    """Whether all that can be told without reading the file says that nobody has written it since it was taken."""
+    if not file.modified or (mark.size, mark.modified) != (file.size, file.modified):
+        return False
+    touched = file.touched() if isinstance(file, StampedFile) else None
+    return touched is None or touched <= mark.taken

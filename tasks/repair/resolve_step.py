@@ -1,6 +1,7 @@
 """`resolve --all` and `resolve --adopt`: a person settles a step that cannot tell what it has sent."""
 
 from collections.abc import Collection
+from contextlib import ExitStack
 
 from ...definitions.errors import UsageError
 from ...state.ledger.files_read import has_delivered_files
@@ -8,8 +9,10 @@ from ..context import StepContext
 from ..resolved import ResolvedStep
 from ..run_spec import RunSpec
 from ..step.destination.memory import matters
+from ..step.destination.opening import open_destination
 from ..step.destination.origins import remembers
 from ..step.destination.unsettled import UnsettledReason
+from ..step.load.open_commits import OpenCommit
 from .dry_read import open_splits
 from .memory_editor import MemoryEditor
 from .resolve_key import Announce, Resolved, locked_destination, resolving
@@ -21,6 +24,10 @@ def resolve_all(
     """Settles each step that has stopped or has records in doubt. `but` are the keys that were not sent."""
     resolved = Resolved()
     with resolving(spec, announce) as context:
+        if not but:
+            _settle_open_commits(spec, context, sent, resolved)
+        if resolved.steps:
+            return resolved
         steps = _steps_that_remember(spec)
         waiting = _waiting(steps, context)
         if sent and not waiting:  # as when all state was lost, or the target was filled by other means
@@ -56,6 +63,21 @@ def resolve_adoption(spec: RunSpec, name: str, announce: Announce = lambda text:
             summary = MemoryEditor(steps[0], context, destination, resolved).adopt(name)
         resolved.messages.append(f"{steps[0].name}: {summary}")
     return resolved
+
+
+def _settle_open_commits(spec: RunSpec, context: StepContext, sent: bool, resolved: Resolved) -> None:
+    """Settles the statements and files of changes of which nobody knows whether their last commit took place."""
+    for step in spec.steps:
+        if not isinstance(step, ResolvedStep) or step.target.readable or remembers(step):
+            continue
+        with ExitStack() as stack:
+            open_commit = OpenCommit.of(open_destination(step, context, stack, writing=True).outbox)
+            if not (open_commit and open_commit.find()) or open_commit.was_made() is not None:
+                continue
+            open_commit.settle(sent)
+        summary = "count as sent" if sent else "will be sent by the next run"
+        resolved.steps.append(step.name)
+        resolved.messages.append(f"{step.name}: the rows in doubt {summary}.")
 
 
 def _steps_that_remember(spec: RunSpec) -> list[ResolvedStep]:

@@ -15,6 +15,7 @@ from .bind.step_fields import step_fields
 from .destination.opening import Destination, open_destination
 from .extract.fingerprint_tracker import FingerprintTracker, track_fingerprints
 from .extract.reposts import RepostSource
+from .load.open_commits import OpenCommit
 from .load.recovery import Recovered, about_outbox, recover
 from .load.write_back import BoundWriteBack
 from .source.columns import wanted_columns
@@ -87,6 +88,9 @@ def open_step(
     if step.keeps_records:
         kept_records = RepostSource(destination.state.snapshot, step.definition.repost, context.facts.started)
     is_idle = split.reposts and not (kept_records and kept_records.has_due)
+    open_commit = OpenCommit.of(destination.outbox)
+    if open_commit and not is_idle:
+        notes += open_commit.ask_target(step, context, writing)
     recovered = Recovered()
     if context.mode.reads_source or split.reposts:
         recovered = recover(step, context, destination.outbox, writing, split.reposts, is_idle)
@@ -97,7 +101,7 @@ def open_step(
     if not split.reposts:
         cursor_read = CursorRead.of(step, context, destination.state.snapshot.manifest.cursor)
     recovered = replace(recovered, notes=(*notes, *recovered.notes))
-    opener = _SourceOpener(step, context, stack, writing, split, kept_records, feed_memory, recovered)
+    opener = _SourceOpener(step, context, stack, writing, split, kept_records, feed_memory, open_commit, recovered)
     opened = opener.open_and_bind(destination, cursor_read)
     if cursor_read and cursor_read.cursor:
         need = need_for_complete_read(cursor_read.cursor, opened.bound, opened.destination)
@@ -117,6 +121,7 @@ class _SourceOpener:
     split: InputSplit
     kept_records: RepostSource | None
     feed_memory: Mapping[str, Any] | None
+    open_commit: OpenCommit | None
     recovered: Recovered  # with all that there is to say of the destination
 
     def open_and_bind(self, destination: Destination, cursor_read: CursorRead | None) -> OpenedStep:
@@ -136,6 +141,8 @@ class _SourceOpener:
             notes.append(Note("info", f"Created the table {table.name}."))
             destination = _open_settled(step, context, self.stack, self.writing)
         bound = binder.bind(destination, self.split)
+        if self.open_commit and self.writing:
+            self.open_commit.checkpoint(bound.shape)
         if destination.outbox.writes_back:
             with ExitStack() as checking:
                 BoundWriteBack.open(step, context, destination.outbox, checking).check_names(step, bound.shape)

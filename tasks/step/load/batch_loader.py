@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import pyarrow as pa
 
+from ....connectors.inputs import FolderError
 from ....connectors.protocols import (
     Outcomes,
     ReadingWriter,
@@ -24,6 +25,7 @@ from ....state.ledger.outbox import OutboxEntry
 from ..extract.chunk_log import log_chunk
 from ..extract.own_lookups import resolved
 from .loader import Loader
+from .open_commits import OpenCommit
 from .write_order import Batching, WriteOrder
 
 
@@ -43,6 +45,8 @@ class BatchLoader(Loader):
         if self.commits_batches:
             self._threads = min(definition.chunking.threads or 1, traits.max_threads)
             self._seal = None
+        else:
+            self._open_commit = OpenCommit.of(self._outbox)
         self._idle_writers: list[Writer] = []
         self._uncommitted: list[tuple[OutboxEntry | None, Outcomes]] = []  # outbox entries that the commit will answer
 
@@ -64,14 +68,20 @@ class BatchLoader(Loader):
             return self._step_plan.seal
         try:
             seal = self._idle_writers[0].commit()
-        except Exception:
+        except Exception as error:
             self._outcomes.forget_acknowledged()
+            if self._open_commit and isinstance(error, FolderError) and not self._outputs:
+                self._open_commit.fail()
             raise
+        if self._open_commit:
+            self._open_commit.confirm()
         self._outbox.answer_all(self._uncommitted)
         return seal
 
     def _abandon(self) -> None:
         self._close()
+        if self._open_commit:
+            self._open_commit.end()
         self._outbox.withdraw(entry for entry, _ in self._uncommitted)
 
     def _close(self) -> None:
@@ -82,9 +92,12 @@ class BatchLoader(Loader):
         """Stores what a later run needs, should this one die during the commit."""
         self._change_log.store()
         if writer and self._outbox.enters_at_commit:
-            # By this id the database may later tell whether the commit took place.
-            transaction = writer.transaction_id() if isinstance(writer, TraceableWriter) else None
+            transaction = _transaction_of(writer)
             self._outbox.stored.exchange([], [replace(entry, transaction=transaction) for entry in entries if entry])
+        if writer and self._open_commit and self._outcomes.has_acknowledged:
+            transaction = _transaction_of(writer)
+            self._checkpoint.mark_in_doubt()
+            self._open_commit.begin(self._context.facts.id or "", self._bound.name, transaction)
         self._check_may_write()
 
     @contextmanager
@@ -157,3 +170,10 @@ class BatchLoader(Loader):
     def _may_go_together(self) -> list[Operation]:
         """The operations for which the writer can write rows that wait for each other."""
         return [Operation.CHANGE] if self._bound.traits.swaps else []
+
+
+def _transaction_of(writer: Writer) -> str | None:
+    """The id by which the target may later tell whether the commit took place."""
+    if isinstance(writer, TraceableWriter):
+        return writer.transaction_id()
+    return None

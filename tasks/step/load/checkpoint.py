@@ -41,8 +41,6 @@ class Checkpoint:
         self.has_doubts = False
 
     def begin(self) -> None:
-        """Marks every key that is about to be written as in doubt, in case this process dies."""
-        plan = self._step_plan.plan
         source_state = self._step_plan.source_state
         self.base = self._state.take_over()
         self._kept = self.base.manifest.kept
@@ -55,14 +53,19 @@ class Checkpoint:
             self._source_memory["cursor"] = None
         if source_state.lookup_memory:
             self._source_memory["lookups"] = source_state.lookup_memory.write(self.base.folder)
-        if plan.size and self._shape.key and not self._sends_once:
-            doubts = self.base.edit(self._shape)
-            for operation in Operation:
-                for rows in plan.rows(operation):
-                    doubts.put_keys(rows, Status.IN_DOUBT)
-            doubts.commit(seal=None, kept=self._kept, **self._source_memory)
         if self._mode.updates_snapshot:
             self._edit = self.base.edit(self._shape)
+
+    def mark_in_doubt(self) -> None:
+        """Marks every key that is about to be written as in doubt, in case this process dies."""
+        plan = self._step_plan.plan
+        if not (plan.size and self._shape.key) or self._sends_once:
+            return
+        doubts = self.base.edit(self._shape)
+        for operation in Operation:
+            for rows in plan.rows(operation):
+                doubts.put_keys(rows, Status.IN_DOUBT)
+        doubts.commit(seal=None, kept=self._kept, **self._source_memory)
 
     def record(self, operation: Operation, rows: pa.Table, outcomes: Outcomes) -> None:
         """Takes in what the target said of some rows."""

@@ -23,6 +23,7 @@ from ..limits import Limits
 from ..plan.builder import StepPlan
 from .change_log import ChangeLog
 from .checkpoint import Checkpoint
+from .open_commits import OpenCommit
 from .outcomes import LoadOutcomes
 
 
@@ -54,11 +55,13 @@ class Loader(ABC):
         self._shape = step_plan.shape
         self._target = destination.target
         self._outbox = destination.outbox
+        self._outputs = destination.outputs
         self._context = context
         self._limits = limits
         self._outcomes = outcomes
         self._checkpoint = Checkpoint(bound, step_plan, destination, context)
         self._change_log = ChangeLog(bound, step_plan, destination, context)
+        self._open_commit: OpenCommit | None = None
         self._lock = RLock()
         self._sent = 0
         self.is_checkpointed = False  # the snapshot knows of all that the target has kept
@@ -67,6 +70,8 @@ class Loader(ABC):
         """Sends the plan. After a failure the state still tells what the target has, or marks it as in doubt."""
         try:
             self._checkpoint.begin()
+            if self._open_commit is None:  # else nothing is in doubt until the commit
+                self._checkpoint.mark_in_doubt()
             self._send_or_stop()
             self._finish()
         finally:
@@ -169,4 +174,6 @@ class Loader(ABC):
         self._outcomes.finish(unproven)
         self._checkpoint.finish(seal, self._outcomes)
         self.is_checkpointed = True
+        if self._open_commit:
+            self._open_commit.end()
         self._change_log.confirm()

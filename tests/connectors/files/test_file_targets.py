@@ -12,6 +12,7 @@ from support.workspace import counts, notes
 from syncline.connectors.files.storage import base as storage_base
 from syncline.connectors.files.storage import s3 as storage_s3
 from syncline.definitions.errors import DefinitionError
+from syncline.tasks.repair.resolve_step import resolve_all
 
 CHANGES = "file: changes.csv, write: changes, operation_column: op"
 KEYED = "key: sku\ndelete: {max_percent: 100}"
@@ -216,6 +217,8 @@ def test_a_run_killed_between_two_parts_is_made_up_for_even_if_the_source_goes_b
         patch.setattr(storage_base.LocalStore, "place", killed)
         workspace.run()
     workspace.feed("sku,qty", "a,1")
+    assert "resolve job --all --resend" in workspace.run().error
+    resolve_all(workspace.request(), sent=False)
     workspace.run()
     rows = [row.partition(",")[2] for _, row in held(out).values()]
     assert (rows[:3], held(out)["c4.csv"][1].split(",")[:2]) == (["a,1", "a,2", "a,1"], ["deleted", "b"])
