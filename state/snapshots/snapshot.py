@@ -82,17 +82,22 @@ class Snapshot:
         """
         hashes = np.unique(hashes)
         may_be_wanted = HashFilter(hashes)
-        for part, start in self._parts():
+
+        def rows_in(placed: tuple[Part, int]) -> pa.Table | None:
+            part, start = placed
             index = self._key_index(part, shape)
             if index is None:
                 rows = _fitted(self._stored_in(part, start), shape, keys_suffice)
-                yield keep_where(rows, may_be_wanted.has(shape.keys(rows).hashes))
-                continue
+                return keep_where(rows, may_be_wanted.has(shape.keys(rows).hashes))
             found = find_rows(self.folder, index, hashes)
             found = found[~self.is_void[start + found]]
-            if len(found):
-                rows = put(self._read(part).take(found), STORED_AT, start + found)
-                yield _fitted(rows, shape, keys_suffice)
+            if not len(found):
+                return None
+            return _fitted(put(self._read(part).take(found), STORED_AT, start + found), shape, keys_suffice)
+
+        for rows in in_order(rows_in, self._parts(), usable_cores()):
+            if rows is not None:
+                yield rows
 
     def has_doubts(self) -> bool:
         """Returns whether any row is in doubt."""
