@@ -193,6 +193,8 @@ def track_fingerprints(
         return None
     mapping = mapping_digest(bound, feed, context)
     record_filter = RecordFilter()
-    if source.filter_by(record_filter):
+    if bound.shape.children:
+        feed.parent_filter = record_filter
+    if feed.parent_filter or source.filter_by(record_filter):
         return RecordTracker(feed, snapshot, mapping, record_filter, context.project.memory)
     return FileTracker(feed, snapshot, mapping, source.checksums())
