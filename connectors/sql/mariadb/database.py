@@ -18,7 +18,6 @@ from pymysql.constants import FIELD_TYPE, SERVER_STATUS
 from xxhash import xxh3_128_hexdigest
 
 from ....definitions.column_types import ColumnType
-from ....definitions.placeholders import placeholders
 from ....delta.conversion.text import as_text
 from ....delta.shape import Column, Fold, Shape
 from ...protocols import OnDelete, Referrer, TableStats
@@ -27,7 +26,7 @@ from ..cursors import tables_of
 from ..database import UNKNOWN_TABLE, Condition, Database, TableName, Update
 from ..reflection import referrer_of, reflect
 from ..session import DatabaseError, Refusal
-from ..sql_text import from_mariadb, outer_words, verb_of
+from ..sql_text import outer_words, verb_of
 from ..sqlalchemy_database import SqlAlchemyDatabase
 from ..staged import StagedDatabase
 from ..table import Table
@@ -86,6 +85,8 @@ class MariaDb(StagedDatabase, SqlAlchemyDatabase):
         # Otherwise the server would cut a value to fit, and take a key of 0 as a wish for the next number.
         modes = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO"
         self.run(f"SET sql_mode = CONCAT(@@sql_mode, ',{modes}'), net_write_timeout = 3600")
+        if self._driver.server_status & SERVER_STATUS.SERVER_STATUS_NO_BACKSLASH_ESCAPES:
+            self.syntax = replace(self.syntax, backslash_escapes=False)
 
     def run(self, sql: str, parameters: Sequence[Any] = ()) -> int:
         with self.explained(sql), self._driver.cursor() as cursor:
@@ -289,17 +290,6 @@ class MariaDb(StagedDatabase, SqlAlchemyDatabase):
 
     def escape(self, sql: str) -> str:
         return sql.replace("%", "%%")
-
-    def standard(self, sql: str) -> str:
-        backslash_escapes = not self._driver.server_status & SERVER_STATUS.SERVER_STATUS_NO_BACKSLASH_ESCAPES
-        text = from_mariadb(sql, backslash_escapes)
-        # The job's checks, such as for a filter that has changed, have found its names without knowing the dialect.
-        unclear = set(placeholders(text)) ^ set(placeholders(sql))
-        if unclear:
-            raise DatabaseError(
-                f"A # comment or a \\' leaves it unclear whether ':{min(unclear)}' is a parameter. Use -- and ''."
-            )
-        return super().standard(text)
 
     def type_name(self, type: ColumnType, in_key: bool) -> str:
         if type.kind in ("text", "uuid"):
