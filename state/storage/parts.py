@@ -9,6 +9,7 @@ from uuid import uuid4
 import pyarrow as pa
 from xxhash import xxh3_128_hexdigest
 
+from ...concurrency.threads import each_on_threads, usable_cores
 from .local import SUFFIX, store_of
 from .manifest import Damaged, Part
 
@@ -79,11 +80,14 @@ def verify(folder: Path, parts: Iterable[Part]) -> None:
     store = store_of(folder)
     checksums = {folder / part.file: part.checksum for part in parts}
     store.fetch(checksums)
-    for path, checksum in checksums.items():
-        if _checksum(path) != checksum:
+
+    def check(path: Path) -> None:
+        if _checksum(path) != checksums[path]:
             store.fetch([path], again=True)  # it may be only the cached copy
-            if _checksum(path) != checksum:
+            if _checksum(path) != checksums[path]:
                 raise Damaged(f"{path.name} was altered")
+
+    each_on_threads(check, checksums, min(usable_cores(), max(len(checksums), 1)))
 
 
 def read_part(folder: Path, part: Part) -> pa.Table:

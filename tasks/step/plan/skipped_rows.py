@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from ....delta.arrays import Mask, keep_where, numbers
+from ....concurrency.threads import in_order, usable_cores
+from ....delta.arrays import Mask, numbers
 from ....delta.fingerprints import CannotSkip
 from ....delta.hashing import Hashes
 from ....delta.index import HashedKeys, HashFilter, Index
@@ -33,14 +34,16 @@ def without_skipped(
     source_hashes = _key_hashes(source)
     may_be_in_source = HashFilter(source_hashes)
     in_source = Index(_as_keys(source_hashes))
-    for rows in stored:
+
+    def unskipped(rows: pa.Table) -> pa.Table:
         is_skipped = skipped[numbers(rows[STORED_AT])]
         hashes = shape.keys(rows).hashes
         suspects = hashes[is_skipped & may_be_in_source.has(hashes)]
         if (in_source.find(_as_keys(suspects)) >= 0).any():
             raise CannotSkip("a record repeats the key of a skipped one")
-        wanted = ~is_skipped & (numbers(rows[STATUS]) != Status.VOID)
-        yield keep_where(rows, wanted)
+        return rows.take(np.flatnonzero(~is_skipped & (numbers(rows[STATUS]) != Status.VOID)))
+
+    return in_order(unskipped, stored, usable_cores())
 
 
 def _key_hashes(tables: Iterable[pa.Table]) -> Hashes:
