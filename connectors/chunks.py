@@ -1,6 +1,7 @@
 """Joins a source's small chunks, since mapping costs much for each, however few rows it has."""
 
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -34,4 +35,13 @@ def _as_one(chunks: list[Chunk]) -> Chunk:
     rows = pa.concat_tables([chunk.rows for chunk in chunks], promote_options="default").combine_chunks()
     lines = [chunk.lines for chunk in chunks if chunk.lines is not None]
     broken = [record for chunk in chunks for record in chunk.broken]
-    return Chunk(rows, chunks[0].file, np.concatenate(lines) if lines else None, broken)
+    fingerprints = [chunk.fingerprints for chunk in chunks if chunk.fingerprints is not None]
+    return Chunk(
+        rows,
+        chunks[0].file,
+        np.concatenate(lines) if lines else None,
+        broken,
+        pa.concat_arrays(fingerprints) if len(fingerprints) == len(chunks) else None,
+        np.concatenate([chunk.skipped_lines for chunk in chunks]),
+        sum((Counter(chunk.skipped_lacking) for chunk in chunks), Counter()),
+    )

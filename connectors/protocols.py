@@ -37,6 +37,8 @@ class Chunk:
     # Only from a FilteringSource: each row's fingerprint, and where the records start that it has skipped.
     fingerprints: pa.Array | None = None
     skipped_lines: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
+    # By path, how many of the file's skipped records lack it. A file's chunks add up to the whole count.
+    skipped_lacking: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass

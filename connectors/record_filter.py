@@ -1,13 +1,41 @@
 """How a step lets its source skip, before parsing them, the records that are known to be unchanged."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Protocol, runtime_checkable
 
 import numpy as np
 import pyarrow as pa
 
-from ..delta.arrays import Mask
-from ..delta.fingerprints import CannotSkip, FingerprintIndex
+from ..delta.arrays import Mask, Positions, choose, keep_where
+from ..delta.fingerprints import CannotSkip, FingerprintIndex, fingerprints_of
+from ..delta.hashing import Hashes
+
+
+@dataclass(frozen=True)
+class Recognition:
+    """The fingerprints of some records, and which of those records are known."""
+
+    fingerprints: pa.Array  # null for one that is not to become known
+    positions: Positions  # of each one's row in the snapshot; -1 if it is not known
+    shapes: Hashes | None = None  # those that were stored with the known ones, if any were
+
+    @property
+    def is_known(self) -> Mask:
+        return self.positions >= 0
+
+    def where(self, wanted: Mask) -> "Recognition":
+        """That of the wanted records, without their shapes. The mask may end before the last ones."""
+        count = len(wanted)
+        return Recognition(keep_where(self.fingerprints[:count], wanted), self.positions[:count][wanted])
+
+    def without_fingerprints(self, records: Positions) -> "Recognition":
+        """The same, with null for the fingerprints of these records."""
+        if not len(records):
+            return self
+        is_dropped = np.zeros(len(self.positions), bool)
+        is_dropped[records] = True
+        return replace(self, fingerprints=choose(is_dropped, None, self.fingerprints))
 
 
 class RecordFilter:
@@ -16,6 +44,7 @@ class RecordFilter:
     def __init__(self) -> None:
         self._index: FingerprintIndex | None = None
         self.skipped = np.zeros(0, bool)  # by position in the snapshot, the rows whose record was skipped
+        self._skipped_records = 0
         # By column, the traits of the spelling of all numbers and dates, those of the known records included.
         self.traits: dict[str, set[str]] = {}
         self.is_spelling_settled = False  # known after `finish`
@@ -28,20 +57,28 @@ class RecordFilter:
         """From now on, skips the records in the index. The snapshot has so many `positions`."""
         self._index = index
         self.skipped = np.zeros(positions, bool)
+        self._skipped_records = 0
         self.traits = {column: set(names) for column, names in traits.items()}
 
-    def skips(self, fingerprints: pa.Array) -> Mask:
-        """Returns which of these records are skipped. Raises CannotSkip if two stand for one row."""
+    def recognise(self, records: pa.Array, layout: str) -> Recognition:
+        """Looks up the records' bytes. `layout` describes all else that decides what their cells are."""
+        fingerprints = fingerprints_of(records, layout)
         if self._index is None:
-            return np.zeros(len(fingerprints), bool)
+            return Recognition(fingerprints, np.full(len(records), -1))
         entries = self._index.find(fingerprints)
-        positions = np.where(entries < 0, -1, self._index.positions[entries])
-        is_known = positions >= 0
-        found = np.sort(positions[is_known])
-        if self.skipped[found].any() or (found[1:] == found[:-1]).any():
-            raise CannotSkip("a known record comes twice")
+        positions = self._index.positions.take(entries).astype(np.int64)
+        positions[entries < 0] = -1
+        if self._index.shapes is None:
+            return Recognition(fingerprints, positions)
+        return Recognition(fingerprints, positions, self._index.shapes.take(entries))
+
+    def skip(self, positions: Positions) -> None:
+        """Notes that the records of these rows are skipped; -1 stands for none. Raises CannotSkip for a repeat."""
+        found = positions[positions >= 0]
         self.skipped[found] = True
-        return is_known
+        self._skipped_records += len(found)
+        if self._skipped_records > np.count_nonzero(self.skipped):
+            raise CannotSkip("a known record comes twice")
 
     def finish(self, is_spelling_settled: bool) -> None:
         """The source calls it after its last chunk. It frees the index, which is large."""

@@ -7,8 +7,7 @@ from typing import BinaryIO, Protocol
 from ...definitions.column_types import ColumnType
 from ..inputs import Record
 from ..protocols import Chunk
-from ..record_filter import RecordFilter
-from .options import TABLE_FORMATS, FileSourceOptions
+from .options import FileSourceOptions
 from .signatures import check_content
 from .tabular.line_log import LineLog
 
@@ -24,7 +23,7 @@ _READERS = {
 
 
 class FileReader(Protocol):
-    """The reader of one file, made as Reader(stream, name, options, wanted).
+    """The reader of one file, made as Reader(stream, name, options, wanted, hints).
 
     Whatever is wrong with the content is a SynclineError.
     """
@@ -45,18 +44,12 @@ class FileReader(Protocol):
 class TableReader(FileReader, Protocol):
     """A reader of CSV, Excel or fixed width, where not every line is a record.
 
-    It is made with one more argument, `hints`: the `choices` of an earlier day. They settle a tie between
-    separators, and keep another sheet from taking the usual one's place unnoticed.
+    Its `hints` are the `choices` of an earlier day. They settle a tie between separators, and keep another sheet
+    from taking the usual one's place unnoticed.
     """
 
     line_log: LineLog  # complete after the last chunk
     choices: dict[str, str]  # the `sheet` or the `delimiter` that it reads by, and the `headers` that it has skipped
-
-
-class FilteringReader(Protocol):
-    """The reader of CSV, which can skip records before it parses them."""
-
-    record_filter: RecordFilter | None
 
 
 class PathReader(Protocol):
@@ -92,6 +85,4 @@ def reader_for(
     check_content(stream, name, format, is_stated=options.format is not None)
     module, _, class_name = _READERS[format].rpartition(".")
     reader = getattr(import_module(f".{module}", __package__), class_name)
-    if format in TABLE_FORMATS or format == "xml":
-        return reader(stream, name, options, wanted, hints)
-    return reader(stream, name, options, wanted)
+    return reader(stream, name, options, wanted, hints)

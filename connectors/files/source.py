@@ -24,10 +24,11 @@ from ..inputs import File, Folder, FolderError, Match, Record
 from ..protocols import Chunk, Reading, Selection
 from ..record_filter import RecordFilter
 from ..spelling_memory import SpellingMemory
+from .base_reader import BaseReader
 from .excerpts import excerpts
 from .options import PATH_FORMATS, TABLE_FORMATS, FileSourceOptions
 from .paths import TextBlocks
-from .readers import FileReader, FilteringReader, PathReader, TableReader, reader_for
+from .readers import FileReader, PathReader, TableReader, reader_for
 from .spelling.columns import respelled
 from .spelling.settled import are_settled, noting_traits, respelled_as_settled
 from .xml.encoding import stated_encoding
@@ -80,8 +81,9 @@ class FileSource:
         return self._reading
 
     def filter_by(self, record_filter: RecordFilter) -> bool:
-        """Only records of CSV have fingerprints."""
-        if any(self._options.format_of(file.name) != "csv" for file in self._files):
+        """Records have fingerprints in CSV, in fixed width, and in JSON Lines where each line is one."""
+        formats = {self._options.format_of(file.name) for file in self._files}
+        if len(formats) > 1 or not formats <= {"csv", "fixed", "jsonl"} or self._options.records:
             return False
         self._record_filter = record_filter
         return True
@@ -288,7 +290,7 @@ class FileSource:
     def _respelled(self, reader: FileReader, file: File, selection: Selection) -> Iterator[Chunk]:
         record_filter = self._record_filter
         if record_filter:
-            cast(FilteringReader, reader).record_filter = record_filter
+            cast(BaseReader, reader).record_filter = record_filter
         chunks = self._read(reader, file, selection.columns, selection)
         if record_filter and record_filter.is_skipping:
             return respelled_as_settled(chunks, selection.kinds, record_filter.traits, self.spellings)

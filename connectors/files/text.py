@@ -7,11 +7,9 @@ from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from ...definitions.errors import SynclineError
 
-_LF, _CR = b"\n\r"
 _MARKS = {  # that of UTF-32 starts like that of UTF-16
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF32_LE: "utf-32-le",
@@ -20,7 +18,6 @@ _MARKS = {  # that of UTF-32 starts like that of UTF-16
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
 _TAIL_BYTES = 1 << 14
-_CACHED_BYTES = 1 << 18  # so many are compared at a time, which stay in the processor's cache
 
 
 class TextStream:
@@ -89,35 +86,9 @@ class TextStream:
         )
 
 
-def line_breaks(text: bytes | bytearray, data: NDArray[np.uint8]) -> NDArray[np.int64]:
-    """The last byte of each LF, CRLF or lone CR. A CR at the very end may be half of a CRLF."""
-    breaks = _offsets_of(_LF, data)
-    if b"\r" not in text:
-        return breaks
-    if np.count_nonzero(data.take(breaks[breaks > 0] - 1) == _CR) == _count_of(_CR, data):
-        return breaks  # every CR is part of a CRLF
-    returns = _offsets_of(_CR, data[:-1])
-    lone = returns[data[returns + 1] != _LF]
-    if not len(lone):
-        return breaks
-    return np.sort(np.append(breaks, lone))
-
-
 def split_lines(text: str) -> list[str]:
     """The lines with their breaks. Unlike `str.splitlines`, it knows only LF, CRLF and CR."""
     return list(io.StringIO(text, newline=""))
-
-
-def _count_of(byte: int, data: NDArray[np.uint8]) -> int:
-    starts = range(0, len(data), _CACHED_BYTES)
-    return sum(int(np.count_nonzero(data[start : start + _CACHED_BYTES] == byte)) for start in starts)
-
-
-def _offsets_of(byte: int, data: NDArray[np.uint8]) -> NDArray[np.int64]:
-    found = [np.zeros(0, np.int64)]
-    for start in range(0, len(data), _CACHED_BYTES):
-        found.append(np.flatnonzero(data[start : start + _CACHED_BYTES] == byte) + start)
-    return np.concatenate(found)
 
 
 def _is_utf8(data: bytes) -> bool:

@@ -19,6 +19,7 @@ def read(content, block=1 << 16, head=1 << 16, wanted=("a", "b"), **options):
     data = content if isinstance(content, bytes) else content.encode()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(records, "BLOCK_BYTES", block)
+        patch.setattr(delimited, "_PARSED_BYTES", 1)
         patch.setattr(delimited, "_HEAD_BYTES", head)
         patch.setattr(delimited, "SEARCHED_RECORDS", 50 if head > 30 else 0)
         reader = reader_of(data, wanted, **options)

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-_LF, _CR, _SPACE = b"\n\r "
-_CACHED_BYTES = 1 << 20  # compared at a time: more leave the cache, and fewer wait more often for the interpreter
+from ..byte_search import Bits, bits_of
+
+_SPACE = ord(" ")
 
 Offsets = NDArray[np.int64]
-Bits = NDArray[np.uint64]
 
 
 @dataclass
@@ -20,40 +20,37 @@ class Quotes:
     sound: list[int] = field(default_factory=list)  # those that open and close a cell
     bad: list[tuple[int, bool]] = field(default_factory=list)  # each with whether it is never closed
     padding: list[int] = field(default_factory=list)  # spaces between a quoted cell and its separators
+    loose: list[int] = field(default_factory=list)  # taken as text, but other lines below would have closed them
 
 
-def bits_of(byte: int, data: NDArray[np.uint8]) -> Bits:
-    """One bit for each byte of the data, set where it is this one. There is room for at least one bit more."""
-    packed = np.zeros((len(data) // 64 + 1) * 8, np.uint8)
-    for start in range(0, len(data), _CACHED_BYTES):
-        bits = np.packbits(data[start : start + _CACHED_BYTES] == byte, bitorder="little")
-        packed[start // 8 : start // 8 + len(bits)] = bits
-    return packed.view("<u8")
-
-
-def quoted_bits(text: bytearray, separators: Bits, quote: bytes) -> Bits | None:
+def quoted_bits(text: bytes | bytearray, separator: bytes, quote: bytes) -> Bits | None:
     """Which bytes are inside quotes; None unless every quote opens a cell, closes one, or is one of a pair.
 
-    It works on one bit for each byte, 64 at a time.
+    The text starts with a line break. It works on one bit for each byte, 64 at a time.
     """
     data = np.frombuffer(text, np.uint8)
     one = np.uint64(1)
     top = np.uint64(63)
 
-    quotes = bits_of(quote[0], data)
-    edges = quotes | separators | bits_of(_LF, data)
-    if _CR in text:
-        edges |= bits_of(_CR, data)
+    breaks = b"\n\r" if b"\r" in text else b"\n"
+    quotes, edges = bits_of(data, quote, separator + breaks)
+    edges |= quotes
     edges[len(data) // 64] |= one << np.uint64(len(data) % 64)  # what follows the text is not known yet
     inside = quotes.copy()  # becomes the parity of the quotes up to each byte
+    # The steps write into these arrays, since fresh ones would not be in the processor's cache.
+    shifted = np.empty_like(inside)
     for shift in (1, 2, 4, 8, 16, 32):
-        inside ^= inside << np.uint64(shift)
+        inside ^= np.left_shift(inside, np.uint64(shift), out=shifted)
     inside[1:] ^= -np.bitwise_xor.accumulate(inside >> top)[:-1]
-    after_edge = edges << one
-    after_edge[1:] |= edges[:-1] >> top
-    before_edge = edges >> one
-    before_edge[:-1] |= edges[1:] << top
-    if (quotes & ~(inside & after_edge | ~inside & before_edge)).any():
+    opening = quotes & inside
+    closing = np.bitwise_xor(quotes, opening, out=quotes)
+    # An edge must stand before each opening quote, and after each closing one.
+    neighbours = np.right_shift(opening, one, out=shifted)
+    neighbours[:-1] |= opening[1:] << top
+    neighbours[1:] |= closing[:-1] >> top
+    neighbours |= np.left_shift(closing, one, out=closing)
+    neighbours &= np.invert(edges, out=edges)
+    if neighbours.any():
         return None
     return inside
 
@@ -103,6 +100,8 @@ def scan_quotes(
                 quotes.sound.append(start)  # the rest of it is in the next block
             elif cell < start and not (opens_cell and spaced):
                 resume = start + 1
+                if opens_cell:
+                    quotes.loose.append(start)
             else:
                 # Whatever quote seemed to close it belongs to a later record, which gets its own chance.
                 resume = int(breaks[next_break])

@@ -14,10 +14,9 @@ from numpy.typing import ArrayLike
 from ....concurrency.threads import in_order
 from ....definitions.errors import SynclineError, plural
 from ....delta.arrays import Mask, Positions, keep_where, present
-from ....delta.fingerprints import fingerprints_of
 from ...inputs import Record
 from ...protocols import BrokenRecord, Chunk
-from ...record_filter import RecordFilter
+from ..byte_search import CACHED_BYTES
 from ..tabular.classifier import LineClassifier
 from ..tabular.header import SEARCHED_RECORDS, HeaderSearch, no_header, position_of
 from ..tabular.lines import Line
@@ -31,6 +30,7 @@ from .records import Block, RecordSplitter
 
 _HEAD_BYTES = 1 << 18
 _MAX_HEAD_BYTES = 1 << 20
+_PARSED_BYTES = CACHED_BYTES  # at a time, since Arrow goes through them again for each column
 
 RaggedRow = Any  # what Arrow says of a row with too few or too many cells
 
@@ -44,15 +44,12 @@ class _ParsedBlock:
     positions: Positions  # of each row
     ragged: dict[int, RaggedRow]  # by position
     skipped: Mask
-    fingerprints: pa.Array | None  # by position
 
 
 class DelimitedReader(BaseTableReader):
     """A `TableReader` for CSV."""
 
-    record_filter: RecordFilter | None = None  # may be set before `chunks`
-
-    def _open(self) -> None:
+    def _open_table(self) -> None:
         self._text = TextStream(self._stream, self._name, self._options.encoding)
         search = HeaderSearch(self._options, self._wanted)
         layout, texts = self._find_layout(search)
@@ -146,8 +143,8 @@ class DelimitedReader(BaseTableReader):
             cells = [layout.dialect.restored(column, block.has_formulas) for column in rows.columns]
             rows = pa.table(cells, names=rows.schema.names)
             fingerprints = None
-            if parsed.fingerprints is not None:
-                fingerprints = parsed.fingerprints.take(kept)
+            if block.recognition:
+                fingerprints = block.recognition.fingerprints.take(kept)
             skipped_lines = block.lines[parsed.skipped]
             records += len(rows) + len(broken) + len(skipped_lines)
             if len(rows) or broken or len(skipped_lines):
@@ -162,7 +159,7 @@ class DelimitedReader(BaseTableReader):
             for line in self._layout.header.lines:
                 if not line.extra_lines:
                     headers.append(self._above[line.number - 1].rstrip("\r\n").removeprefix("\f"))
-        splitter = RecordSplitter(self._layout, self._options, self._classifier, headers)
+        splitter = RecordSplitter(self._layout, self._options, self._classifier, headers, self.record_filter)
         return splitter.blocks(self._text.read, self._head, self._name)
 
     def _texts(self, block: Block, lines: ArrayLike) -> Iterator[tuple[int, str]]:
@@ -181,23 +178,24 @@ class DelimitedReader(BaseTableReader):
 
     def _parse(self, block: Block, picked: list[str]) -> _ParsedBlock:
         """Parses the block's records, but for those that the filter skips."""
-        layout = self._layout
-        fingerprints = None
         skipped = np.zeros(len(block.starts), bool)
-        if self.record_filter:
-            fingerprints = fingerprints_of(block.records(), repr([layout.dialect, layout.columns, layout.width]))
-            skipped = self.record_filter.skips(fingerprints)
+        if block.recognition:
+            skipped = block.recognition.is_known
         positions = np.flatnonzero(~skipped)
         if not len(positions):
             no_rows = pa.table({name: pa.array([], pa.string()) for name in picked})
-            return _ParsedBlock(block, no_rows, positions, {}, skipped, fingerprints)
-        rows, ragged = self._read_csv(block.text_of(~skipped), picked)
+            return _ParsedBlock(block, no_rows, positions, {}, skipped)
+        rows, ragged = self._read_csv(block, ~skipped, picked)
         by_position = {int(positions[row.number - 1]): row for row in ragged}
         positions = np.delete(positions, [row.number - 1 for row in ragged])
-        return _ParsedBlock(block, rows, positions, by_position, skipped, fingerprints)
+        return _ParsedBlock(block, rows, positions, by_position, skipped)
 
-    def _read_csv(self, text: memoryview, picked: list[str]) -> tuple[pa.Table, list[RaggedRow]]:
-        """The rows that have the right number of cells, and those that have not."""
+    def _read_csv(self, block: Block, wanted: Mask, picked: list[str]) -> tuple[pa.Table, list[RaggedRow]]:
+        """Of the wanted records, the rows that have the right number of cells, and those that have not."""
+        text = block.text_of(wanted)
+        part_size = len(text) + 1  # Arrow would drop the LF of a quoted CRLF that lies across two parts
+        if not block.has_inner_breaks:
+            part_size = max(_PARSED_BYTES, 2 * int((block.ends - block.starts).max() + 1))
         ragged: list[RaggedRow] = []
 
         def skip(row: RaggedRow) -> str:
@@ -209,13 +207,13 @@ class DelimitedReader(BaseTableReader):
             pa.py_buffer(text),
             pyarrow.csv.ReadOptions(
                 column_names=[str(number) for number in range(self._layout.width)],
-                block_size=len(text) + 1,
+                block_size=part_size,
                 use_threads=False,
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=dialect.separator,
                 quote_char=dialect.quote or False,
-                newlines_in_values=True,
+                newlines_in_values=block.has_inner_breaks,
                 invalid_row_handler=skip,
             ),
             pyarrow.csv.ConvertOptions(
@@ -226,7 +224,7 @@ class DelimitedReader(BaseTableReader):
                 check_utf8=False,
             ),
         )
-        return rows, ragged
+        return rows.combine_chunks(), ragged
 
     def _ragged_records(self, block: Block, ragged: dict[int, RaggedRow]) -> list[BrokenRecord]:
         """The rows with too few or too many cells, but for page headers and the like. A short last one is a cut."""

@@ -8,20 +8,21 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
 from ....definitions.errors import SynclineError
 from ....delta.arrays import Mask
 from ...protocols import BrokenRecord
+from ...record_filter import Recognition, RecordFilter
+from ..byte_search import Bytes, bits_of, line_breaks
 from ..options import FileSourceOptions
 from ..paths import limit_record
 from ..tabular.batch import LineBatch
 from ..tabular.classifier import LineClassifier
+from ..tabular.known_records import skip_known
 from ..tabular.lines import Line
-from ..tabular.prefilters import Bytes, TextLines
-from ..text import line_breaks
+from ..tabular.prefilters import TextLines
 from .layout import Layout
-from .quotes import Offsets, Quotes, are_clear, bits_of, quoted_bits, scan_quotes
+from .quotes import Offsets, Quotes, are_clear, quoted_bits, scan_quotes
 from .stray_breaks import LONGEST_RUN, odd_ends, split_records, swallowing_records
 
 BLOCK_BYTES = 1 << 24
@@ -47,21 +48,15 @@ class Block:
     broken: list[BrokenRecord]
     open_quote: bool  # the text ends inside quotes
     has_formulas: bool  # a cell may be written as ="007"
-
-    def records(self) -> pa.Array:
-        """Each record's bytes, with its line break and any blank lines below it. Nothing is copied."""
-        end = self.ends.max(initial=0) + 1
-        offsets = np.append(self.starts, end).astype(np.int64)
-        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(self.data)]
-        return pa.Array.from_buffers(pa.large_binary(), len(self.starts), buffers)
+    has_inner_breaks: bool  # a record may span lines
+    recognition: Recognition | None  # the known records are skipped
 
     def text_of(self, wanted: Mask) -> memoryview:
         """The block's text with only these records. Like all of it, it starts with a blank line."""
         if wanted.all():
             return self.data
-        _, offsets, data = self.records().filter(pa.array(wanted)).buffers()
-        size = np.frombuffer(offsets, np.int64)[np.count_nonzero(wanted)]
-        return memoryview(b"".join([b"\n", data[:size]]))
+        records = TextLines(np.frombuffer(self.data, np.uint8), self.starts, self.ends)  # with any blank lines below
+        return memoryview(records.text_of(wanted))
 
 
 @dataclass
@@ -74,17 +69,24 @@ class _Text:
     end_lines: Offsets  # how many line breaks come before that
     quotes: Quotes | None  # None if all are sound
     faults: dict[int, str]  # by an offset in a record, why it is broken
+    recognition: Recognition | None = None  # of all records but the first
 
     def keep_ends(self, kept: Mask | slice) -> None:
         self.ends = self.ends[kept]
         self.end_lines = self.end_lines[kept]
+        self.recognition = None
 
 
 class RecordSplitter:
     """Splits one file into blocks, whose separator is one character and whose escaped characters are masked."""
 
     def __init__(
-        self, layout: Layout, options: FileSourceOptions, classifier: LineClassifier, headers: Sequence[str]
+        self,
+        layout: Layout,
+        options: FileSourceOptions,
+        classifier: LineClassifier,
+        headers: Sequence[str],
+        record_filter: RecordFilter | None,
     ) -> None:
         """`headers` are the header's lines, to know them again."""
         self._layout = layout
@@ -94,6 +96,9 @@ class RecordSplitter:
         self._separator = layout.dialect.separator.encode()
         self._quote = layout.dialect.quote.encode()
         self._headers = [line.replace(layout.dialect.delimiter, layout.dialect.separator).encode() for line in headers]
+        self._filter = record_filter
+        # Whether lines are looked up before their quotes are checked. It ends with the first block where that fails.
+        self._tries_lines_first = bool(record_filter and record_filter.is_skipping and not layout.spaced)
 
     def blocks(self, read: Callable[[int], bytes], head: bytes, name: str) -> Iterator[Block]:
         """The file's blocks. `head` was read already, and starts below the header."""
@@ -138,7 +143,10 @@ class RecordSplitter:
             return self._dialect.line(text_at(record), int(lines[record]))
 
         faults = {int(np.searchsorted(found.ends, offset)): reason for offset, reason in found.faults.items()}
-        is_record = self._classify(found, starts, line_at, is_last)
+        recognition = found.recognition or self._recognise(found.data, found.ends)
+        is_known = recognition.is_known if recognition else None
+        records = TextLines(found.data, starts[1:], found.ends[1:], is_known)  # the first is not the file's
+        is_record = self._classify(found.text, records, line_at, is_last)
         count = len(is_record)
         broken = []
         for record, reason in sorted(faults.items()):
@@ -146,15 +154,28 @@ class RecordSplitter:
                 is_record[record] = False
                 text = text_at(record)
                 broken.append(BrokenRecord(int(lines[record]), text, self._with_remedy(reason, text)))
+        if self._filter and recognition:
+            if found.quotes:
+                loose = np.searchsorted(records.ends, found.quotes.loose)
+                recognition = recognition.without_fingerprints(loose[loose < len(records.ends)])
+            recognition = skip_known(self._filter, recognition, records, is_record[1:], self._options)
         found.keep_ends(slice(count))
-        block = self._block(found, starts[:count], lines[:count], is_record, broken)
+        block = self._block(found, starts[:count], lines[:count], is_record, broken, recognition)
         return block, int(found.ends[-1]) + 1, int(found.end_lines[-1]) + 1
+
+    def _recognise(self, data: Bytes, ends: Offsets) -> Recognition | None:
+        """Looks up the records that end here, but for the first. None without a filter."""
+        if self._filter is None:
+            return None
+        layout = self._layout
+        records = TextLines(data, ends[:-1] + 1, ends[1:]).texts()
+        return self._filter.recognise(records, repr([layout.dialect, layout.columns, layout.width, layout.spaced]))
 
     def _records_in(self, given: bytearray, is_last: bool) -> _Text:
         """Finds the line breaks that end a record, which are those that are neither escaped nor quoted."""
-        all_breaks = line_breaks(given, np.frombuffer(given, np.uint8))
+        all_breaks = line_breaks(given)
         if not self._dialect.escape:
-            return self._records_between(given, all_breaks, is_last)
+            return self._lines_as_records(given, all_breaks) or self._records_between(given, all_breaks, is_last)
         text = self._dialect.masked(given)
         if is_last:  # the last line feed is not the file's, and so cannot be escaped
             text = self._dialect.masked(given[:-1]) + b"\n"
@@ -163,13 +184,27 @@ class RecordSplitter:
         found.end_lines = np.searchsorted(all_breaks, found.ends)
         return found
 
+    def _lines_as_records(self, text: bytearray, breaks: Offsets) -> _Text | None:
+        """The text's lines, if each is a known record or has sound quotes of its own. That spares most a check."""
+        if not self._tries_lines_first or not self._quote:
+            return None
+        data = np.frombuffer(text, np.uint8)
+        recognition = self._recognise(data, breaks)
+        assert recognition
+        is_new = ~recognition.is_known
+        new_lines = TextLines(data, breaks[:-1] + 1, breaks[1:]).text_of(is_new)
+        quoted = quoted_bits(new_lines, self._separator, self._quote)
+        if quoted is None or not are_clear(quoted, np.cumsum(np.diff(breaks)[is_new])).all():
+            self._tries_lines_first = False
+            return None
+        return _Text(text, data, breaks, np.arange(len(breaks)), None, {}, recognition)
+
     def _records_between(self, text: bytearray, breaks: Offsets, is_last: bool) -> _Text:
         """Finds which of these line breaks are outside quotes, and the records whose quotes are broken."""
         data = np.frombuffer(text, np.uint8)
         if not self._quote or self._quote not in text:
             return _Text(text, data, breaks, np.arange(len(breaks)), None, {})
-        separators = bits_of(self._separator[0], data)
-        quoted = quoted_bits(text, separators, self._quote)
+        quoted = quoted_bits(text, self._separator, self._quote)
         is_end = np.ones(len(breaks), bool)
         if quoted is not None:
             is_end = are_clear(quoted, breaks)
@@ -178,10 +213,11 @@ class RecordSplitter:
             quotes = scan_quotes(text, self._separator, self._quote, breaks, is_last, self._layout.spaced)
             is_end = np.searchsorted(quotes.sound, breaks) % 2 == 0
         faults = {}
-        # A quote that swallows a record swallows a line break and a separator.
-        may_swallow = not is_end.all() and (quotes or quoted is None or (quoted & separators).any())
-        if may_swallow and self._options.quote is None and self._layout.width > 1:
-            faults = dict.fromkeys(swallowing_records(text, separators, breaks, is_end, self._layout), _SWALLOWS)
+        if not is_end.all() and self._options.quote is None and self._layout.width > 1:
+            [separators] = bits_of(data, self._separator)
+            # A quote that swallows a record swallows a line break and a separator.
+            if quotes or quoted is None or (quoted & separators).any():
+                faults = dict.fromkeys(swallowing_records(text, separators, breaks, is_end, self._layout), _SWALLOWS)
         if quotes:
             for offset, is_unclosed in quotes.bad:
                 faults[offset] = _UNCLOSED if is_unclosed else _TEXT_AFTER_QUOTE
@@ -201,13 +237,13 @@ class RecordSplitter:
         for run in split_records(found.text, found.data, found.ends, is_odd, self._layout):
             is_end[run[0] : run[-1]] = False
             found.faults.setdefault(int(found.ends[run[-1]]), _BARE_BREAK)
-        found.keep_ends(is_end)
+        if not is_end.all():
+            found.keep_ends(is_end)
 
-    def _classify(self, found: _Text, starts: Offsets, line_at: Callable[[int], Line], is_last: bool) -> Mask:
+    def _classify(self, text: bytearray, lines: TextLines, line_at: Callable[[int], Line], is_last: bool) -> Mask:
         """Which records are no blank lines, titles and the like. It may leave the last ones to the next block."""
-        lines = TextLines(found.data, starts[1:], found.ends[1:])  # the first is not the file's
         layout = self._layout
-        blank, rules = self._blanks_and_rules(found.text, lines)
+        blank, rules = self._blanks_and_rules(text, lines)
         non_records = [rules, lines.starting_like(self._options.skip_lines)]
         repeated_headers = np.zeros(0, np.int64)
         titles = np.zeros(0, np.int64)
@@ -222,7 +258,7 @@ class RecordSplitter:
             repeated_headers=repeated_headers,
             possible_non_records=np.concatenate(non_records),
             possible_titles=titles,
-            possible_totals=lines.mentioning_totals,
+            possible_totals=lambda: lines.mentioning_totals,
             is_last=is_last,
             ends_in_break=bool(blank[-1:].all()),
         )
@@ -257,7 +293,15 @@ class RecordSplitter:
             return f"{fault}; if a backslash escapes quotes in this file, set `escape: '\\'`"
         return f"{fault}; inside quotes, write {quote} as {quote * 2}, or set `quote: none` if no cell is ever quoted"
 
-    def _block(self, found: _Text, starts: Offsets, lines: Offsets, kept: Mask, broken: list[BrokenRecord]) -> Block:
+    def _block(
+        self,
+        found: _Text,
+        starts: Offsets,
+        lines: Offsets,
+        kept: Mask,
+        broken: list[BrokenRecord],
+        recognition: Recognition | None,
+    ) -> Block:
         """The block of the kept records, without padding."""
         dropped = np.flatnonzero(~kept)
         for start, end in zip(starts[dropped].tolist(), found.ends[dropped].tolist(), strict=True):
@@ -273,7 +317,8 @@ class RecordSplitter:
             ends = ends - np.searchsorted(padding, ends)
         open_quote = any(record.reason.startswith(_UNCLOSED) for record in broken)
         has_formulas = bool(self._quote) and _holds_formula(found.text, found.data)
-        return Block(data, starts, ends, lines[kept], broken, open_quote, has_formulas)
+        has_inner_breaks = int(found.end_lines[-1]) >= len(found.ends)
+        return Block(data, starts, ends, lines[kept], broken, open_quote, has_formulas, has_inner_breaks, recognition)
 
     def _padding(self, data: Bytes, quotes: Quotes | None) -> Offsets:
         """The spaces that belong to no cell."""

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from ....delta.arrays import Mask
-from ..tabular.prefilters import Bytes
+from ..byte_search import Bits, Bytes, bits_of
 from .layout import Layout
-from .quotes import Bits, Offsets, bits_of
+from .quotes import Offsets
 
 LONGEST_RUN = 50  # lines of one record
 _LF, _CR = b"\n\r"
@@ -31,7 +31,8 @@ def split_records(text: bytearray, data: Bytes, ends: Offsets, is_odd: Mask, lay
     lasts = np.flatnonzero(~is_odd)
     firsts = lasts[:-1] + 1
     lasts = lasts[1:]
-    separators = _counts(bits_of(ord(layout.dialect.separator), data), ends)
+    [bits] = bits_of(data, layout.dialect.separator.encode())
+    separators = _counts(bits, ends)
     short_so_far = np.cumsum(separators < layout.width - 1)
     has_short_line = short_so_far[lasts] > short_so_far[firsts - 1]
     is_candidate = (lasts > firsts) & (lasts - firsts <= LONGEST_RUN) & has_short_line

@@ -33,7 +33,7 @@ _NUMBER_FORMATS = {date: "yyyy-mm-dd", datetime: "yyyy-mm-dd hh:mm:ss", time: "h
 class ExcelReader(BaseTableReader):
     """A `TableReader` for workbooks. It is never `cut`, since a workbook that is cut short does not open."""
 
-    def _open(self) -> None:
+    def _open_table(self) -> None:
         self._book = Workbook(self._stream, self._name)
         table = choose_table(self._book, self._options, self._wanted, self._hints.get("sheet"), self.line_log)
         self._table = table

@@ -1,7 +1,7 @@
 """Reads a fixed-width file: one record a line, each cell at the same positions."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
@@ -11,19 +11,22 @@ from ....definitions.errors import SynclineError, plural
 from ....delta.arrays import Mask, Positions, keep_where, mask, pc, with_nulls
 from ...inputs import Record
 from ...protocols import BrokenRecord, Chunk
+from ...record_filter import Recognition
+from ..byte_search import line_breaks
 from ..delimited import records
 from ..paths import limit_record
 from ..tabular.batch import LineBatch
 from ..tabular.classifier import LineClassifier
 from ..tabular.header import SEARCHED_RECORDS
+from ..tabular.known_records import skip_known
 from ..tabular.lines import Line
 from ..tabular.prefilters import TextLines
 from ..tabular.reader import BaseTableReader
 from ..tabular.total_labels import ends_in_labelled_row
 from ..tabular.trailer import restated
-from ..text import TextStream, line_breaks, split_lines
+from ..text import TextStream, split_lines
 from .header import cells_of, find_header, line_of
-from .widths import Widths
+from .widths import Widths, are_ascii
 
 _HEAD_BYTES = 1 << 14
 _END_OF_FILE = "\x1a"  # Ctrl-Z, with which older systems end a file
@@ -38,12 +41,13 @@ class _Records:
     texts: pa.Array  # with their line breaks
     lines: Positions
     lacks_last_break: bool  # the file ends in the last, without a line break
+    recognition: Recognition | None  # the known ones are skipped
 
 
 class FixedReader(BaseTableReader):
     """A `TableReader` for fixed-width text."""
 
-    def _open(self) -> None:
+    def _open_table(self) -> None:
         options = self._options
         self._text = TextStream(self._stream, self._name, options.encoding)
         self._spans = dict(zip(options.columns or (), options.spans, strict=True))
@@ -74,7 +78,6 @@ class FixedReader(BaseTableReader):
         return self._text.encoded("".join([*self._above, *found]).encode())
 
     def _chunks_of(self, columns: Sequence[str]) -> Iterator[Chunk]:
-        nulls = ["", *self._options.nulls]
         spans = [self._spans[name] for name in columns]
         shortest = self._widths.total
         count = 0
@@ -93,13 +96,32 @@ class FixedReader(BaseTableReader):
                 lines = lines[:-1]
                 lengths = lengths[:-1]
             shortest = int(lengths.min(initial=shortest))
-            cells, is_torn = self._widths.cut(texts, lines, lengths, spans)
-            for position in np.flatnonzero(is_torn):
-                reason = "a column ends in the middle of a character; check `columns`, `width_unit` and `encoding`"
-                broken.append(BrokenRecord(int(lines[position]), texts[position].as_py().rstrip("\r\n"), reason))
-            values = [_values(keep_where(column, ~is_torn), nulls) for column in cells]
-            yield Chunk(pa.table(values, names=list(columns)), self._name, lines[~is_torn], broken)
+            self._widths.check_unit(texts, lines, lengths, spans)
+            chunk = self._parse(texts, lines, block.recognition, columns)
+            yield replace(chunk, broken=[*broken, *chunk.broken])
         self._classifier.check_count(count)
+
+    def _parse(
+        self, texts: pa.Array, lines: Positions, recognition: Recognition | None, columns: Sequence[str]
+    ) -> Chunk:
+        """Cuts these records into cells, but for the known ones."""
+        is_new = np.ones(len(lines), bool)
+        if recognition:
+            is_new = ~recognition.is_known[: len(lines)]
+        skipped_lines = lines[~is_new]
+        texts = keep_where(texts, is_new)
+        lines = lines[is_new]
+        cells, is_torn = self._widths.cut(texts, [self._spans[name] for name in columns])
+        broken = []
+        for position in np.flatnonzero(is_torn):
+            reason = "a column ends in the middle of a character; check `columns`, `width_unit` and `encoding`"
+            broken.append(BrokenRecord(int(lines[position]), texts[position].as_py().rstrip("\r\n"), reason))
+        values = [_values(keep_where(column, ~is_torn), ["", *self._options.nulls]) for column in cells]
+        fingerprints = None
+        if recognition:
+            fingerprints = recognition.where(is_new).where(~is_torn).fingerprints
+        rows = pa.table(values, names=list(columns))
+        return Chunk(rows, self._name, lines[~is_torn], broken, fingerprints, skipped_lines)
 
     def _all_cells(self) -> Iterator[Chunk]:
         return self._chunks_of(list(self._spans))
@@ -145,10 +167,20 @@ class FixedReader(BaseTableReader):
                 if text and not text.endswith(b"\n"):
                     text += b"\n"
             data = np.frombuffer(text, np.uint8)
-            bounds = np.concatenate([[0], line_breaks(text, data) + 1])
+            bounds = np.concatenate([[0], line_breaks(text) + 1])
             buffers = [None, pa.py_buffer(bounds.astype(np.int32)), pa.py_buffer(data)]
             texts = pa.Array.from_buffers(pa.string(), len(bounds) - 1, buffers)
-            is_record = self._classify(texts, TextLines(data, bounds[:-1], bounds[1:] - 1), first_line, is_last)
+            lines = TextLines(data, bounds[:-1], bounds[1:] - 1)
+            recognition = None
+            record_filter = self.record_filter
+            if record_filter:
+                recognition = record_filter.recognise(lines.texts(), f"fixed width in {self._text.encoding}")
+                if lacks_last_break:
+                    recognition.positions[-1] = -1  # it may be cut, even if it equals a known record
+                lines = replace(lines, is_known=recognition.is_known)
+            is_record = self._classify(texts, lines, first_line, is_last)
+            if record_filter and recognition:
+                recognition = skip_known(record_filter, recognition, lines, is_record, self._options)
             rest = text[bounds[len(is_record)] :]
             limit_record(len(rest), self._name, first_line + len(is_record), _ONE_RECORD_A_LINE)
             if is_record.any():
@@ -156,6 +188,7 @@ class FixedReader(BaseTableReader):
                     texts=keep_where(texts[: len(is_record)], is_record),
                     lines=np.flatnonzero(is_record) + first_line,
                     lacks_last_break=lacks_last_break and bool(is_record[-1]),
+                    recognition=recognition,
                 )
             first_line += len(is_record)
 
@@ -171,7 +204,7 @@ class FixedReader(BaseTableReader):
             repeated_headers=lines.equal_to([line.text.removeprefix("\f").encode() for line in self._header]),
             possible_non_records=np.concatenate([rules, page_starts, lines.starting_like(self._options.skip_lines)]),
             possible_titles=lines.blank_at(self._offsets_beyond_titles()),
-            possible_totals=lines.mentioning_totals,
+            possible_totals=lambda: lines.mentioning_totals,
             is_last=is_last,
         )
         return self._classifier.classify(batch)
@@ -188,7 +221,7 @@ class FixedReader(BaseTableReader):
 
 def _values(cells: pa.Array, nulls: list[str]) -> pa.Array:
     """The cells without their padding, and null where they are empty."""
-    if np.frombuffer(cells.buffers()[2] or b"", np.uint8).max(initial=0) < 0x80:
+    if are_ascii(cells):
         trimmed = pc.ascii_trim(cells, _ASCII_SPACES)  # which is much faster
     else:
         trimmed = pc.utf8_trim_whitespace(cells)

@@ -8,6 +8,7 @@ import pyarrow as pa
 from ....definitions.errors import SynclineError
 from ....delta.arrays import Mask, Positions, mask, numbers, pc
 from ..options import FileSourceOptions
+from ..spelling.buffers import buffers
 from .alignment import Alignment, Span
 
 _SAMPLE_LINES = 50
@@ -38,20 +39,23 @@ class Widths:
             return numbers(pc.binary_length(bare))
         return np.array([len(line.encode(self._encoding)) for line in bare.to_pylist()], np.int64)
 
-    def cut(
-        self, texts: pa.Array, lines: Positions, lengths: Positions, spans: Sequence[Span]
-    ) -> tuple[list[pa.Array], Mask]:
+    def check_unit(self, texts: pa.Array, lines: Positions, lengths: Positions, spans: Sequence[Span]) -> None:
+        """Fails if counting bytes would change a cell, unless the file shows that its widths count characters."""
+        if self._is_unit_known:
+            return
+        is_ascii = mask(pc.string_is_ascii(texts))
+        if not self._ascii_samples:
+            self._ascii_samples = _samples(texts, np.flatnonzero(is_ascii))
+        if not is_ascii.all():
+            self._check_other_lines(texts, lines, lengths, is_ascii, spans)
+
+    def cut(self, texts: pa.Array, spans: Sequence[Span]) -> tuple[list[pa.Array], Mask]:
         """The cells of each span, and which lines are torn: in them, a span ends inside a character."""
         none_torn = np.zeros(len(texts), bool)
-        is_ascii = mask(pc.string_is_ascii(texts))
-        if not self._is_unit_known and not self._ascii_samples:
-            self._ascii_samples = _samples(texts, np.flatnonzero(is_ascii))
-        if is_ascii.all():  # counting characters takes a walk from the start of each line; counting bytes does not
+        if are_ascii(texts):  # counting characters takes a walk from the start of each line; counting bytes does not
             return [_bytes_of(texts, span) for span in spans], none_torn
         if self._in_bytes:
             return self._cut_bytes(texts, spans)
-        if not self._is_unit_known:
-            self._check_unit(texts, lines, lengths, is_ascii, spans)
         return _cut_characters(texts, spans), none_torn
 
     def _cut_bytes(self, texts: pa.Array, spans: Sequence[Span]) -> tuple[list[pa.Array], Mask]:
@@ -76,10 +80,10 @@ class Widths:
                 is_torn[position] = True
         return [pa.array(column, pa.string()) for column in zip(*rows, strict=True)], is_torn
 
-    def _check_unit(
+    def _check_other_lines(
         self, texts: pa.Array, lines: Positions, lengths: Positions, is_ascii: Mask, spans: Sequence[Span]
     ) -> None:
-        """Fails if counting bytes would change a cell, unless the file shows that its widths count characters."""
+        """Checks the unit by the lines that are not ASCII."""
         positions = np.flatnonzero(~is_ascii)
         samples = _samples(texts, positions)
         is_single_byte = all(len(line.encode(self._encoding)) == len(line) for line in samples)
@@ -125,6 +129,12 @@ class Widths:
         is_changed = np.zeros(len(texts), bool)
         is_changed[~is_torn] = differs
         return is_changed
+
+
+def are_ascii(texts: pa.Array) -> bool:
+    """Whether all these texts are ASCII."""
+    _, data = buffers(texts)
+    return bool(data.max(initial=0) < 0x80)
 
 
 def _samples(texts: pa.Array, positions: Positions) -> list[str]:

@@ -1,10 +1,9 @@
 """Reads the records of a JSON or JSON Lines file as text."""
 
 import re
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -12,11 +11,15 @@ import pyarrow as pa
 from ....concurrency.threads import in_order
 from ....definitions.column_types import ColumnType
 from ....definitions.errors import SynclineError, suggestion
+from ....delta.fingerprints import CannotSkip
+from ....delta.hashing import Hashes
 from ...inputs import Record
 from ...protocols import BrokenRecord, Chunk
 from .. import paths
-from ..options import FileSourceOptions
+from ..base_reader import BaseReader
 from .columns import children_of, columns_of
+from .known_lines import KnownLines, key_hashes
+from .lines import LineBlock, block_bytes, line_blocks
 from .paths import leaf_paths, matches
 from .records import JsonRecord, all_records_at, array_paths, records_at, wrapped
 from .scanner import JsonError, JsonScanner
@@ -27,7 +30,7 @@ _CHUNK_RECORDS = 4096
 _GAP = re.compile(r"[ \t\n]*,[ \t\n]*")  # between two records of an array
 
 # `uniform_batch`, with its paths and nulls given.
-_FindUniform = Callable[[JsonRecord, str, str, int], UniformBatch | None]
+_FindUniform = Callable[[JsonRecord, str, bytes, int], UniformBatch | None]
 _Item = JsonRecord | BrokenRecord | UniformBatch
 
 
@@ -39,23 +42,22 @@ class _DecodedBatch:
     broken: list[BrokenRecord]
 
 
-class JsonReader:
+_Batch = _DecodedBatch | UniformBatch
+
+
+class JsonReader(BaseReader):
     """The PathReader of a file that is one JSON value."""
 
     empty_is_null = False
 
-    def __init__(self, stream: BinaryIO, name: str, options: FileSourceOptions, wanted: Sequence[str]) -> None:
-        self._stream = stream
-        self._name = name
-        self._options = options
-        self.cut = False
+    def _open(self) -> None:
         self.holders: set[str] = set()
         self.seen_paths: dict[str, int] = {}
         self._sample = self._first_values()
-        self.columns: dict[str, ColumnType | None] = dict.fromkeys(leaf_paths(self._sample))
+        self.columns = dict.fromkeys(leaf_paths(self._sample))
         if self._sample and not self.columns:
             self.holders = set()  # records without values are no empty list
-        for path in wanted:
+        for path in self._wanted:
             # An object is no leaf, unless the step asks for it whole.
             if any(column.startswith(f"{path}.") for column in self.columns):
                 self.columns[path] = None
@@ -67,23 +69,8 @@ class JsonReader:
         return dict.fromkeys(leaf_paths(children))
 
     def chunks(self, columns: Sequence[str], nested: Mapping[str, Sequence[str]]) -> Iterator[Chunk]:
-        flat_paths = [path for path in columns if path not in nested]
-        nulls = self._options.nulls
-
-        def as_chunk(batch: _DecodedBatch | UniformBatch) -> Chunk:
-            if isinstance(batch, UniformBatch):
-                return Chunk(pa.table(batch.columns()), self._name, batch.lines)
-            arrays = columns_of([record.value for record in batch.records], flat_paths, nulls)
-            for path, child_paths in nested.items():
-                arrays |= children_of(batch.records, path, child_paths, nulls)
-            lines = np.array([record.line for record in batch.records], np.int64)
-            return Chunk(pa.table(arrays), self._name, lines, batch.broken)
-
-        find_uniform = None
-        if not nested:
-            find_uniform = partial(uniform_batch, paths=flat_paths, nulls=nulls)
-        batches = self._batches(_CHUNK_RECORDS, find_uniform)
-        return in_order(as_chunk, self._noting_paths(batches, SeenPaths(nested)), 2)
+        items = self._items(self._uniform_finder(columns, nested))
+        return (chunk for chunk, _ in self._parsed(items, columns, nested, SeenPaths(nested)))
 
     def extract(self, records: Sequence[Record]) -> bytes:
         """A file with only these records. One that is cut is not whole, and is left out."""
@@ -98,21 +85,42 @@ class JsonReader:
         array = "[\n" + ",\n".join(texts) + "\n]"
         return self._encoded(wrapped(array, route) + "\n")
 
-    def _noting_paths(
-        self, batches: Iterator[_DecodedBatch | UniformBatch], seen: SeenPaths
-    ) -> Iterator[_DecodedBatch | UniformBatch]:
+    def _uniform_finder(self, columns: Sequence[str], nested: Mapping[str, Sequence[str]]) -> _FindUniform | None:
+        if nested:
+            return None
+        return partial(uniform_batch, paths=columns, nulls=self._options.nulls)
+
+    def _parsed(
+        self, items: Iterable[_Item], columns: Sequence[str], nested: Mapping[str, Sequence[str]], seen: SeenPaths
+    ) -> Iterator[tuple[Chunk, _Batch]]:
+        """The chunks of these items, each with the batch that it is made of."""
+        flat_paths = [path for path in columns if path not in nested]
+        nulls = self._options.nulls
+
+        def parse(batch: _Batch) -> tuple[Chunk, _Batch]:
+            if isinstance(batch, UniformBatch):
+                return Chunk(pa.table(batch.columns()), self._name, batch.lines), batch
+            arrays = columns_of([record.value for record in batch.records], flat_paths, nulls)
+            for path, child_paths in nested.items():
+                arrays |= children_of(batch.records, path, child_paths, nulls)
+            lines = np.array([record.line for record in batch.records], np.int64)
+            return Chunk(pa.table(arrays), self._name, lines, batch.broken), batch
+
+        return in_order(parse, self._noting_paths(_batches(items, _CHUNK_RECORDS), seen), 2)
+
+    def _noting_paths(self, batches: Iterable[_Batch], seen: SeenPaths) -> Iterator[_Batch]:
         """Passes the batches on, and adds to `seen_paths`. A uniform batch has only the paths of its model."""
         for batch in batches:
             if isinstance(batch, _DecodedBatch):
                 values = [record.value for record in batch.records]
-                for path, row in seen.new_in(values).items():
+                for row, path in sorted((row, path) for path, row in seen.new_in(values).items()):
                     self.seen_paths[path] = batch.records[row].line
             yield batch
 
     def _first_values(self) -> list[object]:
         """The first records, whose paths are the `columns`."""
         first_broken = None
-        for batch in self._batches(paths.SAMPLE_RECORDS):
+        for batch in _batches(self._items(), paths.SAMPLE_RECORDS):
             assert isinstance(batch, _DecodedBatch)
             if batch.records:
                 return [record.value for record in batch.records]
@@ -123,31 +131,6 @@ class JsonReader:
 
     def _only_broken_records(self, first: BrokenRecord) -> SynclineError:
         return paths.cut_too_early(self._name, first.line)
-
-    def _batches(
-        self, most_records: int, find_uniform: _FindUniform | None = None
-    ) -> Iterator[_DecodedBatch | UniformBatch]:
-        batch = _DecodedBatch([], [])
-        size = 0
-        for item in self._items(find_uniform):
-            if isinstance(item, JsonRecord):
-                batch.records.append(item)
-            elif isinstance(item, BrokenRecord):
-                batch.broken.append(item)
-            else:
-                if batch.records or batch.broken:
-                    yield batch
-                    batch = _DecodedBatch([], [])
-                    size = 0
-                yield item
-                continue
-            size += len(item.text)
-            if len(batch.records) >= most_records or size > 4 * paths.BLOCK_BYTES:
-                yield batch
-                batch = _DecodedBatch([], [])
-                size = 0
-        if batch.records or batch.broken:
-            yield batch
 
     def _items(self, find_uniform: _FindUniform | None = None) -> Iterator[_Item]:
         """The file's records from its start: one by one, or in uniform batches where `find_uniform` finds them."""
@@ -172,7 +155,7 @@ class JsonReader:
 
     def _start_reading(self) -> paths.TextBlocks:
         self.cut = False
-        return paths.TextBlocks(self._stream, self._name, self._options.encoding, 4 * paths.BLOCK_BYTES)
+        return paths.TextBlocks(self._stream, self._name, self._options.encoding, block_bytes())
 
     def _encoded(self, text: str) -> bytes:
         """The text in the file's own encoding."""
@@ -200,6 +183,30 @@ class JsonReader:
         )
 
 
+def _batches(items: Iterable[_Item], most_records: int) -> Iterator[_Batch]:
+    batch = _DecodedBatch([], [])
+    size = 0
+    for item in items:
+        if isinstance(item, JsonRecord):
+            batch.records.append(item)
+        elif isinstance(item, BrokenRecord):
+            batch.broken.append(item)
+        else:
+            if batch.records or batch.broken:
+                yield batch
+                batch = _DecodedBatch([], [])
+                size = 0
+            yield item
+            continue
+        size += len(item.text)
+        if len(batch.records) >= most_records or size > block_bytes():
+            yield batch
+            batch = _DecodedBatch([], [])
+            size = 0
+    if batch.records or batch.broken:
+        yield batch
+
+
 def _with_uniform_batches(
     search: Generator[JsonRecord, None, bool], scanner: JsonScanner, find_uniform: _FindUniform | None
 ) -> Generator[JsonRecord | UniformBatch, None, bool]:
@@ -217,14 +224,33 @@ def _with_uniform_batches(
         if not gap:
             continue
         line = scanner.line + gap[0].count("\n")
-        batch = find_uniform(record, gap[0], text[gap.end() :], line)
+        text = text[gap.end() :]
+        data = text.encode()
+        batch = find_uniform(record, gap[0], data, line)
         if batch:
             yield batch
-            scanner.advance(batch.size)  # to the gap after its last record
+            scanner.advance(len(text) - len(data[batch.size :].decode()))  # to the gap after its last record
 
 
 class JsonLinesReader(JsonReader):
     """The PathReader of a file with a JSON value on each line."""
+
+    def chunks(self, columns: Sequence[str], nested: Mapping[str, Sequence[str]]) -> Iterator[Chunk]:
+        if self.record_filter is None or nested:
+            yield from super().chunks(columns, nested)
+            return
+        known = KnownLines(self.record_filter, columns)
+        blocks = known.new_lines(line_blocks(self._start_reading().source, self._name))
+        items = self._items_in(blocks, self._uniform_finder(columns, nested))
+        seen = SeenPaths()
+        parsed = self._parsed(items, columns, nested, seen)
+        for chunk in known.completed((chunk, _key_hashes_of(batch)) for chunk, batch in parsed):
+            if not seen.is_full:
+                yield chunk
+            elif self.record_filter.is_skipping:
+                raise CannotSkip("which of so many paths are named depends on all the records")
+            else:
+                yield replace(chunk, fingerprints=None)
 
     def extract(self, records: Sequence[Record]) -> bytes:
         """A file with only these records and broken lines."""
@@ -261,34 +287,40 @@ class JsonLinesReader(JsonReader):
         )
 
     def _items(self, find_uniform: _FindUniform | None = None) -> Iterator[_Item]:
-        text = self._start_reading()
-        rest = ""
-        number = 0  # of the last line that was read
-        model = None
-        while True:
-            block = text.read(len(rest))
-            rest += block or "\n"
-            if find_uniform and model:
-                batch = find_uniform(model, "\n", rest, number + 1)
+        blocks = line_blocks(self._start_reading().source, self._name)
+        return self._items_in((block for block, _ in blocks), find_uniform)
+
+    def _items_in(self, blocks: Iterable[LineBlock], find_uniform: _FindUniform | None) -> Iterator[_Item]:
+        """The items on these lines. The first record of each block is the model for those after it."""
+        for block in blocks:
+            text = bytes(block.text)
+            if b"\r" in text:
+                text = text.replace(b"\r\n", b"\n")
+            numbers = block.numbers
+            if find_uniform and len(numbers) > 1 and not self._options.records:
+                first, _, text = text.partition(b"\n")
+                items = self._items_on(first.decode(), int(numbers[0]))
+                numbers = numbers[1:]
+                yield from items
+                batch = None
+                if items and isinstance(items[0], JsonRecord):
+                    batch = find_uniform(items[0], "\n", text, 0)
                 if batch:
-                    yield batch
-                    rest = rest[batch.size :]
-                    number += len(batch.lines)
-            *lines, rest = rest.split("\n")
-            for line in lines:
-                number += 1
-                try:
-                    records = self._records_in(line, number)
-                except JsonError as error:
-                    self.cut = not block
-                    yield BrokenRecord(number, line, error.problem)
-                    continue
-                yield from records
-                if records and not self._options.records:
-                    model = records[0]
-            paths.limit_record(len(rest), self._name, number + 1, "Check that each record has a line of its own.")
-            if not block:
-                return
+                    yield replace(batch, lines=numbers[batch.lines])
+                    text = text[batch.size :]
+                    numbers = numbers[len(batch.lines) :]
+            items = []
+            for line, number in zip(text.decode().split("\n")[:-1], numbers.tolist(), strict=True):
+                items = self._items_on(line, number)
+                yield from items
+            if block.lacks_last_break:
+                self.cut = any(isinstance(item, BrokenRecord) for item in items)
+
+    def _items_on(self, line: str, number: int) -> Sequence[JsonRecord | BrokenRecord]:
+        try:
+            return self._records_in(line, number)
+        except JsonError as error:
+            return [BrokenRecord(number, line, error.problem)]
 
     def _records_in(self, line: str, number: int) -> list[JsonRecord]:
         scanner = JsonScanner(line, number)
@@ -301,3 +333,9 @@ class JsonLinesReader(JsonReader):
             records = [JsonRecord(number, value, text, ())]
         scanner.finish()
         return records
+
+
+def _key_hashes_of(batch: _Batch) -> Hashes:
+    if isinstance(batch, UniformBatch):
+        return key_hashes([batch.model.value]).repeat(len(batch.lines))
+    return key_hashes(record.value for record in batch.records)

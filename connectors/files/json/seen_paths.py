@@ -16,6 +16,11 @@ class SeenPaths:
         self._keys: dict[str, set[str]] = {}  # by the path of each object, with its dot
         self._count = 0
 
+    @property
+    def is_full(self) -> bool:
+        """Whether it takes no further paths."""
+        return self._count >= MAX_SEEN_PATHS
+
     def new_in(self, values: Sequence[Any]) -> dict[str, int]:
         """Each path that no earlier record had, and the first of these records that has it."""
         new: dict[str, int] = {}
@@ -41,7 +46,7 @@ class SeenPaths:
         known = self._keys.setdefault(prefix, set())
         keys: set[str] = set().union(*values)
         for key in sorted(keys - known):
-            if self._count >= MAX_SEEN_PATHS:
+            if self.is_full:
                 break
             self._count += 1
             known.add(key)

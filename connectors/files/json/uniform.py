@@ -34,14 +34,15 @@ class UniformBatch:
 
     columns: Callable[[], ArraysByName]  # cut out later, while the next batch is checked
     lines: Positions
-    size: int  # in characters
+    size: int  # in bytes
+    model: JsonRecord
 
 
 def uniform_batch(
-    model: JsonRecord, gap: str, text: str, line: int, paths: Sequence[str], nulls: Sequence[str]
+    model: JsonRecord, gap: str, data: bytes, line: int, paths: Sequence[str], nulls: Sequence[str]
 ) -> UniformBatch | None:
-    """The records at the start of `text` that are laid out as `model` is, each with `gap` after it."""
-    if not isinstance(model.value, dict) or len(text) < LEAST_RECORDS * len(model.text):
+    """The records at the start of `data` that are laid out as `model` is, each with `gap` after it."""
+    if not isinstance(model.value, dict) or len(data) < LEAST_RECORDS * len(model.text):
         return None
     leaves = list(_leaves(model.value, ""))
     scalar_count = sum(is_scalar for _, is_scalar in leaves)
@@ -50,7 +51,6 @@ def uniform_batch(
     value_numbers = _value_numbers(leaves, paths)
     if value_numbers is None or scalar_count != len(parts) - 1 or not 0 < scalar_count <= _MOST_VALUES:
         return None
-    data = text.encode()
     starts = _value_starts(data, parts, key_end)
     if starts is None:
         return None
@@ -72,8 +72,7 @@ def uniform_batch(
         return found
 
     lines = line + np.arange(count) * layout.count("\n")
-    rest = data[record_starts[count] :].decode()
-    return UniformBatch(columns, lines, len(text) - len(rest))
+    return UniformBatch(columns, lines, int(record_starts[count]), model)
 
 
 def _leaves(value: dict[str, Any], prefix: str) -> Iterator[tuple[str, bool]]:

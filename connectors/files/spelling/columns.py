@@ -77,6 +77,25 @@ def spelled_kinds(kinds: Mapping[str, ColumnType]) -> dict[str, ColumnType]:
     return {name: type for name, type in kinds.items() if type.is_number or type.has_date or type.kind == "time"}
 
 
+def untyped_text(rows: pa.Table, name: str) -> pa.Array:
+    """A column's text, with null for its typed cells, which have no spelling."""
+    text = as_text(rows[name])
+    typed = typed_in(rows, name)
+    if typed is None:
+        return text
+    if typed.all():
+        return pa.nulls(len(text), pa.string())
+    return choose(typed, pa.scalar(None, pa.string()), text)
+
+
+def with_untyped_text(rows: pa.Table, name: str, text: pa.Array) -> pa.Table:
+    """The rows with this text in a column, whose typed cells stay as they are."""
+    typed = typed_in(rows, name)
+    if typed is not None:
+        text = choose(typed, rows[name], text)
+    return put(rows, name, text)
+
+
 def _with_marks(chunk: Chunk) -> Chunk:
     """A sheet's chunk with its typed cells and its errors in columns of their own, as other chunks have them."""
     if not isinstance(chunk, SheetChunk):
@@ -121,14 +140,13 @@ class _FileCounter:
                     chunk.file, name, self._sensitive, self._declared.get(name), self._separator
                 )
             counts = self.counts[name]
-            text = as_text(rows[name])
             typed = typed_in(rows, name)
             if typed is not None:
                 typed_count = int(typed.sum())
                 counts.by_trait.update({"typed": typed_count, "1": typed_count})
                 if typed.all():
                     continue
-                text = choose(typed, pa.scalar(None, pa.string()), text)
+            text = untyped_text(rows, name)
             column_class = _class_for(type)
             if (quickly or column_class is DateColumn) and column_class.count_if_plain(text, counts, lines):
                 continue
@@ -203,11 +221,7 @@ def _rewritten(chunk: Chunk, columns: Mapping[str, _Column], readings: Mapping[s
     """The chunk with these columns spelled plainly."""
     rows = chunk.rows
     for name, column in columns.items():
-        text = column.respelled(readings.get(name, "plain"))
-        typed = typed_in(rows, name)
-        if typed is not None:
-            text = choose(typed, rows[name], text)
-        rows = put(rows, name, text)
+        rows = with_untyped_text(rows, name, column.respelled(readings.get(name, "plain")))
     return replace(chunk, rows=rows)
 
 

@@ -11,13 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from ....definitions.column_types import ColumnType
-from ....delta.arrays import pc, put
-from ....delta.conversion.text import as_text
+from ....delta.arrays import pc
 from ....delta.fingerprints import CannotSkip
 from ...protocols import Chunk
 from ...spelling_memory import SpellingMemory, Usage
 from .buffers import buffers
-from .columns import spelled_kinds
+from .columns import spelled_kinds, untyped_text, with_untyped_text
 from .dates import DateColumn
 from .numbers import NumberColumn, has_only_digits_and_points
 from .traits import TraitCounts
@@ -38,7 +37,7 @@ def noting_traits(chunks: Iterable[Chunk], kinds: Mapping[str, ColumnType], trai
     for chunk in chunks:
         for name, type in spelled_kinds(kinds).items():
             seen = traits.setdefault(name, set())
-            text = as_text(chunk.rows[name])
+            text = untyped_text(chunk.rows, name)
             if type.is_number:
                 seen.update(_number_traits(text, seen))
             else:
@@ -64,12 +63,13 @@ def respelled_as_settled(
             reading = _settled_reading(type, traits[name], memory.recall(name))
             if reading is None:
                 raise CannotSkip(f"the spelling of '{name}' depends on the whole file")
-            if not len(rows):
+            text = untyped_text(rows, name)
+            if text.null_count == len(text):
                 continue
             if type.is_number:
-                rows = put(rows, name, NumberColumn(as_text(rows[name])).respelled(reading))
+                rows = with_untyped_text(rows, name, NumberColumn(text).respelled(reading))
             elif _NOT_ALL_ISO in traits[name]:
-                rows = put(rows, name, DateColumn(as_text(rows[name])).respelled(reading))
+                rows = with_untyped_text(rows, name, DateColumn(text).respelled(reading))
         yield replace(chunk, rows=rows)
 
 

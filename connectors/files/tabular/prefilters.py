@@ -3,18 +3,18 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ....delta.arrays import Positions, mask, pc
+from ....delta.arrays import Mask, Positions, mask, pc
+from ..byte_search import Bytes
 from .total_labels import label_offsets
 
 _CR = ord("\r")
 _BEFORE_HEADER = (b"", "\ufeff".encode(), b"\f")  # where files were joined, or a page starts
-
-Bytes = NDArray[np.uint8]
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class TextLines:
     data: Bytes
     starts: Positions
     ends: Positions  # the last byte of each line's break
+    is_known: Mask | None = None  # by its fingerprint
 
     def texts(self) -> pa.Array:
         """All the lines with their breaks, without a copy of the text."""
@@ -35,16 +36,23 @@ class TextLines:
     def texts_at(self, positions: Positions) -> pa.Array:
         return self.texts().take(positions)
 
+    def text_of(self, wanted: Mask) -> bytes:
+        """These lines as one text, after a blank line."""
+        _, offsets, data = self.texts().filter(pa.array(wanted)).buffers()
+        size = np.frombuffer(offsets, np.int64)[np.count_nonzero(wanted)]
+        return b"".join([b"\n", data[:size]])
+
     def equal_to(self, headers: Sequence[bytes]) -> Positions:
         """The lines that equal one of the header's. Files that were joined, and reports with pages, repeat it."""
         found = [np.zeros(0, np.int64)]
         if not headers:
             return found[0]
-        first_bytes = self.data.take(self.starts)
+        lengths = self.ends - self.starts  # with the CR of a CRLF
         for header in headers:
             for before in _BEFORE_HEADER:
                 text = before + header
-                found.append(self._equal_among(np.flatnonzero(first_bytes == text[0]), text))
+                as_long = np.flatnonzero((lengths == len(text)) | (lengths == len(text) + 1))
+                found.append(self._equal_among(as_long, text))
         return np.concatenate(found)
 
     def made_like(self, header: str, quote_bytes: int) -> Positions:
@@ -97,10 +105,16 @@ class TextLines:
             found = found[self.data.take(np.minimum(self.starts[found] + offset, self.ends[found])) <= ord(" ")]
         return found
 
+    @cached_property
     def mentioning_totals(self) -> Positions:
-        """The lines with a word that ends as a label of totals does."""
-        found = np.unique(np.searchsorted(self.ends, label_offsets(self.data)))
-        return found[found < len(self.ends)]
+        """The lines with a word that ends as a label of totals does. Known records have no label."""
+        if self.is_known is None or not self.is_known.any():
+            found = np.unique(np.searchsorted(self.ends, label_offsets(self.data)))
+            return found[found < len(self.ends)]
+        unknown = np.flatnonzero(~self.is_known)
+        ends = np.cumsum(self.ends[unknown] - self.starts[unknown] + 1)
+        offsets = label_offsets(np.frombuffer(self.text_of(~self.is_known), np.uint8))
+        return unknown[np.unique(np.searchsorted(ends, offsets))]
 
     def _equal_among(self, found: Positions, text: bytes) -> Positions:
         ends = self.ends[found]

@@ -1,15 +1,13 @@
 """The base class of the readers of CSV, fixed width and Excel."""
 
 import re
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from typing import BinaryIO
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
 
 from xxhash import xxh3_64_hexdigest
 
-from ....definitions.column_types import ColumnType
 from ...protocols import Chunk
-from ..options import FileSourceOptions
+from ..base_reader import BaseReader
 from .classifier import LineClassifier
 from .line_log import LineLog
 from .totals import find_totals, without_lines
@@ -17,30 +15,15 @@ from .totals import find_totals, without_lines
 _MOST_HEADERS = 20  # that a step remembers
 
 
-class BaseTableReader(ABC):
-    """The part of a `TableReader` that is the same in every format: its attributes, and leaving out totals."""
+class BaseTableReader(BaseReader):
+    """The part of a `TableReader` that is the same in every format: its log, and leaving out totals."""
 
     empty_is_null = True
     _classifier: LineClassifier
 
-    def __init__(
-        self,
-        stream: BinaryIO,
-        name: str,
-        options: FileSourceOptions,
-        wanted: Sequence[str],
-        hints: Mapping[str, str] | None = None,
-    ) -> None:
-        self._stream = stream
-        self._name = name
-        self._options = options
-        self._wanted = wanted
-        self._hints = hints or {}
-        self.columns: dict[str, ColumnType | None] = {}
-        self.choices: dict[str, str] = {}
-        self.cut = False
-        self.line_log = LineLog(name)
-        self._open()
+    def _open(self) -> None:
+        self.line_log = LineLog(self._name)
+        self._open_table()
         self._check_skipped_header()
 
     def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
@@ -87,7 +70,7 @@ class BaseTableReader(ABC):
         return totals
 
     @abstractmethod
-    def _open(self) -> None:
+    def _open_table(self) -> None:
         """Finds the header, and sets `columns`, `choices` and `_classifier`."""
 
     @abstractmethod

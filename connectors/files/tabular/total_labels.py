@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ....delta.arrays import Mask, Positions, mask, pc
+from ..byte_search import CACHED_BYTES, Bytes, cached_slices
 from .lines import Line, is_number
 
 LAST_LINES = 50  # of a file, in which totals are sought; this leaves room for notes below them
@@ -26,7 +27,6 @@ _STARTS = (
 )
 _STARS = re.compile(r"\*{1,5}")  # as SAP marks each level of totals
 _FILLER = " :*-()"
-_CACHED_BYTES = 1 << 18  # compared at a time: more leave the cache, and fewer wait more often for the interpreter
 _LOWER_CASE = 0x20  # the bit by which an ASCII letter differs from its capital
 
 
@@ -46,7 +46,7 @@ class Label(Enum):
 STRONG_LABELS = (Label.CLEAR, Label.GROUP, Label.BARE)
 
 
-def label_offsets(data: NDArray[np.uint8]) -> Positions:
+def label_offsets(data: Bytes) -> Positions:
     """Where in this text a word ends as a label does, in any case.
 
     Every byte of every file passes through here. A regular expression would take many times as long.
@@ -137,13 +137,12 @@ def label_of(cells: Sequence[str], record_above: Sequence[str]) -> Label | None:
     return None
 
 
-def _possible_endings(data: NDArray[np.uint8]) -> Positions:
+def _possible_endings(data: Bytes) -> Positions:
     """The offsets at which one of the word endings may start."""
     found = [np.zeros(0, np.int64)]
     # Fresh arrays for each slice would leave the cache, and take half as long again.
-    buffers = np.empty((4, _CACHED_BYTES + 2), np.uint8)
-    for start in range(0, len(data) - 2, _CACHED_BYTES):
-        text = data[start : start + _CACHED_BYTES + 2]
+    buffers = np.empty((4, CACHED_BYTES + 2), np.uint8)
+    for start, text in cached_slices(data, overlap=2):
         size = len(text) - 2
         lowered = np.bitwise_or(text, _LOWER_CASE, out=buffers[0, : len(text)])
         is_match, is_start, is_letter = buffers[1:, :size].view(bool)
@@ -157,7 +156,7 @@ def _possible_endings(data: NDArray[np.uint8]) -> Positions:
     return np.concatenate(found)
 
 
-def _eight_bytes_at(data: NDArray[np.uint8], offsets: Positions) -> NDArray[np.uint64]:
+def _eight_bytes_at(data: Bytes, offsets: Positions) -> NDArray[np.uint64]:
     """The bytes at each of these ascending offsets as one number, with zeros beyond the end of the data."""
     inside = max(len(data) - 7, 0)
     windows = np.ndarray(inside, "<u8", data, strides=(1,))

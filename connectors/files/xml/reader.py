@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import compress, islice
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ from ....delta.arrays import Positions
 from ...inputs import Record
 from ...protocols import Chunk
 from .. import paths
-from ..options import FileSourceOptions
+from ..base_reader import BaseReader
 from .batches import OuterElements, XmlBatch, batches
 from .columns import ColumnExtractor
 from .encoding import CodePageCheck, check_declaration, stated_encoding
@@ -30,27 +30,19 @@ _SEARCHED_BATCHES = 32  # for the wanted paths, where `records` is not set
 _LONGEST_DECLARATION = 2000  # characters, of a namespace
 
 
-class XmlReader:
+class XmlReader(BaseReader):
     """The PathReader of an XML file."""
 
     empty_is_null = True
 
-    def __init__(
-        self,
-        stream: BinaryIO,
-        name: str,
-        options: FileSourceOptions,
-        wanted: Sequence[str],
-        hints: Mapping[str, str] | None = None,
-    ) -> None:
-        self._stream = stream
-        self._name = name
-        self._options = options
-        head = stream.read(256)
+    def _open(self) -> None:
+        name = self._name
+        options = self._options
+        wanted = self._wanted
+        head = self._stream.read(256)
         self._encoding = options.encoding or stated_encoding(head, name)
         if not options.encoding:
             check_declaration(head, self._encoding, name)
-        self.cut = False
         self.seen_paths: dict[str, int] = {}
         self.holders: set[str] = set()
         self._names = NameVariants()
@@ -61,9 +53,8 @@ class XmlReader:
             self._records = RecordPath(())  # so these batches may end anywhere
             roots = (batch.parse()[0] for batch in islice(self._batches(), _SEARCHED_BATCHES))
             self._records = obvious_records(roots, wanted, name, self._names)
-        other_content = OtherContent(self._records, wanted, (hints or {}).get("elements", ""))
+        other_content = OtherContent(self._records, wanted, self._hints.get("elements", ""))
         self._sample = self._first_records(other_content)
-        self.choices: dict[str, str] = {}
         self.doubt: str | None = None  # why a file without records may not be an empty day's
         if self._sample:
             self.choices = {"elements": other_content.names(self._sample[0])}

@@ -42,7 +42,9 @@ class ColumnReview:
 
     def count_paths(self, chunk: Chunk, selection: Selection) -> None:
         """Counts how many of the chunk's records, and of those nested in them, have each path."""
-        self._presence.setdefault(OWN, Presence()).count(chunk.rows, selection.columns, chunk.file)
+        own = self._presence.setdefault(OWN, Presence())
+        own.count(chunk.rows, selection.columns, chunk.file)
+        own.count_skipped(len(chunk.skipped_lines), chunk.skipped_lacking, chunk.file)
         for path, inner in selection.nested.items():
             presence = self._presence.setdefault(path, Presence())
             if path in chunk.rows.schema.names and pa.types.is_list(chunk.rows[path].type):

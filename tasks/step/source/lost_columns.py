@@ -40,6 +40,13 @@ class Presence:
             if absent(path) in names:
                 self.lacking.setdefault(path, Counter())[file] += int(mask(rows[absent(path)]).sum())
 
+    def count_skipped(self, records: int, lacking: Mapping[str, int], file: str | None) -> None:
+        """Counts records that were not parsed. `lacking` is by path."""
+        if records:
+            self.records[file] += records
+        for path, count in lacking.items():
+            self.lacking.setdefault(path, Counter())[file] += count
+
     def having(self, path: str) -> dict[str | None, int]:
         """By file, how many records have the path."""
         lacking = self.lacking.get(path, Counter())

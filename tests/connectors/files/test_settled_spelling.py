@@ -10,6 +10,7 @@ from syncline.connectors.files.spelling.settled import respelled_as_settled
 from syncline.connectors.protocols import Chunk
 from syncline.connectors.spelling_memory import SpellingMemory, Usage
 from syncline.definitions.column_types import ColumnType
+from syncline.delta.fields.typed_cells import typed_mark
 from syncline.delta.fingerprints import CannotSkip
 
 NUMBERS = ["1", "1234", "1 234", "1.5", "0.125", "1.234", "1.000", "1,234.5", "1,5", "0,125", "1,234", "1.234,5", "x"]
@@ -45,6 +46,8 @@ def test_a_settled_spelling_reads_any_file_as_its_counts_would():
             for name, (_, values, _) in columns.items():
                 weights = dice.choices([1, 50], k=len(values))
                 cells[name] = pa.array(dice.choices(values, weights, k=size), pa.string())
+                if dice.random() < 0.2:  # as JSON's numbers are
+                    cells[typed_mark(name)] = pa.array(dice.choices([True, False], [weights[0], 3], k=size))
             chunks.append(Chunk(pa.table(cells), "feed.csv"))
         try:
             quick = [chunk.rows for chunk in respelled_as_settled(chunks, kinds, {}, memory)]

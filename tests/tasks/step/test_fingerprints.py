@@ -10,7 +10,9 @@ import pytest
 
 from support.faults import Crash, size
 from support.workspace import Workspace, is_fingerprint_cache
+from syncline.connectors.files import paths
 from syncline.connectors.files.delimited import records
+from syncline.connectors.files.json import seen_paths, uniform
 from syncline.state.snapshots.snapshot import SnapshotWriter
 from syncline.tasks.run_modes import Undo
 from syncline.tasks.step.extract import fingerprint_tracker
@@ -18,6 +20,7 @@ from syncline.tasks.step.load.batch_loader import BatchLoader
 from syncline.tasks.step.load.checkpoint import Checkpoint
 from syncline.tasks.step.opening import OpenedStep
 from syncline.tasks.step.plan.baselines import Baselines
+from syncline.tasks.step.source.feed_memory import SourceReview
 
 HEADER = "sku,name,price,day,maker"
 ROWS = 30
@@ -68,7 +71,7 @@ class Shop:
             "CREATE TABLE item (sku text PRIMARY KEY, name text CHECK (name <> 'refused'), price numeric(12, 3),"
             " day date, maker_id int)",
         )
-        self.header = HEADER
+        self.header = HEADER  # None: the lines are in their format already
         self.lines = [f"k{number},name {number},{1000 + number}.5,2026-01-13,m1" for number in range(ROWS)]
         self.second_file = []
         self.format = "csv"
@@ -78,6 +81,7 @@ class Shop:
         self.job = dict(PLAIN_JOB)
         self._skipped = 0
         self._read_twice = False
+        self._memory = None
         self._watch(patch)
 
     def run(self, **options):
@@ -85,6 +89,9 @@ class Shop:
         self._publish("feed", self.lines)
         if self.second_file:
             self._publish("feed2", self.second_file)
+        self.run_as_it_is(**options)
+
+    def run_as_it_is(self, **options):
         self._observe(lambda: self.workspace.run(parameters=self.parameters, **options))
 
     def undo(self):
@@ -104,8 +111,12 @@ class Shop:
 
     def _publish(self, stem, lines):
         lines = [self.header, *lines]
-        if self.format == "jsonl":
+        if self.header is None:
+            del lines[0]
+        elif self.format == "jsonl":
             lines = map(json.dumps, csv.DictReader(lines, restkey="more"))
+        elif self.format == "json":
+            lines = [json.dumps(list(csv.DictReader(lines, restkey="more")), indent=1)]
         self.workspace.feed(*lines, name=f"{stem}.{self.format}")
 
     def _observe(self, run):
@@ -115,6 +126,7 @@ class Shop:
         result = {
             "rows": self.database.rows("item"),
             "status": self.last.status,
+            "memory": self._memory,
             "rejects": self.workspace.rejects(self.last, "kind", "file", "line", "key", "field", "value", "reason"),
         }
         for step in self.last.steps:
@@ -122,11 +134,14 @@ class Shop:
             result["files"] = [(file.name, asdict(file.counts)) for file in step.files]
             result["notes"] = [(note.level, note.text) for note in step.notes]
             result["error"] = step.error
+            if step.error:
+                del result["memory"]  # nothing is stored
         self.days.append(Day(result, self._skipped, self._read_twice))
 
     def _watch(self, patch):
         read_unskipped = Baselines.read_unskipped
         without_skipping = OpenedStep.without_skipping
+        as_json = SourceReview.as_json
 
         def counting(baselines, source, skipped):
             self._skipped = int(skipped.sum())
@@ -137,6 +152,12 @@ class Shop:
             self._read_twice = True
             return without_skipping(opened)
 
+        def remembering(review):
+            memory = as_json(review)
+            self._memory = json.loads(json.dumps(memory))
+            return memory
+
+        patch.setattr(SourceReview, "as_json", remembering)
         patch.setattr(Baselines, "read_unskipped", counting)
         patch.setattr(OpenedStep, "without_skipping", noting)
 
@@ -205,7 +226,7 @@ def an_emptied_table(shop):
     shop.database.run("DELETE FROM item")
 
 
-@pytest.mark.parametrize("format", ["csv", "jsonl"])
+@pytest.mark.parametrize("format", ["csv", "json"])
 @pytest.mark.parametrize(
     "change",
     [another_field, another_parameter, another_lookup_row, another_header, another_column_type, an_emptied_table],
@@ -342,17 +363,40 @@ def test_a_remembered_spelling_reads_the_new_records(both_ways, postgres):
     assert list(map(str, last.result["rows"][-1][2:4])) == ["1250.000", "2026-03-02"]
 
 
-def test_a_known_record_that_now_holds_totals_is_left_out(both_ways, postgres):
+@pytest.mark.parametrize(("label", "read_twice"), [("Subtotal", False), ("**", True)])
+def test_a_record_that_now_holds_totals_is_left_out(both_ways, postgres, label, read_twice):
     def history(shop):
-        shop.lines = ["a,x,1000.5,,m1", "b,x,1.5,,m1", "Total,,1003.0,,m1"]
+        shop.lines = ["-----", "a,x,1000.5,,m1", "b,x,1.5,,m1", f"{label},,1003.0,,m1"]
+        if not read_twice:
+            shop.lines += [f"k{number},x,1.5,,m1" for number in range(60)]  # so that only a search finds it
         shop.job["keys"] = "delete: {max_percent: 100}"
         shop.run()
-        shop.lines[1] = "b,x,2.5,,m1"
+        shop.lines[2] = "b,x,2.5,,m1"
         shop.run()
 
     days = both_ways(history, postgres)
-    assert [len(day.result["rows"]) for day in days] == [3, 2]
-    assert days[1].read_twice
+    assert days[1].result["counts"]["deleted"] == 1
+    assert days[1].read_twice == read_twice
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ['k1, "a,1.5,,m1', 'k2,b",1.5,,m1'],  # known, but they were not one record the other way round
+        ['n1,"a', "k0,x,1000.5,,m1", '",1.5,,m1'],
+        ['n1,"a,1.5,,m1', "k0,x,1000.5,,m1"],
+    ],
+)
+def test_a_known_line_inside_quotes_is_no_record(both_ways, sqlite, lines):
+    def history(shop):
+        shop.job["keys"] = "compare: snapshot"
+        plain = shop.lines[3:]
+        shop.lines = [*plain, "k0,x,1000.5,,m1", 'k2,b",1.5,,m1', 'k1, "a,1.5,,m1']
+        shop.run()
+        shop.lines = [*plain, *lines]
+        shop.run()
+
+    assert skipped(both_ways(history, sqlite))[1] >= ROWS - 3
 
 
 def test_skipped_rows_count_for_the_guard_and_the_limits(both_ways, postgres):
@@ -446,9 +490,143 @@ def test_a_cell_beyond_the_header_is_rejected_among_skipped_records(both_ways, s
     assert skipped(both_ways(history, sqlite)) == [0, 300, 301]
 
 
-def test_other_formats_are_skipped_as_whole_files(both_ways, postgres):
+def fixed_line(sku, name="x", price="1000.5"):
+    return f"{sku:6}{name:8}{price:>8}2026-01-13m1"
+
+
+@pytest.mark.parametrize("unit", ["", ", width_unit: bytes"])
+def test_records_of_fixed_width_are_skipped(both_ways, sqlite, monkeypatch, unit):
+    monkeypatch.setattr(records, "BLOCK_BYTES", 300)
+
+    def history(shop):
+        layout = "format: fixed, columns: {sku: 6, name: 8, price: 8, day: 10, maker: 2}"
+        trailer = "trailer: {starts_with: TRL, count: 7-9}"
+        shop.job |= {"source": f", {layout}, {trailer}{unit}", "keys": "compare: snapshot"}
+        shop.header = None
+        shop.lines = [*(fixed_line(f"k{number}") for number in range(ROWS)), f"TRL   {ROWS:03}"]
+        shop.run()
+        shop.lines[3:5] = [fixed_line("k3", price="none"), "", "-----", fixed_line("k4", price="2.5")]
+        shop.run()
+        shop.lines[0] = fixed_line("k0", name="1234567é")
+        shop.run()
+        del shop.lines[0]
+        shop.run()
+
+    days = both_ways(history, sqlite)
+    assert skipped(days)[:2] == [0, ROWS - 2]
+    assert "TRL" not in str(days[1].result["rows"]) and days[3].result["status"] == "failed"
+
+
+def test_a_known_last_line_of_fixed_width_may_be_cut(both_ways, sqlite):
+    def history(shop):
+        shop.job |= {"source": ", format: fixed, columns: {sku: 6, name: 8, price: 8, day: 10, maker: 2}"}
+        shop.job |= {"keys": "compare: snapshot", "if_missing": "ignore"}
+        shop.header = None
+        shop.lines = [fixed_line("k1"), fixed_line("k2"), "k3    x"]
+        shop.run()
+        shop.workspace.write("inbox/feed.csv", "\n".join(shop.lines))
+        shop.run_as_it_is()
+
+    last = both_ways(history, sqlite)[1]
+    assert (last.skipped, last.result["counts"]["rejected"]) == (2, 1)
+
+
+def json_line(number, **changes):
+    """A record with a number and an array. A key that is changed to `...` is left out."""
+    record = {"sku": f"k{number}", "name": "x", "price": 1000.125, "day": "2026-01-13", "maker": "m1", "tags": [1]}
+    return json.dumps({key: value for key, value in (record | changes).items() if value is not ...})
+
+
+@pytest.mark.parametrize("newline", ["", "\r"])
+def test_one_known_record_of_each_shape_is_parsed(both_ways, sqlite, monkeypatch, newline):
+    monkeypatch.setattr(paths, "SAMPLE_RECORDS", 5)
+
     def history(shop):
         shop.format = "jsonl"
+        shop.header = None
+        shop.job["keys"] = "compare: snapshot"
+        lines = [json_line(number) for number in range(ROWS)]
+        lines += [json_line(number, day=..., more={"Name": 1}, NAME="y") for number in range(ROWS, ROWS + 3)]
+        shop.lines = [line + newline for line in lines]
+        shop.run()
+        shop.lines[7:9] = [json_line(7, price="none"), "", "{", json_line(8, price=2)]
+        shop.run()
+        del shop.lines[-3]
+        shop.run()
+
+    days = both_ways(history, sqlite)
+    assert skipped(days) == [0, ROWS - 1, ROWS - 1]
+    assert [reject[2] for reject in days[1].result["rejects"]] in ([8, 10], [10, 8])
+    assert any(text.startswith(f"feed.jsonl:{ROWS + 3}: 'NAME' is not loaded") for _, text in days[2].result["notes"])
+
+
+def test_a_number_of_json_keeps_its_point_among_decimal_commas(both_ways, sqlite):
+    def history(shop):
+        shop.format = "jsonl"
+        shop.header = None
+        shop.job["keys"] = "compare: snapshot"
+        shop.lines = [json_line(number, price="1.000,5") for number in range(ROWS)]
+        shop.run()
+        shop.lines += [json_line("x", price=1.125), json_line("y", price="1.125")]
+        shop.run()
+
+    last = both_ways(history, sqlite)[1]
+    assert last.skipped == ROWS - 1
+    assert [float(row[2]) for row in last.result["rows"][-2:]] == [1.125, 1125]
+
+
+def test_nothing_is_skipped_where_keys_are_too_many_to_name(both_ways, sqlite, monkeypatch):
+    monkeypatch.setattr(seen_paths, "MAX_SEEN_PATHS", 10)
+
+    def history(shop):
+        shop.format = "jsonl"
+        shop.header = None
+        shop.job["keys"] = "compare: snapshot"
+        shop.lines = [json_line(number) for number in range(5)]
+        shop.run()
+        shop.lines.append(json_line(5, more=dict.fromkeys("abcdefgh")))
+        shop.run()
+        shop.run()
+
+    assert skipped(both_ways(history, sqlite)) == [0, 0, 0]
+
+
+def random_json_line(dice, number):
+    changes = {"price": dice.choice([1000.125, 7, "1000.5", "1000.5", None])}
+    changes["day"] = dice.choice(["2026-01-13"] * 8 + [None, ...])
+    for key in dice.sample(["tags", "tags", "more", "Name"], dice.choice([0, 0, 1, 2])):
+        changes[key] = dice.choice([..., ..., None, [], [{"a": 1}], {"a": 1}, {"b": {"c": None}}])
+    return json_line(number, **changes)
+
+
+@pytest.mark.parametrize("seed", range(size(3, 100)))
+def test_random_histories_of_json_lines_end_alike(both_ways, sqlite, monkeypatch, seed):
+    monkeypatch.setattr(paths, "BLOCK_BYTES", 150)
+    monkeypatch.setattr(paths, "SAMPLE_RECORDS", 5)
+    monkeypatch.setattr(uniform, "LEAST_RECORDS", 2)
+
+    def history(shop):
+        dice = random.Random(seed)
+        shop.format = "jsonl"
+        shop.header = None
+        shop.job["keys"] = "compare: snapshot\n    delete: {max_percent: 100}\n    max_rejects: 100%"
+        shop.job["name"] = dice.choice(["name", '"tags[0]"', "more.a"])
+        shop.lines = [random_json_line(dice, number) for number in range(60)]
+        for day in range(1, 9):
+            shop.run()
+            if dice.random() < 0.3:  # a key goes, or becomes rare
+                key = dice.choice(['"day"', '"more"', '"tags": [1]'])
+                shop.lines = [line for line in shop.lines if key not in line or dice.random() < 0.05]
+            shop.lines = shop.lines[3:] + [random_json_line(dice, 100 * day + number) for number in range(3)]
+            shop.lines.append(dice.choice(["", "{", "5", shop.lines[0], "", "", ""]))
+            dice.shuffle(shop.lines)
+
+    assert any(skipped(both_ways(history, sqlite)))
+
+
+def test_other_formats_are_skipped_as_whole_files(both_ways, postgres):
+    def history(shop):
+        shop.format = "json"
         shop.second_file = ["s1,x,1000.5,2026-01-13,m1"]
         for _ in range(3):
             shop.run()
@@ -563,7 +741,7 @@ def test_random_histories_end_alike(both_ways, postgres, monkeypatch, seed):
 def test_random_histories_of_whole_files_end_alike(both_ways, postgres, seed):
     def history(shop):
         dice = random.Random(seed)
-        shop.format = "jsonl"
+        shop.format = "json"
         shop.job |= JOBS[seed % 3]
         for _ in range(3):
             shop.run()
