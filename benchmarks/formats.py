@@ -59,14 +59,27 @@ def _widths(rows: pa.Table) -> dict[str, int]:
     return {name: pc.max(pc.utf8_length(as_text(rows[name]))).as_py() + 1 for name in rows.column_names}
 
 
-def _objects(batch: pa.RecordBatch) -> pa.Array:
-    def value(values: pa.Array) -> pa.Array:
-        text = as_text(values)
-        if is_text(values) or pa.types.is_temporal(values.type):
-            text = joined('"', pc.replace_substring(text, '"', '\\"'), '"')
-        return text.fill_null("null")
+def write_varied_json_lines(rows: pa.Table, path: Path) -> None:
+    """Records that lack the keys whose value is null, and that have an array of up to three tags."""
+    tags = pa.array(["[]", '["new"]', '["new", "sale"]', '["bulk", "new", "sale"]'])
 
-    pairs = (joined(f'"{name}": ', value(batch[name])) for name in batch.column_names)
+    def lines(batch: pa.RecordBatch) -> pa.Array:
+        members = [joined(f'"{name}": ', _json_values(batch[name]), ", ").fill_null("") for name in batch.column_names]
+        own_tags = tags.take(pc.bit_wise_and(batch["sku"].cast(pa.int64()), len(tags) - 1))
+        return joined("{", *members, '"tags": ', own_tags, "}\n")
+
+    _save(path, rows, lines)
+
+
+def _json_values(values: pa.Array) -> pa.Array:
+    text = as_text(values)
+    if is_text(values) or pa.types.is_temporal(values.type):
+        return joined('"', pc.replace_substring(text, '"', '\\"'), '"')
+    return text
+
+
+def _objects(batch: pa.RecordBatch) -> pa.Array:
+    pairs = (joined(f'"{name}": ', _json_values(batch[name]).fill_null("null")) for name in batch.column_names)
     return joined("{", pc.binary_join_element_wise(*pairs, ", "), "}")
 
 
