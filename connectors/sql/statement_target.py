@@ -84,7 +84,8 @@ class _StatementWriter:
             self._names.append(name)
             return database.marker(len(self._names) - 1)
 
-        sql = database.standard(options.sql or database.call(options.procedure or "", list(self._aliases)))
+        sql = options.sql or database.call(options.procedure or "", list(self._aliases))
+        database.require_clear_parameters(sql)
         self._sql = substitute(without_terminator(sql, database.syntax), marker, database.escape, database.syntax)
         self._must_match = verb_of(sql, database.syntax) == "UPDATE"
         if not context.transaction:
