@@ -68,9 +68,10 @@ class Reply:
     def _decoded(self, errors: str) -> str:
         encoding = self.encoding()
         try:
-            return self.body.decode(encoding, errors)
-        except LookupError:  # a charset such as utf8mb4 must not leave a delivered record in doubt
-            return self.body.decode("utf-8", errors)
+            "".encode(encoding)
+        except (LookupError, UnicodeError):  # such as utf8mb4 or undefined, which must not leave a record in doubt
+            encoding = "utf-8"
+        return self.body.decode(encoding, errors)
 
     def json(self) -> Any:
         """The body as JSON, with fractions as Decimal. Raises ValueError where it is none."""

@@ -37,6 +37,7 @@ def send(workspace, target, more=BACK):
         ("utf-16", "application/json"),
         ("utf-8-sig", "application/json; charset=ISO-8859-1"),
         ("utf-8", "application/json; charset=utf8mb4"),
+        ("utf-8", "application/json; charset=undefined"),
     ],
 )
 def test_a_value_is_written_back_as_the_service_spelled_it(
