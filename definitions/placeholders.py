@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 
 from .sql_syntax import UNKNOWN, Syntax, code_of
 
-_NAME_OR_CAST = re.compile(r"::+|(?<![\w\]]):(?P<name>[^\W\d]\w*)")
+# A colon right after a value belongs to a slice or a struct, as in list[1:n] and {'key':value}.
+_NAME_OR_CAST = re.compile(r"""::+|(?<![\w\]'"]):(?P<name>[^\W\d]\w*)""")
 
 
 def placeholders(sql: str | None, syntax: Syntax = UNKNOWN) -> list[str]:

@@ -14,6 +14,7 @@ from .syntax_tree import SANDBOX
 
 # These do not give the same value again when they are worked out for one row alone.
 _UNREPEATABLE = (exp.Window, exp.Query, exp.Placeholder, exp.Rand, exp.Uuid, exp.Explode, exp.Unnest, exp.Columns)
+_BIT_OPERATORS = (exp.BitwiseAnd, exp.BitwiseOr, exp.BitwiseLeftShift, exp.BitwiseRightShift)
 
 
 @dataclass(frozen=True)
@@ -211,7 +212,7 @@ def _selected(select: exp.Select, rows: Lineage) -> dict[str, exp.Expr | None]:
 
 def _resolved(expression: exp.Expr, rows: Lineage) -> exp.Expr | None:
     """Returns the expression in terms of the source's columns, if it can be worked out from one source row."""
-    if any(isinstance(node, _UNREPEATABLE) or _is_aggregate(node) for node in expression.walk()):
+    if any(isinstance(node, _UNREPEATABLE) or _is_aggregate(node) or _is_misread(node) for node in expression.walk()):
         return None
     holder = exp.Paren(this=expression.copy())
     columns = list(holder.find_all(exp.Column))
@@ -238,6 +239,11 @@ def _follows_from(expression: exp.Expr | None, keys: list[exp.Expr]) -> bool:
     if isinstance(expression, exp.Column):
         return False
     return all(_follows_from(part, keys) for part in expression.iter_expressions())
+
+
+def _is_misread(node: exp.Expr) -> bool:
+    """Whether sqlglot may print it with another meaning. It takes `@a & b` for `abs(a & b)`, unlike DuckDB."""
+    return isinstance(node, exp.Abs) and isinstance(node.this, _BIT_OPERATORS)
 
 
 def _is_aggregate(node: exp.Expr) -> bool:

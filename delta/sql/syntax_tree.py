@@ -1,7 +1,7 @@
 """Parses DuckDB SQL into a tree that can be edited, and prints the tree as SQL again.
 
-DuckDB parses and prints its own dialect, so the round trip keeps the meaning. sqlglot's does not: it turns
-`date_add(day, 3)` from a date into a timestamp, and cannot parse some valid calls.
+DuckDB parses and prints its own dialect, so the round trip keeps the meaning. sqlglot has another grammar: it cannot
+parse `PIVOT … ORDER BY`, and takes `~a + b` for `(~a) + b`. So it would not always wrap the right operand.
 
 The tree is the JSON of `json_serialize_sql`, whose layout is internal to DuckDB. Only this module may know it.
 tests/delta/test_sql_tree.py names each part that is used, and pyproject.toml bounds DuckDB's version.

@@ -3,6 +3,7 @@
 import duckdb
 import pytest
 
+from syncline.delta.sql.lineage import lineage_of
 from syncline.delta.sql.syntax_tree import ExpressionError, NodeKind, Select, variable
 
 SOURCE = "CREATE TABLE source AS SELECT 2 AS a, 3 AS b, 5 AS c, 'Text' AS name, DATE '2026-01-04' AS day"
@@ -85,6 +86,8 @@ def test_a_chain_of_ifs_becomes_one_case():
         "reduce([a, b], lambda x, y: x + y)",
         r"decode('\xA0'::blob, 'replace')",
         "c!",
+        "@(-c) & b",
+        "{'key':a}.key",
         "source.name.upper().left(2)",
         "main.upper(name)",
     ],
@@ -92,3 +95,26 @@ def test_a_chain_of_ifs_becomes_one_case():
 def test_printing_keeps_the_value_and_the_type(database, expression):
     printed = database.sql(Select.of_expression(expression).sql()).to_arrow_table()
     assert printed == database.sql(f"SELECT {expression} AS result FROM source").to_arrow_table()
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "select ~a + b from source",
+        "select a || b & c from source",
+        "pivot source on a in (2) using sum(b) group by c order by c",
+    ],
+)
+def test_operands_are_those_that_duckdb_takes(database, query):
+    """sqlglot groups the first two otherwise, and cannot parse the third."""
+    select = Select.parse(query)
+    for node in reversed(select.nodes()):
+        if node.kind is NodeKind.CALL:
+            for operand in node.operands:
+                operand.wrap("greatest")
+    assert database.sql(select.sql()).fetchall() == database.sql(query).fetchall()
+
+
+def test_a_group_that_sqlglot_would_misprint_rules_out_no_total():
+    lineage = lineage_of("select @a & b as x, abs(a) as y, sum(c) from source group by all", {"a": "a", "b": "b"})
+    assert [name for name, value in lineage.columns.items() if value is not None] == ["y"]
