@@ -2,12 +2,12 @@
 
 import pytest
 
+from support.skipping import count_skipped
 from support.workspace import counts
 from syncline.definitions.project import load_project
 from syncline.state.snapshots import compaction
 from syncline.state.snapshots.step_state import snapshots_of
 from syncline.state.storage import parts
-from syncline.tasks.step.plan.baselines import Baselines
 
 
 @pytest.fixture
@@ -41,14 +41,7 @@ def test_records_are_still_skipped_and_still_stand_for_their_own_rows(
 ):
     for name, value in limits.items():
         monkeypatch.setattr(compaction, name, value)
-    skipped = []
-    read_unskipped = Baselines.read_unskipped
-
-    def counting(baselines, source, rows):
-        skipped.append(int(rows.sum()))
-        read_unskipped(baselines, source, rows)
-
-    monkeypatch.setattr(Baselines, "read_unskipped", counting)
+    skipped = count_skipped(monkeypatch)
     quantities = dict.fromkeys(range(20), 0)
     for day in range(8):
         workspace.feed("sku,qty", *(f"{sku},{qty}" for sku, qty in quantities.items()))

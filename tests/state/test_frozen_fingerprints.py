@@ -3,10 +3,10 @@
 import zipfile
 from pathlib import Path
 
+from support.skipping import count_skipped
 from support.workspace import Database, Workspace, counts
 from syncline.definitions.project import load_project
 from syncline.state.snapshots.step_state import snapshots_of
-from syncline.tasks.step.plan.baselines import Baselines
 
 FORMAT_1 = Path(__file__).parents[1] / "frozen" / "format-1.zip"
 
@@ -22,14 +22,7 @@ def test_the_rows_of_format_1_gain_fingerprints_where_they_lie(tmp_path, monkeyp
     workspace = Workspace.at(tmp_path)
     job = tmp_path / "jobs" / "items.yaml"
     job.write_text("".join(line for line in job.read_text().splitlines(True) if "children:" not in line))
-    skipped = []
-    read_unskipped = Baselines.read_unskipped
-
-    def counting(baselines, source, rows):
-        skipped.append(int(rows.sum()))
-        read_unskipped(baselines, source, rows)
-
-    monkeypatch.setattr(Baselines, "read_unskipped", counting)
+    skipped = count_skipped(monkeypatch)
     frozen = manifest_of(workspace, "items")
     assert frozen.fingerprints is None
 

@@ -6,6 +6,7 @@ from dataclasses import asdict
 import numpy as np
 import pytest
 
+from support.shared_state import worker
 from support.workspace import Workspace, counts, notes
 from syncline.definitions.project import load_project
 from syncline.delta.index import rows_by_hash, sort_hashes
@@ -64,6 +65,20 @@ def test_only_the_parts_with_the_keys_at_hand_and_the_first_are_opened(workspace
     assert counts(workspace.run()) == {"changed": 1, "unchanged": 1}
     assert [file in opened for file in files] == [True, False, True, True]
     assert stored(workspace).size == 40
+
+
+def test_a_new_worker_fetches_only_those_parts(workspace, new_database, sqlite, share_state):
+    share_state()
+    erp = new_database("sqlite", "erp")
+    fill(erp, sqlite)
+    workspace.step(STEP, source=SOURCE)
+    workspace.run()
+    files = [part.file for part in stored(workspace).manifest.parts]
+    change(erp, 25, 0)
+    other = worker(workspace)
+    assert counts(other.run()) == {"changed": 1, "unchanged": 1}
+    fetched = {path.name for path in other.folder.rglob("*.arrow")}
+    assert [file in fetched for file in files] == [True, False, True, True]
 
 
 @pytest.mark.parametrize("way", ["a key in it", "a complete read"])
