@@ -67,10 +67,10 @@ def test_only_the_parts_with_the_keys_at_hand_and_the_first_are_opened(workspace
     assert stored(workspace).size == 40
 
 
-def test_a_new_worker_fetches_only_those_parts(workspace, new_database, sqlite, share_state):
+def test_a_new_worker_fetches_only_those_parts(workspace, new_database, postgres, share_state):
     share_state()
     erp = new_database("sqlite", "erp")
-    fill(erp, sqlite)
+    fill(erp, postgres)
     workspace.step(STEP, source=SOURCE)
     workspace.run()
     files = [part.file for part in stored(workspace).manifest.parts]
