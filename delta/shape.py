@@ -30,6 +30,7 @@ class Column:
     writable: bool = True
     fold: Fold | None = None  # gives equal text for values that the target counts as equal
     respell: Callable[[pa.Array], Typed] | None = None  # gives values as the target will hand them back
+    collation: str | None = None  # the name of `fold`, where one name always stands for the same rules
 
     @property
     def is_required(self) -> bool:

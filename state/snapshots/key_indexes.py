@@ -1,5 +1,7 @@
 """Reads and writes the key indexes of a snapshot's parts, by which an incremental run opens only the parts it needs."""
 
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,11 +19,19 @@ _FEWEST_ROWS = 20_000  # below that, hashing a part's keys is as quick as openin
 
 
 def describe_key(shape: Shape) -> str | None:
-    """Returns all that decides the hash of a stored key. None where a collation does, which may change unseen."""
+    """Returns all that decides the hash of a stored key. None where that includes rules that may change unseen."""
     columns = [shape.target_fields[name].column for name in shape.key]
-    if not columns or any(column.fold for column in columns):
+    if not columns or any(column.fold and not column.collation for column in columns):
         return None
-    return repr([(column.name, column.type) for column in columns])
+    description = repr([(column.name, column.type, column.collation) for column in columns])
+    if any(column.fold for column in columns):
+        description += _own_version()  # what a fold makes of a text is no stored format
+    return description
+
+
+@cache
+def _own_version() -> str:
+    return version("syncline")
 
 
 def is_worth_indexing(part: Part) -> bool:

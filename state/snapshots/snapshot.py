@@ -131,10 +131,11 @@ class Snapshot:
                 return index
             try:
                 stored = self._stored_in(part, start)
-            except SynclineError:  # the run that needs the part will say so
+                hashes = _hashes_by_row(stored, shape)
+            except SynclineError:  # the next run does without, and reports what is wrong if it needs the part
                 return None
             has_doubts = bool((numbers(stored[STATUS]) == Status.IN_DOUBT).any())
-            return write_key_index(self.folder, _hashes_by_row(stored, shape), key, has_doubts)
+            return write_key_index(self.folder, hashes, key, has_doubts)
 
         parts = [(part, start) for part, start in self._parts() if is_worth_indexing(part)]
         indexes = zip(parts, in_order(index_of, parts, usable_cores()), strict=True)
