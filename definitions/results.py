@@ -1,6 +1,6 @@
 """What a run reports: statuses and counts."""
 
-from dataclasses import asdict, astuple, dataclass, field
+from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -41,7 +41,7 @@ class Counts:
     warnings: int = 0
 
     def __add__(self, other: "Counts") -> "Counts":
-        return Counts(*(int(ours + theirs) for ours, theirs in zip(astuple(self), astuple(other), strict=True)))
+        return Counts(**{name: int(count + getattr(other, name)) for name, count in vars(self).items()})
 
     @property
     def needs_attention(self) -> bool:

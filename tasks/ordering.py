@@ -27,7 +27,11 @@ def step_graph(job: ResolvedJob) -> Graph:
     if job.definition.parallel != 1:
         implied += [(earlier.name, later.name) for earlier, later in pairs if feeds(earlier, later)]
         implied += [(later.name, earlier.name) for earlier, later in pairs if feeds(later, earlier)]
-    implied += [(earlier.name, later.name) for earlier, later in pairs if _share_a_table(earlier, later)]
+    written = {step.name: set(tables_written(step)) for step in job.all_steps}
+    used = {step.name: written[step.name] | tables_read(step) for step in job.all_steps}
+    for earlier, later in combinations(written, 2):
+        if written[earlier] & used[later] or written[later] & used[earlier]:
+            implied.append((earlier, later))
     needs = {step.name: step.definition.needs for step in job.all_steps}
     return _with_implied(needs, implied)
 
@@ -80,15 +84,6 @@ def tables_read(step: AnyResolved) -> set[Table]:
         if table:
             tables.add((source.connection or "", bare_name(table)))
     return tables
-
-
-def _share_a_table(first: AnyResolved, second: AnyResolved) -> bool:
-    """Whether either writes a table that the other reads or writes."""
-    first_writes = set(tables_written(first))
-    second_writes = set(tables_written(second))
-    return bool(
-        first_writes & second_writes or first_writes & tables_read(second) or second_writes & tables_read(first)
-    )
 
 
 def _with_implied(needs: Graph, implied: Iterable[tuple[str, str]]) -> Graph:

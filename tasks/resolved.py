@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import count
 from pathlib import PurePath
 from typing import Any
@@ -75,7 +76,7 @@ class ResolvedStep:
         defers = any(field.if_missing == "defer" for _, field in self.fields())
         return (is_consumed or self.source.in_fileset or defers) and not self.target.holds_all
 
-    @property
+    @cached_property
     def is_sensitive(self) -> bool:
         return any(source.options.hides_values for source in self.sources)
 
