@@ -13,6 +13,7 @@ from ..definitions.project import DEFAULT_MEMORY
 from ..definitions.results import Note, Output
 from ..definitions.step import SourceDefinition, Step
 from .cursors import CursorFilter, CursorSupport
+from .idle_connections import IdleConnections
 from .inputs import FileRules, Folder, Match
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ class RunFacts:
     started: float = 0.0  # in seconds since 1970
     id: str | None = None  # None in a plan; in a run, known by the time that anything is written
     outputs: list[Output] = field(default_factory=list)  # the files that its steps have written so far
+    idle_connections: IdleConnections = field(default_factory=IdleConnections)
 
 
 @dataclass(frozen=True)
