@@ -24,6 +24,7 @@ def mapping_digest(bound: BoundStep, feed: Feed, context: StepContext) -> str:
     for target_field in bound.shape.target_fields.values():
         column = target_field.column
         columns.append([column.name, column.describe_values(), column.nullable, column.has_default, column.writable])
+    selection = feed.selection
     libraries = ["syncline", "pyarrow", "lxml", "python-calamine"]
     if feed.expressions:
         libraries.append("duckdb")
@@ -32,9 +33,10 @@ def mapping_digest(bound: BoundStep, feed: Feed, context: StepContext) -> str:
             definition_digest(bound.resolved, context),
             bound.resolved.source.options.model_dump(warnings=False),
             bound.lookups_digest,
-            repr(feed.types),
-            repr(feed.selection),
-            columns,
+            # Sorted, and without unused columns: in JSON, which come first depends on the order of the records.
+            sorted(repr([name, feed.types[name], selection.kinds.get(name)]) for name in selection.columns),
+            repr(selection.nested),
+            sorted(columns),
             time.tzname,  # in which an expression shows a time that has a zone
             [version(name) for name in libraries],
         ]
