@@ -288,9 +288,9 @@ class Feed(Columns):
             broken = [record for record in chunk.broken if not 0 < record.line <= delivered]
             if broken:
                 self.unusable.append(_reject_entries(broken, file))
-            unseen = [name for name in unseen if absent(name) in rows.schema.names and mask(rows[absent(name)]).all()]
             if not len(rows):
                 continue
+            unseen = [name for name in unseen if absent(name) in rows.schema.names and mask(rows[absent(name)]).all()]
             records = np.arange(count, count + len(rows))
             lines = records + 1 if chunk.lines is None else chunk.lines
             if self._remembers_lines:
@@ -329,7 +329,7 @@ class Feed(Columns):
     def _transform(self, query: str | None, hook: Hook | None) -> None:
         """Reads all rows, and puts the result of the query and the hook in the source's place."""
         typed_values = TypedValues(self.review.states_spellings, self._conversions, self._store)
-        source_rows = self.read_all(typed_values, self._columns_of_codes(query))
+        source_rows = self.read_all(typed_values, self._columns_of_codes(query, hook))
         earlier = EarlierFiles(self._resolved, self.context, self._own_names(), self._read_other_files)
         transform = Transform(self._resolved, self.context, self.types, query, hook)
         result = transform.apply(source_rows, self.reading.gaps, earlier, self.review.memory)
@@ -346,10 +346,12 @@ class Feed(Columns):
         self._conversions = {}
         self._where = None
 
-    def _columns_of_codes(self, query: str | None) -> list[str]:
-        """The untyped columns of a file in which the query could hide a code that a spreadsheet has cut."""
-        if not query or not self.reading.empty_is_null:
+    def _columns_of_codes(self, query: str | None, hook: Hook | None) -> list[str]:
+        """The untyped columns of a file in which the query or the hook could hide a code that a spreadsheet has cut."""
+        if not self.reading.empty_is_null:
             return []
+        if hook or not query:  # nothing shows which columns a hook uses
+            return [name for name, type in self.types.items() if type is None]
         from ....delta.sql.expressions import Query  # DuckDB takes a while to import
 
         parsed = Query(query, self.types, self.context.calculator, self._resolved.place / "query")

@@ -28,3 +28,16 @@ def test_a_value_that_is_made_of_a_cut_code_is_rejected(workspace, sqlite, expr)
 def test_an_expression_may_set_it_aside_or_use_it_as_a_float(workspace, field):
     workspace.step(f"fields: {{sku: sku, {field}}}")
     assert counts(workspace.run()) == {"added": 2}
+
+
+@pytest.mark.parametrize("query", ["", ", query: SELECT * FROM source"])
+def test_a_hook_does_not_get_a_cut_code(workspace, sqlite, query):
+    hook = "def shorten(rows): return rows.append_column('code', [[ean[:7] for ean in rows['ean'].to_pylist()]])"
+    workspace.write("shortening.py", f"{hook}\nshorten.row_by_row = True\n")
+    source = f"connection: inbox, files: feed.csv{query}"
+    workspace.step("on_rows: shortening:shorten", source=source)
+    [(line, reason)] = workspace.rejects(workspace.run(), "line", "reason")
+    assert line == 2 and "a spreadsheet has cut its digits" in reason and "`types`" in reason
+    assert sqlite.rows("item", "sku, code") == [("B", "9638507")]
+    workspace.step("on_rows: shortening:shorten", source=f"{source}, types: {{ean: text}}")
+    assert counts(workspace.run()) == {"added": 1, "unchanged": 1}
