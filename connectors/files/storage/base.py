@@ -101,6 +101,10 @@ class Store:
         """Whether a program has the file open for writing. None where that cannot be known."""
         return None
 
+    def touched(self, name: str) -> float | None:
+        """When the file was last written, by a time that no writer can set. None where there is only `modified`."""
+        return None
+
     def create(self, name: str, content: bytes) -> None:
         """Writes a file whole or not at all, in place of any file of that name."""
         draft = self.draft(posixpath.dirname(name), lambda: io.BytesIO(content))
@@ -180,6 +184,11 @@ class LocalStore(Store):
 
     def is_being_written(self, name: str) -> bool | None:
         return is_open_for_writing(self.path(name))
+
+    def touched(self, name: str) -> float | None:
+        with suppress(FileNotFoundError):
+            return Path(self.path(name)).stat().st_ctime
+        return None
 
     def send(self, stream: BinaryIO, name: str) -> None:
         with Path(self.path(name)).open("xb") as file:

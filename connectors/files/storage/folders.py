@@ -77,6 +77,10 @@ class StoredFile:
         with self._store.doing(f"look at {self.name} in"):
             return self._store.has_changed(self._entry)
 
+    def touched(self) -> float | None:
+        with self._store.doing(f"look at {self.name} in"):
+            return self._store.touched(self.name)
+
     def _fetch(self) -> Copy | Path:
         content = self._store.fetch(self.name)
         if isinstance(content, Copy) and self._entry.size not in (None, content.size):

@@ -1,5 +1,6 @@
 """Files as a target. Rows go into temporary files, and reach the folder only with the commit."""
 
+import json
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -18,6 +19,7 @@ from ....delta.plan import Operation
 from ....delta.shape import Column, Shape
 from ...connection import Context
 from ...folders.copies import Copy, needing_space, pieces_of
+from ...folders.finding import named
 from ...inputs import Content, TargetFolder, checksum_of
 from ...protocols import Outcomes, Traits, Writer
 from ..storage.address import LOCAL
@@ -59,6 +61,14 @@ class FileTarget:
         with self._reporting_bad_names():
             layout = layout_of(shape, self._options.written_as, first, self._options.namespaces)
         return _FilesWriter(self._folder, shape, layout, self._options, self._context)
+
+    def committed(self, transaction_id: str) -> bool | None:
+        """True if all its files are still in the folder. One that is not there may have been collected."""
+        for name, checksum in json.loads(transaction_id).items():
+            file = named(self._folder, name)
+            if file is None or file.checksum() != checksum:
+                return None
+        return True
 
     def close(self) -> None:
         self._folder.close()
@@ -123,11 +133,14 @@ class _FilesWriter:
                     self._part_stack.close()
         return {}
 
+    def transaction_id(self) -> str:
+        """The names that the parts are to get, with their checksums."""
+        self._finish_parts()
+        _, files, _ = self._named_parts()
+        return json.dumps({name: checksum_of(content()) for name, content in files.items()})
+
     def commit(self) -> None:
-        with needing_space():
-            if self._options.holds_all and not self._parts:
-                self._open_part()  # no rows still make a file
-            self._part_stack.close()
+        self._finish_parts()
         if self._parts:
             self._publish()
         if self._escaped_cells:
@@ -149,17 +162,29 @@ class _FilesWriter:
         word = self._options.operations.get(operation.value, operation.value)
         return put(rows, column, pa.repeat(word, len(rows)))
 
-    def _publish(self) -> None:
-        """Gives the parts their names in the folder, and removes those that an earlier run had beyond them."""
+    def _finish_parts(self) -> None:
+        with needing_space():
+            if self._options.holds_all and not self._parts:
+                self._open_part()  # no rows still make a file
+            self._part_stack.close()
+
+    def _named_parts(self) -> tuple[FileNames, dict[str, Content], int]:
+        """The run's names, the parts under theirs, and the number that they follow."""
         context = self._context
-        replaces = self._options.holds_all
         names = FileNames.of(self._options, context.run)
         taken = [names.number(output.name) for output in context.run.outputs if output.connection == context.connection]
-        if not replaces:
+        if not self._options.holds_all:
             # Changes go after the newest that waits, so that the order of the names stays theirs.
             taken += names.present(self._folder)
         last = max(taken, default=0)
         files = {names.name(number): copy.open for number, (copy, _) in enumerate(self._parts, last + 1)}
+        return names, files, last
+
+    def _publish(self) -> None:
+        """Gives the parts their names in the folder, and removes those that an earlier run had beyond them."""
+        context = self._context
+        replaces = self._options.holds_all
+        names, files, last = self._named_parts()
         if replaces and context.may_be_increment and not self._options.has("write"):
             self._refuse_to_replace(names, files, last)
         context.stop.check()

@@ -1,0 +1,88 @@
+"""A statement or a file of changes gets no row twice, wherever a run is killed."""
+
+import itertools
+from contextlib import suppress
+
+import pytest
+
+from support.faults import Crash, before_each, failing_write
+from support.workspace import counts
+from syncline.tasks.repair.resolve_step import resolve_all
+from syncline.tasks.step.load.batch_loader import BatchLoader
+from syncline.tasks.step.load.open_commits import OpenCommit
+
+BOOK = 'sql: "INSERT INTO booking VALUES (:sku, :qty)"'
+BEFORE_COMMIT = (BatchLoader, "_commit")
+AFTER_COMMIT = (OpenCommit, "confirm")
+
+
+def crash(_):
+    raise Crash
+
+
+def killed(workspace, point):
+    with before_each(crash, [point]), pytest.raises(Crash):
+        workspace.run()
+
+
+def book_first_day(workspace, shop, options=""):
+    shop.run("CREATE TABLE booking (sku VARCHAR(9), qty VARCHAR(9))")
+    workspace.step(f"key: sku\n{options}", target=BOOK)
+    workspace.feed("sku,qty", "a,1", "b,1")
+    workspace.run()
+    workspace.feed("sku,qty", "a,2", "b,1", "c,1")
+
+
+BOOKED = [("a", "1"), ("a", "2"), ("b", "1"), ("c", "1")]
+
+
+@pytest.mark.parametrize("point", [BEFORE_COMMIT, AFTER_COMMIT])
+def test_postgres_tells_whether_a_statement_s_commit_took_place(workspace, postgres, point):
+    book_first_day(workspace, postgres)
+    killed(workspace, point)
+    assert workspace.run().status == "success"
+    assert postgres.rows("booking") == BOOKED
+    assert counts(workspace.run()) == {"unchanged": 3}
+
+
+@pytest.mark.parametrize("point", [BEFORE_COMMIT, AFTER_COMMIT])
+def test_elsewhere_a_person_tells(workspace, sqlite, point):
+    book_first_day(workspace, sqlite)
+    killed(workspace, point)
+    assert "syncline resolve job --all --sent" in workspace.run().error
+    resolve_all(workspace.request(), sent=point == AFTER_COMMIT)
+    assert workspace.run().status == "success"
+    assert sqlite.rows("booking") == BOOKED
+
+
+def test_rows_that_had_arrived_are_written_back(workspace, postgres):
+    postgres.run("CREATE TABLE seen (sku TEXT, qty TEXT)", "INSERT INTO seen VALUES ('a'), ('b'), ('c')")
+    book_first_day(
+        workspace, postgres, "write_back: {connection: shop, table: seen, match: {sku: sku}, fields: {qty: qty}}"
+    )
+    killed(workspace, AFTER_COMMIT)
+    workspace.run()
+    assert postgres.rows("booking") == BOOKED
+    assert postgres.rows("seen") == [("a", "2"), ("b", "1"), ("c", "1")]
+
+
+def test_a_file_of_changes_has_each_change_once_after_a_crash_at_any_write(workspace):
+    out = workspace.folder / "out"
+    out.mkdir()
+    workspace.connect("shop", {"type": "files", "path": "out"})
+    children = "children: [{field: sizes, rows: {from: qty}, fields: {size: qty}}]"
+    options = f"key: sku\nfields: {{sku: sku, qty: qty}}\ndelete: {{max_percent: unlimited}}\n{children}"
+    workspace.step(options, target="file: c.jsonl, write: changes, operation_column: op")
+    workspace.feed("sku,qty", "a,first", "gone,1")
+    workspace.run()
+    for day in itertools.count():
+        for file in out.iterdir():
+            file.unlink()
+        workspace.feed("sku,qty", f"a,{day}", f"n{day},1")
+        with failing_write(day) as failed, suppress(Crash):
+            workspace.run()
+        assert workspace.run().status == "success", day
+        (file,) = out.iterdir()
+        assert len(file.read_text().splitlines()) == 3, day
+        if not failed:
+            break
