@@ -140,10 +140,6 @@ class Session(ABC):
             "Put the name in double quotes, or remove the inner /*."
         )
 
-    def standard(self, sql: str) -> str:
-        self.require_clear_parameters(sql)
-        return sql
-
     def require_one_statement(self, sql: str) -> None:
         """Refuses a query of several statements, for a driver that would run them all, a COMMIT too."""
         if has_several_statements(sql, self.syntax):

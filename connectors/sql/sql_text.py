@@ -17,29 +17,6 @@ _TRANSACTION = re.compile(
     r"(BEGIN|START|COMMIT|ROLLBACK|END)(\s+(TRAN|TRANSACTION|WORK|IMMEDIATE|DEFERRED|EXCLUSIVE|ISOLATION.*))*",
     re.IGNORECASE,
 )
-_MARIADB_COMMENTS = r"--\s[^\n]*|/\*.*?\*/|`[^`]*`|#[^\n]*"
-_ESCAPING_QUOTES = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-_PLAIN_QUOTES = r"""'[^']*'|"[^"]*\""""
-
-
-def from_mariadb(sql: str, backslash_escapes: bool) -> str:
-    """MariaDB's SQL with -- for its # comments, and a doubled quote for one after a backslash."""
-
-    def respelled(found: re.Match[str]) -> str:
-        text = found[0]
-        if text.startswith("#"):
-            return f"-- {text[1:]}"
-        if text.startswith(("'", '"')) and backslash_escapes:
-            return _with_doubled_quotes(text)
-        return text
-
-    quotes = _ESCAPING_QUOTES if backslash_escapes else _PLAIN_QUOTES
-    return re.sub(f"{_MARIADB_COMMENTS}|{quotes}", respelled, sql, flags=re.DOTALL)
-
-
-def _with_doubled_quotes(literal: str) -> str:
-    quote = literal[0]
-    return re.sub(r"(?s)\\(.)", lambda escape: quote * 2 if escape[1] == quote else escape[0], literal)
 
 
 def without_terminator(sql: str, syntax: Syntax = UNKNOWN) -> str:
