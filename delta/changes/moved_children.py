@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..arrays import Mask, Values, detached, keep_where
-from ..nesting import flatten
+from ..nesting import flatten, sizes
 from ..row_store import GroupedRows, RowStore
 from ..shape import Shape
 
@@ -25,10 +25,13 @@ class MovedChildren:
         self._groups: dict[str, GroupedRows] = {}
         self._moving: dict[str, list[pa.Table]] = {}
 
-    def see(self, source: pa.Table) -> None:
-        """Notes the keys of the children in these source rows."""
-        for name, keys in self._in_source.items():
-            keys.add(detached(self._keys(name, source[name])))
+    def see(self, source: pa.Table, wanted: Mask | None = None) -> None:
+        """Notes the keys of the children in these source rows, or in the `wanted` ones."""
+        for name, in_source in self._in_source.items():
+            keys = self._keys(name, source[name])
+            if wanted is not None:
+                keys = keep_where(keys, np.repeat(wanted, sizes(source[name])))
+            in_source.add(detached(keys))
 
     def find(self, name: str, lost: Values) -> Mask:
         """Returns which of these children of one entry are still in the source, and notes them as moving."""

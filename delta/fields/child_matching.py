@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, starmap
 
 import numpy as np
 import pyarrow as pa
 
 from ...definitions.column_types import TEXT
-from ..arrays import Positions, Values, as_array, detached, keep_where, numbers, pc, put
+from ..arrays import Positions, Values, as_array, detached, keep_where, numbers, pc, put, slices
 from ..conversion.text import as_text, joined
 from ..row_store import GroupedRows, RowStore
 from ..rows import RECORD
@@ -16,6 +17,7 @@ from ..shape import Column, Fold
 
 _EXAMPLES = 5  # values that are shown of the children without a parent
 _SEARCHED_FOR_EXAMPLES = 1000
+_SLICE_ROWS = 1 << 16
 _LINK = "syncline:link:"
 _NUMBER = "syncline:child"  # of a child, among all that have a link
 _SHOWN = "syncline:shown"
@@ -65,15 +67,23 @@ class Matcher:
 
     def children_of(self, parents: pa.Table) -> tuple[pa.Table, Positions]:
         """Returns the children's rows, and the position of each one's parent."""
-        values = self._values_of_parents(parents)
-        found, owners = self.groups.all(self._folded(values), [*self._names, _NUMBER])
-        self._claimed[numbers(found[_NUMBER])] = True
-        if RECORD in parents.schema.names and any(map(_may_be_misspelled, self.links)):
-            self._parent_links.add(put(_as_links(values), RECORD, detached(parents.select([RECORD]))[0]))
+        found, owners = self._claim(parents, self._names)
         return found.drop_columns(_NUMBER), owners
 
+    def numbers_of(self, parents: pa.Table) -> tuple[Positions, Positions]:
+        """Like `children_of`, with only the number of each child, from 0 to `size`."""
+        found, owners = self._claim(parents, [])
+        return numbers(found[_NUMBER]), owners
+
+    def all_children(self) -> Iterator[tuple[pa.Table, Positions]]:
+        """Yields the children's rows in any order, with their numbers."""
+        for part in self.groups.parts():
+            for rows in slices(part, _SLICE_ROWS):
+                yield rows.select(self._names), numbers(rows[_NUMBER])
+
+    @cached_property
     def orphans(self) -> Orphans:
-        """Returns the children that no parent has claimed. Call it once every parent has been seen."""
+        """The children that no parent has claimed. Ask for them once every parent has been seen."""
         count = self.size - np.count_nonzero(self._claimed)
         records = [np.zeros(0, np.int64)]
         spellings = [pa.array([], pa.string())]
@@ -84,6 +94,15 @@ class Matcher:
                 records.append(numbers(parents[RECORD])[matches > 0])
                 spellings.append(as_array(keep_where(found[_SHOWN], matches > 0)))
         return Orphans(int(count), self._examples(), np.concatenate(records), pa.concat_arrays(spellings))
+
+    def _claim(self, parents: pa.Table, names: Sequence[str]) -> tuple[pa.Table, Positions]:
+        """Returns these columns and the numbers of the parents' children, which are no orphans from now on."""
+        values = self._values_of_parents(parents)
+        found, owners = self.groups.all(self._folded(values), [*names, _NUMBER])
+        self._claimed[numbers(found[_NUMBER])] = True
+        if RECORD in parents.schema.names and any(map(_may_be_misspelled, self.links)):
+            self._parent_links.add(put(_as_links(values), RECORD, detached(parents.select([RECORD]))[0]))
+        return found, owners
 
     def _numbered(self, rows: pa.Table, values: list[pa.Array]) -> pa.Table:
         """Returns the next rows of the source with their numbers, and their links as they are compared."""

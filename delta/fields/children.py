@@ -82,6 +82,8 @@ class ChildMapper:
     source: ChildSource
     mapper: Mapper
     duplicates: str
+    reads: str  # describes the columns that its fields are bound to
+    is_deterministic: bool  # as all of its expressions are
     matcher: Matcher | None = None  # of children that are read from a source of their own
     guesses: Sequence[str] = ()  # what that source's reader left out, though it could be a child
     never_found: Event = field(default_factory=Event)  # set once a child's key is a lookup that has never found it

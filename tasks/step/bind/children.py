@@ -105,7 +105,7 @@ class ChildBinder:
         else:
             source = pieces_of(column, rows.split)
         is_complete = not (entry.table and rows.match)  # kept children may have been only some
-        children = self._children(entry, fields, source, is_complete)
+        children = self._children(entry, fields, nested or self.feed, source, is_complete)
         if self.feed.may_lack_values and entry.definition.if_absent == "keep" and not rows.match:
             return replace(children, child=replace(children.child, kept_without=column))
         return children
@@ -136,10 +136,12 @@ class ChildBinder:
             if matched.doubt and definition.delete == "remove" and reads_source:
                 self.notes.append(Note("warning", f"No rows of {definition.name} are removed: {matched.doubt}."))
         is_complete = entry.table is None or (reads_source and not matched.doubt)
-        children = self._children(entry, fields, rows, is_complete)
+        children = self._children(entry, fields, feed, rows, is_complete)
         return replace(children, matcher=matched.matcher, guesses=feed.reading.guesses)
 
-    def _children(self, entry: _Entry, fields: BoundFields, source: ChildSource, is_complete: bool) -> ChildMapper:
+    def _children(
+        self, entry: _Entry, fields: BoundFields, columns: Columns, source: ChildSource, is_complete: bool
+    ) -> ChildMapper:
         table = entry.table
         constant_keys = {}
         for rule in fields.rules:
@@ -159,7 +161,14 @@ class ChildBinder:
             constant_keys,
             can_move=table is not None and _has_unique_key(table, fields.key),
         )
-        return ChildMapper(shape, source, Mapper(shape.shape, fields.rules), self.step.definition.duplicates)
+        return ChildMapper(
+            shape,
+            source,
+            Mapper(shape.shape, fields.rules),
+            self.step.definition.duplicates,
+            reads=columns.describe_uses(),
+            is_deterministic=all(expression.is_deterministic for expression in columns.expressions),
+        )
 
     def _parent_columns(self, definition: Child, table: ReadableTarget, place: Place) -> dict[str, Column]:
         columns = tuple(TargetColumns.of(table).column_name(name, place / "parent") for name in definition.parent or ())

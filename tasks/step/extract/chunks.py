@@ -23,6 +23,7 @@ from .delivered import DeliveredRecords
 from .own_lookups import awaiting_fields, seeing_own_rows
 from .reposts import RepostQueue
 from .same_feed import check_same_feed
+from .unchanged_parents import SkippedParents, UnchangedParents
 
 
 class ChunkReader:
@@ -50,7 +51,10 @@ class ChunkReader:
         The last chunks have no rows. They count the records that never became rows.
         """
         feed = self._feed
-        chunks = self._mapped(repost_queue, cursor)
+        if feed.parent_filter:
+            chunks = self._mapped_unless_known(UnchangedParents(self._bound.mapper, feed, feed.parent_filter))
+        else:
+            chunks = self._mapped(repost_queue, cursor)
         memory = self._destination.memory
         if memory and self._bound.shape.key and self._checks_memory:
             chunks = check_same_feed(self._bound, self._context, memory, chunks)
@@ -81,7 +85,6 @@ class ChunkReader:
         feed = self._feed
         delivered = self.delivered
         mapper = bound.mapper
-        shown_shape = None if bound.resolved.is_sensitive else bound.shape
         chunking = bound.definition.chunking
         if bound.traits.calls:
             # A service's chunks are sized for its calls, and far too small to be worth mapping one by one.
@@ -106,7 +109,28 @@ class ChunkReader:
             mapped = mapper.map(rows, flaws)
             if delivered:
                 mapped = replace(mapped, rows=delivered.labelled(mapped.rows, rows))
-            log_chunk(self._context, "Mapped", mapped.rows, started, shown_shape)
+            self._log(mapped, started)
             return mapped
 
         return in_order(map_chunk, tables, chunking.threads or usable_cores())
+
+    def _mapped_unless_known(self, parents: UnchangedParents) -> Iterator[MappedChunk]:
+        """For a step with children and fingerprints. It has no cursor, and keeps or appends no records."""
+        chunking = self._bound.definition.chunking
+
+        def map_chunk(rows: pa.Table) -> tuple[MappedChunk, SkippedParents]:
+            self._context.stop.check()
+            started = time.monotonic()
+            mapped, skipped = parents.map(rows)
+            self._log(mapped, started)
+            return mapped, skipped
+
+        tables = self._feed.tables(self._chunk_size(chunking))
+        for mapped, skipped in in_order(map_chunk, tables, chunking.threads or usable_cores()):
+            parents.count(skipped)
+            yield mapped
+        parents.finish()
+
+    def _log(self, mapped: MappedChunk, started: float) -> None:
+        shown_shape = None if self._bound.resolved.is_sensitive else self._bound.shape
+        log_chunk(self._context, "Mapped", mapped.rows, started, shown_shape)

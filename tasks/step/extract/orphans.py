@@ -29,7 +29,7 @@ class OrphanedChildren:
         self._name = name
         self._all_children = matcher.size
         self._columns = ", ".join(link.column.name for link in matcher.links)
-        self._orphans = matcher.orphans()
+        self._orphans = matcher.orphans
         self.count = self._orphans.count
 
     @property

@@ -29,7 +29,7 @@ from ....delta.changes.pruning import (
 from ....delta.index import Index
 from ....delta.nesting import filter_lists, sizes
 from ....delta.plan import Operation
-from ....delta.rows import BEFORE, DIRTY, FILE, VERDICT, Verdict
+from ....delta.rows import BEFORE, DIRTY, FILE, STORED_AT, VERDICT, Verdict
 from ...context import StepContext
 from ..bind.bound_step import BoundStep
 from ..destination.opening import Destination
@@ -94,7 +94,7 @@ class ChildGuard:
         self._shape = bound.shape
         self._extracted = extracted
         self._table = destination.table
-        self._manifest = destination.state.snapshot.manifest
+        self._snapshot = destination.state.snapshot
         self._is_approved = context.mode.is_approved
         self._builder = builder
         self._cascades = cascades
@@ -132,6 +132,7 @@ class ChildGuard:
         builder = self._builder
         if not shape.children:
             return
+        self._see_skipped()
         self._earlier = self._without_moving(stack(self._prunings, shape.mapped))
         for name, child in shape.children.items():
             count = int(sizes(self._earlier[name]).sum())
@@ -147,6 +148,20 @@ class ChildGuard:
             for name in shape.children:
                 self.moves.find(name, rows[name])
         builder.held.add(merge_prunings(prunings, shape))
+
+    def _see_skipped(self) -> None:
+        """Takes in the parents that were skipped. Source and target both have the children that the snapshot has."""
+        fingerprints = self._extracted.state.fingerprints
+        if fingerprints is None or fingerprints.skipped_rows is None:
+            return
+        for rows in self._snapshot.rows(self._shape):
+            is_skipped = fingerprints.skipped_rows[numbers(rows[STORED_AT])]
+            for name, tally in self._tallies.items():
+                count = int(sizes(rows[name])[is_skipped].sum())
+                tally.live += count
+                tally.under_read += count
+                tally.in_source += count
+            self.moves.see(rows, is_skipped)
 
     def _count_losses(self) -> bool:
         """Returns whether any change would remove a child."""
@@ -190,7 +205,7 @@ class ChildGuard:
             return None
         entry = self._extracted.mapper.children[name]
         tally = self._tallies[name]
-        manifest = self._manifest
+        manifest = self._snapshot.manifest
         earlier_filter = manifest.child_filters.get(entry.child.label)
         if entry.guesses:
             return entry.guesses[0]

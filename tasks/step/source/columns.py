@@ -74,6 +74,16 @@ class Columns:
                 kinds[name] = first
         return Selection(self.used, kinds, {path: inner.selection for path, inner in self.nested.items()})
 
+    def describe_uses(self) -> str:
+        """The columns that are read and their types, as text for a digest.
+
+        They are sorted, since in JSON their order depends on that of the records.
+        """
+        selection = self.selection
+        columns = sorted(repr([name, self.types[name], selection.kinds.get(name)]) for name in selection.columns)
+        nested = sorted([path, inner.describe_uses()] for path, inner in self.nested.items())
+        return repr([columns, nested, self.reading.empty_is_null, self.may_lack_values])
+
     def named(self, name: str) -> str | None:
         """The column that matches by name. A namespace prefix is no part of an element's name."""
         column = find_name(name, self.types)
