@@ -68,7 +68,7 @@ def _connector(connection: SqlConnection, context: Context, may_create: bool) ->
     if backend in ("postgresql", "postgres") and driver in ("", "psycopg", "psycopg2"):
         with needing_extra("postgres", what):
             from .postgres.database import Postgres
-        return partial(Postgres, name, f"postgresql://{address}", password)
+        return partial(Postgres, name, f"postgresql://{address}", password, context.run.idle_connections)
     if backend in ("mariadb", "mysql") and driver in ("", "pymysql"):
         with needing_extra("mysql", what):
             from .mariadb.database import MariaDb

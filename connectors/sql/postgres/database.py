@@ -15,6 +15,7 @@ from ....definitions.column_types import ColumnType
 from ....definitions.sql_syntax import SYNTAXES
 from ....delta.conversion.text import as_text
 from ....delta.shape import Column, Fold, Shape
+from ...idle_connections import IdleConnections
 from ...protocols import ChangedKeys, Referrer, TableStats
 from .. import sequences
 from ..child_tables import ChildTable
@@ -27,7 +28,7 @@ from . import counters, transactions
 from .catalog import describe, referrers, result_fold
 from .child_seals import can_seal
 from .copy import array_literals, copy_in, copy_out
-from .link import message_of, open_link, servers_of
+from .link import Link, message_of, open_link, reset, roll_back, servers_of
 from .seals import PostgresSeal, survey, written_since
 from .types import declared_name, described_type
 
@@ -53,11 +54,13 @@ class Postgres(StagedDatabase):
     syntax = SYNTAXES["postgresql"]
     driver_errors = (psycopg.Error,)
 
-    def __init__(self, name: str, url: str, password: str | None) -> None:
+    def __init__(self, name: str, url: str, password: str | None, idle: IdleConnections) -> None:
         self.name = name
-        self._reopen = lambda: Postgres(name, url, password)
+        self._reopen = lambda: Postgres(name, url, password, idle)
+        self._idle = idle
+        self._address = (url, password)
         try:
-            self._connection = open_link(url, password)
+            self._link: Link | None = reset(idle.take(self._address)) or open_link(url, password)
         except psycopg.Error as error:
             raise self.unreachable(error) from None
         # Whichever of several hosts answers, it is the same database.
@@ -68,6 +71,12 @@ class Postgres(StagedDatabase):
             self.former_identities = tuple(f"postgresql://{server}/{database}" for server in servers)
         self._lock = Lock()
         self._money: set[str] = set()  # the columns of the result that was last described
+
+    @property
+    def _connection(self) -> Link:
+        if self._link is None:  # another step may have it by now
+            raise psycopg.OperationalError("the connection is closed")
+        return self._link
 
     def _execute(self, sql: Any, parameters: Sequence[Any] = ()) -> psycopg.Cursor[Any]:
         # Statements with parameters are bound by the server; `%` is doubled in all of them.
@@ -190,7 +199,15 @@ class Postgres(StagedDatabase):
     def close(self) -> None:
         if "_second" in vars(self):
             self._second.close_quietly()
-        self._connection.close()
+        link = self._link
+        if link is None:
+            return
+        self._link = None
+        # A cancel may still be on its way, and a writer's triggers may have left anything behind.
+        if self._only_reads and self.stop.reason is None and roll_back(link):
+            self._idle.put(self._address, link)
+        else:
+            link.close()
 
     def refusal(self, error: Exception) -> Refusal | None:
         state = getattr(error, "sqlstate", None)

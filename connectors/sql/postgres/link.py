@@ -5,16 +5,42 @@ from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
+
+Link = psycopg.Connection[Any]
 
 
-def open_link(url: str, password: str | None, **defaults: Any) -> psycopg.Connection[Any]:
+def open_link(url: str, password: str | None, **defaults: Any) -> Link:
     options: dict[str, Any] = {"connect_timeout": 15, "application_name": "syncline", **defaults}
     options |= conninfo_to_dict(url)
     options |= {"client_encoding": "UTF8", "password": password or options.get("password")}
     return psycopg.connect(autocommit=True, prepare_threshold=None, **options)
 
 
-def servers_of(url: str, connection: psycopg.Connection[Any]) -> list[str]:
+def roll_back(link: Link) -> bool:
+    """Ends the link's transaction. Returns False, without waiting, if it is in the middle of a statement or broken."""
+    if link.info.transaction_status != TransactionStatus.INTRANS:
+        return False
+    try:
+        link.rollback()
+    except psycopg.Error:
+        return False
+    return True
+
+
+def reset(link: Link | None) -> Link | None:
+    """A used link with its session as new. None if there is none, or the server has ended it."""
+    if link is None:
+        return None
+    try:
+        link.execute("DISCARD ALL")
+    except psycopg.Error:
+        link.close()
+        return None
+    return link
+
+
+def servers_of(url: str, connection: Link) -> list[str]:
     """The host and port of each server that the URL lets a connection go to, in sorted order."""
     given = conninfo_to_dict(url)
     used = {option.keyword.decode(): (option.val or b"").decode() for option in connection.pgconn.info}
