@@ -209,6 +209,7 @@ class TriggerLoss:
     table: str | None  # None: the database does not tell which
     rows: int
     count_left: Callable[[], int]  # the rows that are still in it; for an unknown table, in the step's own
+    reason_to_hold: str | None = None  # however few they are
 
 
 class CascadingWriter(Writer, Protocol):
@@ -220,6 +221,10 @@ class CascadingWriter(Writer, Protocol):
 
     def fetch(self, shape: Shape, keys: pa.Table) -> pa.Table:
         """As `ReadableTarget.fetch`, and nobody else can change these rows until the commit."""
+        ...
+
+    def change_if_unedited(self, rows: pa.Table) -> bool:
+        """Makes all of these changes if it has proof that nobody has written the rows since the plan, and else none."""
         ...
 
     def write_if(

@@ -19,6 +19,7 @@ from .sequences import ColumnSequence
 from .session import DatabaseError, Refusal, Session
 from .sql_text import parts_of
 from .table import Table
+from .uncounted import UncountedTables
 
 if TYPE_CHECKING:
     from .child_tables import ChildTable
@@ -157,6 +158,10 @@ class Database(Session):
         """
         return Counter()
 
+    def uncounted_tables(self, written: Sequence[Table]) -> UncountedTables:
+        """Finds the tables whose losses `count_deletes` misses, as these are written."""
+        return UncountedTables()
+
     def count_rows(self, name: TableName) -> int:
         return int(self.one_row(f"SELECT count(*) FROM {'.'.join(self.quote(part) for part in name if part)}")[0])
 
@@ -256,15 +261,19 @@ class Database(Session):
         keys: pa.Table,
         where: Condition | None = None,
         lock: bool = False,
+        keeps_key: bool = False,
     ) -> Iterator[pa.Table]:
-        """The rows that match one of these distinct keys."""
+        """The rows that match one of these distinct keys. Under `keeps_key`, others may still refer to locked rows."""
         source, parameters = self.rows_where(table, where)
         with self.fetching(keys, where):
             for joined, values in self.joined_to_keys(table, keys, source, parameters):
                 sql = f"SELECT {self.select_list(table, columns)} FROM {joined}"
                 if lock:
-                    sql += self.lock_clause
+                    sql += self.lock_clause_for(keeps_key)
                 yield from self.stream(sql, values)
+
+    def lock_clause_for(self, keeps_key: bool) -> str:
+        return self.lock_clause
 
     def fetching(self, keys: pa.Table, where: Condition | None) -> AbstractContextManager[None]:
         """Around a fetch, for a dialect whose session needs a setting to match these keys."""

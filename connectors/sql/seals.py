@@ -17,6 +17,10 @@ class Seal(ABC):
     # SQL that is true of a row `t` only if nobody has written it since the survey. None where no row tells that.
     surveyed: str | None = None
 
+    def is_only_writer(self) -> bool:
+        """Whether nobody else has written since the survey, or can until the commit. Ask within the transaction."""
+        return False
+
     def replaced(self, rows: pa.Table) -> None:  # noqa: B027
         """Takes in rows that were changed or deleted."""
 

@@ -35,6 +35,7 @@ from .reflection import declared_name, referrers, reflect, table_names
 from .session import HIDDEN, DatabaseError, Refusal
 from .sqlstates import blames_data
 from .table import Table
+from .uncounted import UncountedTables
 
 # By dialect, how to ask for a connection's number, and to end its statement from another. After KILL QUERY, a
 # procedure's handler would go on.
@@ -384,6 +385,9 @@ class SqlAlchemyDatabase(Database):
 
     def count_deletes(self) -> Counter[TableName]:
         return postgres_counters.count_deletes(self)
+
+    def uncounted_tables(self, written: Sequence[Table]) -> UncountedTables:
+        return postgres_counters.TruncatedTables(self)
 
     def count_rows(self, name: TableName) -> int:
         if self._is_postgres:

@@ -110,7 +110,8 @@ class TableTarget:
         return self._fetch(self._database, shape, keys, lock=False)
 
     def _fetch(self, database: Database, shape: Shape, keys: pa.Table, lock: bool) -> pa.Table:
-        tables = list(database.fetch(self._table, _columns(shape), distinct(keys, self._table), lock=lock))
+        keys = distinct(keys, self._table)
+        tables = list(database.fetch(self._table, _columns(shape), keys, lock=lock, keeps_key=True))
         children = self._children(shape, database)
         return stack([self._stored(raw, shape, children, {}) for raw in tables], shape.stored)
 

@@ -74,17 +74,39 @@ class TableWriter:
         self._context = context
         self._cascades = Cascades(database, table, shape, children)
         self._restorer = Restorer(database, table, self._cascades, context.note)
-        self._triggers = TriggerWatch(database, table)
+        self._triggers = TriggerWatch(database, table, [child.table for child in children.values()])
         self._fetch = fetch
         self._loaded_ids = LoadedIds(database, context.note)
         self._seal = seal
         self._surveyed = seal.surveyed if seal else None
         self._can_renew_seal = True  # until it finds rows that are not as the plan saw them
         self._skips_unchanged_columns = not table.rewrites
+        self._expects_no_edits = not children  # of which an update's condition would prove nothing
 
     def write(self, operation: Operation, rows: pa.Table) -> Outcomes:
         self._begin()
         return self._after_write(operation, rows, self._apply(operation, rows))
+
+    def change_if_unedited(self, rows: pa.Table) -> bool:
+        if not (self._seal and self._expects_no_edits and mask(rows[FIELDS_DIFFER]).all()):
+            return False
+        self._begin()
+        if not (self._surveyed or self._seal.is_only_writer()):
+            return False
+        reduced = self._reduced(rows)
+        sent = rows if reduced is None else reduced
+        try:
+            with self._database.savepoint():
+                self._cascades.check(Operation.CHANGE, rows)
+                count = update(self._database, self._table, sent, self._shape.key, self._shape, self._surveyed)
+                if count != len(rows):
+                    raise _ConcurrentWrite("")
+                self._require_keys(rows)
+        except Refusal:
+            self._expects_no_edits = False  # or each batch might be written twice
+            return False
+        self._after_write(Operation.CHANGE, rows, {})
+        return True
 
     def write_if(
         self, operation: Operation, rows: pa.Table, accepts: Callable[[Sequence[TriggerLoss]], bool]
@@ -93,8 +115,7 @@ class TableWriter:
         if not (self._removes(operation) and self._triggers.start()):
             return self.write(operation, rows)
         with suppress(_Declined), self._database.savepoint():
-            outcomes = self._apply(operation, rows)
-            losses = self._triggers.take_losses()
+            outcomes, losses = self._triggers.write(partial(self._apply, operation, rows))
             if losses and not accepts(losses) and self._table.transactional:
                 raise _Declined("")
             return self._after_write(operation, rows, outcomes)
@@ -282,9 +303,7 @@ class TableWriter:
         database = self._database
         table = self._table
         shape = self._shape
-        reduced = None
-        if self._surveyed and self._skips_unchanged_columns and len(rows) >= _WORTH_SKIPPING_COLUMNS:
-            reduced = _without_unchanged_columns(rows, shape)
+        reduced = self._reduced(rows)
         if reduced is not None:
             if self._try_as_surveyed(partial(update, database, table, reduced, shape.key, shape), len(rows)):
                 return len(rows)
@@ -293,6 +312,12 @@ class TableWriter:
         if _keeps_cells(rows, shape):
             return self._update_in_part(write, len(rows))
         return write(None)
+
+    def _reduced(self, rows: pa.Table) -> pa.Table | None:
+        """The changes without the columns that none of them alters, where that is possible and worth it."""
+        if self._surveyed and self._skips_unchanged_columns and len(rows) >= _WORTH_SKIPPING_COLUMNS:
+            return _without_unchanged_columns(rows, self._shape)
+        return None
 
     def _update_in_part(self, write: _Write, count: int) -> int:
         """Runs an update that leaves some fields alone. It would hide from the seal another writer's edit of those."""

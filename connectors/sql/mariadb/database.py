@@ -32,6 +32,7 @@ from ..staged import StagedDatabase
 from ..table import Table
 from . import seals, timestamps
 from .collations import Collation
+from .counters import TriggeredTables
 from .packing import is_short, packed, unpacked
 from .results import abandon, fields_of, is_rounded, result_type
 from .spellings import respelling
@@ -461,6 +462,9 @@ class MariaDb(StagedDatabase, SqlAlchemyDatabase):
         """The server counts for all tables together, and leaves out what foreign keys cascade to."""
         _, total = self.one_row("SHOW SESSION STATUS LIKE 'Handler_delete'")
         return Counter({UNKNOWN_TABLE: int(total) - self._own_deletes})
+
+    def uncounted_tables(self, written: Sequence[Table]) -> TriggeredTables:
+        return TriggeredTables(self, written)
 
     def stage(self, table: Table, rows: pa.Table, is_joined: bool = True) -> tuple[str, list[Any]]:
         names = rows.schema.names

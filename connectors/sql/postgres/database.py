@@ -131,6 +131,9 @@ class Postgres(StagedDatabase):
             self.run("SET LOCAL random_page_cost = 1.1")  # else a hundredth of the keys is found by a scan
             yield
 
+    def lock_clause_for(self, keeps_key: bool) -> str:
+        return " FOR NO KEY UPDATE OF t" if keeps_key else self.lock_clause
+
     def limit_lock_wait(self, seconds: float) -> None:
         self.run(f"SET LOCAL lock_timeout = '{seconds}s'")
 
@@ -268,6 +271,9 @@ class Postgres(StagedDatabase):
 
     def count_deletes(self) -> Counter[TableName]:
         return counters.count_deletes(self)
+
+    def uncounted_tables(self, written: Sequence[Table]) -> counters.TruncatedTables:
+        return counters.TruncatedTables(self)
 
     def count_rows(self, name: TableName) -> int:
         return counters.count_rows(self, name)

@@ -69,6 +69,9 @@ class SqliteSeal(Seal):
         self._table = table
         self._watch = watch
 
+    def is_only_writer(self) -> bool:
+        return self._watch.is_quiet()
+
     def commit(self) -> str | None:
         self._writer.commit()
         return _take(self._writer, self._table, self._watch)

@@ -40,33 +40,37 @@ def with_before_images(
 ) -> Plan:
     """The plan with an IMAGE on its changes and deletes, where it does not hold the whole rows already.
 
-    The deletes of a CascadingTarget get theirs only as they are written.
+    The rows of a CascadingTarget get theirs only as they are written.
     """
     plan = step_plan.plan
     table = destination.table
     shape = bound.shape
-    if table is None or not shape.key or not (len(plan.changes) or len(plan.deletes)):
+    if table is None or isinstance(table, CascadingTarget) or not shape.key:
+        return plan
+    if not (len(plan.changes) or len(plan.deletes)):
         return plan
     whole = whole_shape(bound, table)
     is_known = step_plan.saw_target and _child_columns(shape) == _child_columns(whole)
 
-    def with_images(tables: Rows, wanted: Shape) -> Rows:
-        spool = spools.new()
-        for rows in tables:
-            for batch in slices(rows, _FETCHED_TOGETHER):
-                context.stop.check()
-                spool.add(_with_images(batch, wanted, table))
-        return spool
-
-    if not is_known or any(_is_in_doubt(pc.struct_field(rows[BEFORE], [STATUS])).any() for rows in plan.changes):
-        written = replace(whole, target_fields={name: whole.target_fields[name] for name in shape.target_fields})
-        plan = replace(plan, changes=with_images(plan.changes, written))
-    if isinstance(table, CascadingTarget):
-        return plan
+    if not is_known or any(replaces_doubted(rows) for rows in plan.changes):
+        plan = replace(
+            plan, changes=all_with_images(plan.changes, shape_of_changes(bound, table), table, context, spools)
+        )
     has_every_column = is_known and len(whole.target_fields) == len(shape.target_fields)
     if has_every_column and not any(_is_in_doubt(rows[STATUS]).any() for rows in plan.deletes):
         return plan
-    return replace(plan, deletes=with_images(plan.deletes, shape_of_deletes(bound, table)))
+    return replace(plan, deletes=all_with_images(plan.deletes, shape_of_deletes(bound, table), table, context, spools))
+
+
+def replaces_doubted(changes: pa.Table) -> bool:
+    """Whether the plan does not know, for one of these changes, the values that it replaces."""
+    return bool(_is_in_doubt(pc.struct_field(changes[BEFORE], [STATUS])).any())
+
+
+def shape_of_changes(bound: BoundStep, table: ReadableTarget) -> Shape:
+    """What the before-image of a change holds: the step's own fields, and its children whole."""
+    whole = whole_shape(bound, table)
+    return replace(whole, target_fields={name: whole.target_fields[name] for name in bound.shape.target_fields})
 
 
 def shape_of_deletes(bound: BoundStep, table: ReadableTarget) -> Shape:
@@ -77,12 +81,19 @@ def shape_of_deletes(bound: BoundStep, table: ReadableTarget) -> Shape:
     return whole
 
 
-def locked_with_images(writer: CascadingWriter, shape: Shape, deletes: pa.Table) -> pa.Table:
-    """The deletes with their IMAGE and their dependents as they are now, edits since the plan included."""
-    return _with_images(writer.lock_deletes(deletes), shape, writer)
+def all_with_images(
+    tables: Rows, shape: Shape, table: ReadableTarget | CascadingWriter, context: StepContext, spools: Spools
+) -> Rows:
+    spool = spools.new()
+    for rows in tables:
+        for batch in slices(rows, _FETCHED_TOGETHER):
+            context.stop.check()
+            spool.add(with_images(batch, shape, table))
+    return spool
 
 
-def _with_images(rows: pa.Table, shape: Shape, table: ReadableTarget | CascadingWriter) -> pa.Table:
+def with_images(rows: pa.Table, shape: Shape, table: ReadableTarget | CascadingWriter) -> pa.Table:
+    """The rows with their IMAGE as it is now. A writer also locks them, so that no edit can come in between."""
     found = table.fetch(shape, rows.select(shape.key))
     images = as_structs(_with_misfits(found, shape, table))
     return put(rows, IMAGE, take(images, Index(shape.keys(found)).find(shape.keys(rows))))

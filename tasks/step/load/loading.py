@@ -63,7 +63,7 @@ def load(
             hook = load_hook(hook_name, context.project.folder, bound.resolved.place / "on_result")
         if not step_plan.has_before_images:
             step_plan = replace(step_plan, plan=with_before_images(bound, step_plan, destination, context, spools))
-        _send(bound, step_plan, destination, context, limits, outcomes)
+        _send(bound, step_plan, destination, context, limits, outcomes, spools)
         if hook:
             hook(_rows_for_hook(outcomes.delivered, bound.shape))
         if takes_back:
@@ -82,6 +82,7 @@ def _send(
     context: StepContext,
     limits: Limits,
     outcomes: LoadOutcomes,
+    spools: Spools,
 ) -> None:
     outbox = destination.outbox
     state = destination.state
@@ -98,13 +99,13 @@ def _send(
             advance_generation(outbox.ledger, state.as_stored())
         outcomes.add_warnings(write_back(bound.resolved, context, outbox, outbox.answered))
 
+    arguments = (bound, step_plan, destination, context, limits, outcomes)
     if bound.traits.calls:
-        loader_class = RequestLoader
+        loader = RequestLoader(*arguments)
     elif bound.shape.key and isinstance(destination.target, CascadingTarget):
-        loader_class = CascadingLoader
+        loader = CascadingLoader(*arguments, spools=spools)
     else:
-        loader_class = BatchLoader
-    loader = loader_class(bound, step_plan, destination, context, limits, outcomes)
+        loader = BatchLoader(*arguments)
     try:
         loader.load()
     except Exception:

@@ -27,7 +27,8 @@ class TooManyRemoved(Exception):
     """A batch was taken back, since triggers removed too much with it."""
 
     def __init__(self, reason: str, losses: Counter[Dependents]) -> None:
-        super().__init__(reason)
+        super().__init__(f"{describe(losses)} would go along: {reason}")
+        self.reason = reason
         self.losses = losses
 
 
@@ -82,8 +83,7 @@ class TriggerGuard:
         def accepts(losses: Sequence[TriggerLoss]) -> bool:
             for loss in losses:
                 verdict.losses[_kind_of(loss)] += loss.rows
-            if any(self._is_excessive(loss, planned, self._max_percent(operation)) for loss in losses):
-                verdict.reason = f"{describe(verdict.losses)} would go along, which is past `max_percent`"
+                verdict.reason = verdict.reason or self._reason_to_hold(loss, planned, self._max_percent(operation))
             return verdict.reason is None
 
         outcomes = writer.write_if(operation, as_written(operation, rows, self._shape), accepts)
@@ -96,13 +96,19 @@ class TriggerGuard:
                 self.warnings.append(f"Removed {describe(verdict.losses)}. Without transactions, nothing can be held.")
         return outcomes, verdict.losses
 
-    def _is_excessive(self, loss: TriggerLoss, planned: int, max_percent: Decimal) -> bool:
+    def _reason_to_hold(self, loss: TriggerLoss, planned: int, max_percent: Decimal) -> str | None:
+        if max_percent >= 100:
+            return None
         kind = _kind_of(loss)
+        if loss.reason_to_hold and kind.table not in self._announced:
+            return loss.reason_to_hold
         gone = self._lost[kind] + loss.rows
         unannounced = gone - self._announced.get(kind.table, 0)
-        if unannounced <= _FEW_DEPENDENTS * (self._planned + planned) or max_percent >= 100:
-            return False
-        return past_max_percent(unannounced, loss.count_left() + gone, max_percent) is not None
+        if unannounced <= _FEW_DEPENDENTS * (self._planned + planned):
+            return None
+        if past_max_percent(unannounced, loss.count_left() + gone, max_percent):
+            return "triggers would remove more than `max_percent`"
+        return None
 
     def _max_percent(self, operation: Operation) -> Decimal:
         """The limit that applies. A change removes only children, so their own `max_percent` goes first."""

@@ -1,5 +1,7 @@
 """What a trigger removes with a delete is counted and guarded, and `undo` says that it is not back."""
 
+from uuid import uuid4
+
 import pytest
 
 from support.workspace import counts, notes
@@ -134,3 +136,90 @@ def test_a_full_text_index_is_no_loss(workspace, sqlite):
     sqlite.run("CREATE VIRTUAL TABLE search USING fts5(sku)", "INSERT INTO search SELECT sku FROM item")
     on_delete(sqlite, "DELETE FROM search WHERE sku = OLD.sku")
     assert counts(load(workspace, SKUS[1:])) == {"unchanged": 9, "deleted": 1}
+
+
+def as_role(workspace, shop, grant):
+    name = f"role_{uuid4().hex[:8]}"
+    if shop.is_postgres:
+        shop.run(f"CREATE ROLE {name} LOGIN PASSWORD 'role-password'")
+    else:
+        shop.run(f"CREATE USER {name} IDENTIFIED BY 'role-password'")
+    shop.run(f"GRANT {grant} TO {name}")
+    url = f"{shop.url.partition('//')[0]}//{name}:role-password@{shop.url.partition('@')[2]}"
+    workspace.connect("shop", {"type": "sql", "url": url})
+    return name
+
+
+@pytest.mark.parametrize(
+    ("kind", "statement"),
+    [("postgres", "TRUNCATE note"), ("general", "TRUNCATE note"), ("postgres", "DROP TABLE note")],
+)
+def test_a_delete_with_which_a_trigger_empties_a_table_is_held(workspace, new_database, kind, statement):
+    shop = new_database(kind, "shop")
+    stock(workspace, shop, a=1, b=4)
+    on_delete(shop, statement)
+    held = load(workspace, SKUS[1:])
+    assert counts(held) == {"unchanged": 9, "held": 1} and "5 rows of note" in notes(held)
+    assert (len(shop.rows("item")), len(shop.rows("note"))) == (10, 5)
+    add_notes(shop, "b", 1)
+    assert counts(workspace.approve(held))["deleted"] == 7
+
+
+def test_truncating_a_table_that_the_role_may_not_read_is_held(workspace, postgres):
+    stock(workspace, postgres, b=3)
+    on_delete(postgres, "TRUNCATE note")
+    postgres.run("ALTER FUNCTION act() SECURITY DEFINER")
+    as_role(workspace, postgres, "ALL ON item")
+    assert counts(load(workspace, SKUS[1:])) == {"unchanged": 9, "held": 1}
+    assert len(postgres.rows("note")) == 3
+
+
+@pytest.mark.parametrize(("kind", "clear"), [("postgres", "TRUNCATE note"), ("mariadb", "DELETE FROM note")])
+def test_a_summary_that_is_rebuilt_loses_only_the_difference(workspace, new_database, kind, clear):
+    shop = new_database(kind, "shop")
+    stock(workspace, shop, a=3, b=27)
+    on_delete(shop, f"{clear}; INSERT INTO note SELECT sku FROM item, (SELECT 1 UNION SELECT 2 UNION SELECT 3) n")
+    result = load(workspace, SKUS[1:])
+    assert (result.status, counts(result)) == ("success", {"unchanged": 9, "deleted": 4})
+
+
+def stock_with_photos(workspace, shop):
+    """A trigger calls a procedure that removes an item's album, whose photos go with it."""
+    stock(workspace, shop)
+    shop.run(
+        "CREATE TABLE album (sku VARCHAR(9) PRIMARY KEY)",
+        "CREATE TABLE photo (sku VARCHAR(9), FOREIGN KEY (sku) REFERENCES album (sku) ON DELETE CASCADE)",
+        "INSERT INTO album SELECT sku FROM item",
+        "INSERT INTO photo SELECT IF(seq > 2, 'b', 'a') FROM seq_1_to_52",
+        "CREATE PROCEDURE tidy(gone VARCHAR(9)) DELETE FROM album WHERE sku = gone",
+    )
+    on_delete(shop, "CALL tidy(OLD.sku); INSERT INTO note VALUES (OLD.sku)")
+
+
+@pytest.mark.parametrize("grant", ["ALL ON *.*", "SELECT, INSERT, UPDATE, DELETE ON *"])
+def test_what_mariadb_cascades_to_from_a_trigger_s_delete_is_counted(workspace, mariadb, grant):
+    stock_with_photos(workspace, mariadb)
+    as_role(workspace, mariadb, grant)
+    result = load(workspace, SKUS[1:])
+    assert (result.status, counts(result)) == ("success", {"unchanged": 9, "deleted": 4})
+    held = load(workspace, SKUS[2:])
+    assert counts(held) == {"unchanged": 8, "held": 1} and "50 rows of photo" in notes(held)
+    assert (len(mariadb.rows("photo")), mariadb.rows("note")) == (50, [("a",)])
+    assert counts(workspace.approve(held))["deleted"] == 52
+
+
+def test_a_trigger_s_delete_is_held_until_the_role_can_see_where_it_leads(workspace, mariadb):
+    stock_with_photos(workspace, mariadb)
+    role = as_role(workspace, mariadb, "SELECT, INSERT, UPDATE, DELETE ON item")
+    held = load(workspace, SKUS[1:])
+    assert counts(held) == {"unchanged": 9, "held": 1} and "grant SELECT on the whole database" in notes(held)
+    mariadb.run(f"GRANT SELECT ON * TO {role}")
+    assert counts(workspace.approve(held))["deleted"] == 4
+
+
+def test_an_audit_trigger_that_the_role_cannot_see_goes_unremarked(workspace, mariadb):
+    stock(workspace, mariadb)
+    on_delete(mariadb, "INSERT INTO note VALUES (OLD.sku)")
+    as_role(workspace, mariadb, "SELECT, INSERT, UPDATE, DELETE ON item")
+    result = load(workspace, SKUS[1:])
+    assert (result.status, counts(result)) == ("success", {"unchanged": 9, "deleted": 1})
