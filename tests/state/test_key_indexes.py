@@ -132,6 +132,22 @@ def test_keys_are_found_after_their_column_has_changed_its_type(workspace, new_d
         assert stored(workspace).size == 40
 
 
+def test_keys_are_found_as_their_collation_compares_them(workspace, new_database, mariadb):
+    erp = new_database("sqlite", "erp")
+    erp.run("CREATE TABLE part (id TEXT, qty TEXT, version INTEGER)")
+    erp.run("INSERT INTO part VALUES " + ", ".join(f"('Kü{n}', '{n}', {n})" for n in range(40)))
+    mariadb.run("CREATE TABLE item (id VARCHAR(9) COLLATE utf8mb4_general_ci PRIMARY KEY, qty INTEGER)")
+    workspace.step(STEP, source=SOURCE)
+    workspace.run()
+    assert len(stored(workspace).manifest.key_indexes) == 4
+    erp.run("UPDATE part SET id = 'ku15' WHERE id = 'Kü15'")
+    change(erp, "'ku15'", 0)
+    assert (workspace.run().counts.changed, stored(workspace).size) == (1, 40)
+    mariadb.run("ALTER TABLE item MODIFY id VARCHAR(9) COLLATE utf8mb4_bin")
+    change(erp, "'Kü25'", 0)
+    assert (workspace.run().counts.changed, stored(workspace).size) == (1, 40)
+
+
 def test_rows_that_share_a_hash_are_all_found():
     hashes = np.array([7 << 60, 3 << 60, 7 << 60, 2**64 - 1, 0, 7 << 60], np.uint64)
     packed, _ = sort_hashes(hashes)

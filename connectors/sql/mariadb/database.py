@@ -220,7 +220,7 @@ class MariaDb(StagedDatabase, SqlAlchemyDatabase):
                 has_default = columns[column].has_default or default not in (None, "NULL")
                 type = _own_type(columns[column].type, declared)
                 columns[column] = replace(
-                    columns[column], type=type, fold=fold, respell=respell, has_default=has_default
+                    columns[column], type=type, fold=fold, respell=respell, has_default=has_default, collation=collation
                 )
         return replace(
             table,
