@@ -6,7 +6,7 @@ from . import feed
 from .calls import Calls, Latency
 from .contenders import Contender, Dlt, EmptyFlow, PsqlCopy, Syncline, SynclineCommand
 from .exports import EXPORTED, Export
-from .formats import FORMATS, write_european_csv
+from .formats import FORMATS, write_european_csv, write_varied_json_lines
 from .goals import Goal, seconds_over, times_as_fast, times_as_long, within
 from .incremental import IncrementalRun
 from .long_history import Explain
@@ -92,6 +92,11 @@ CASES = {
         "day two, a quarter of the rows with four children each", Work(feed.with_children), times_as_fast(2.5)
     ),
     "jsonl": _against_dlt("day two, JSON Lines → PostgreSQL", Work(source="jsonl"), times_as_fast(3)),
+    "jsonl-varied": _against_dlt(
+        "day two, JSON Lines with arrays and varying keys → PostgreSQL",
+        Work(source="jsonl", write=write_varied_json_lines),
+        times_as_fast(3),
+    ),
     "parquet": _against_dlt("day two, Parquet → PostgreSQL", Work(source="parquet")),
     "churn": _against_dlt("day two, 50% changed", Work(feed.high_churn), times_as_fast(1.5)),
     "churn-keyed": Case(

@@ -36,8 +36,8 @@ def json_batches(path: str, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
 
     # Arrow reads dates only as timestamps.
     read = pa.schema([field.with_type(pa.timestamp("s")) if field.type == pa.date32() else field for field in schema])
-    options = ReadOptions(block_size=16 << 20), ParseOptions(explicit_schema=read)
-    yield from (batch.cast(schema) for batch in open_json(path, *options))
+    parsing = ParseOptions(explicit_schema=read, unexpected_field_behavior="ignore")
+    yield from (batch.cast(schema) for batch in open_json(path, ReadOptions(block_size=16 << 20), parsing))
 
 
 def parquet_batches(path: str, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
