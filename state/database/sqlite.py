@@ -50,12 +50,11 @@ class SqliteLedger(LedgerDatabase):
             if create:
                 self._make_folders()
             self._connection = self._engine.connect()
+            self._connection.exec_driver_sql("PRAGMA synchronous = FULL")
         return self._connection
 
     def _open(self) -> sqlite3.Connection:
-        driver = sqlite3.connect(self._path, timeout=60, check_same_thread=False)
-        driver.execute("PRAGMA synchronous = FULL")
-        return driver
+        return sqlite3.connect(self._path, timeout=60, check_same_thread=False)
 
     def _on_idle(self) -> None:
         self._close()
