@@ -15,6 +15,8 @@ _MODULES = (
     "encodings.idna",
     "pydantic.v1",
     "numpy.ma",
+    "sqlalchemy.dialects.sqlite",
+    "syncline.state.database.sqlite",
     "syncline.flows.jobs",
     "syncline.tasks.pipeline",
     "syncline.tasks.job.sequencer",
