@@ -32,17 +32,17 @@ def many_children(rows: int) -> Feed:
 
 
 def large_lookup(rows: int) -> Feed:
-    """Each product has a barcode of its own, which is looked up among ten times as many."""
+    """Each product has a GTIN of its own, which is looked up among ten times as many."""
 
-    def with_barcode(part: pa.Table) -> pa.Table:
-        return part.append_column("barcode", pc.binary_join_element_wise("40", part["sku"], ""))
+    def with_gtin(part: pa.Table) -> pa.Table:
+        return part.append_column("gtin", pc.binary_join_element_wise("40", part["sku"], ""))
 
-    products = _with_each_part(reference(rows), with_barcode)
-    used = pc.unique(pa.concat_tables([products.sent(1), products.added])["barcode"])
+    products = _with_each_part(reference(rows), with_gtin)
+    used = pc.unique(pa.concat_tables([products.sent(1), products.added])["gtin"])
     unused = pa.array(np.arange(10 * rows - len(used)) + 5 * 10**12).cast(pa.string())
     ids = np.random.default_rng(SEED).permutation(10 * rows) + 1
-    barcodes = pa.table({"id": ids, "code": pa.concat_arrays([used, unused])})
-    return replace(products, lookups=(Lookup("barcode_id", "barcode", "barcode", "code", barcodes),))
+    gtins = pa.table({"id": ids, "code": pa.concat_arrays([used, unused])})
+    return replace(products, lookups=(Lookup("gtin_id", "gtin", "gtin", "code", gtins),))
 
 
 def _with_each_part(feed: Feed, change: Callable[[pa.Table], pa.Table]) -> Feed:
