@@ -213,13 +213,15 @@ class Database(Session):
     def select(
         self, table: Table, columns: Sequence[Column], where: str | None, values: Mapping[str, Any]
     ) -> Iterator[pa.Table]:
-        return self.select_as(self.select_list(table, columns), table, where, values)
+        rows, parameters = self.rows_where(table, Condition(where, values) if where else None)
+        return self.select_from(table, columns, f"{rows} t", parameters)
 
-    def select_as(self, cells: str, table: Table, where: str | None, values: Mapping[str, Any]) -> Iterator[pa.Table]:
-        """The result of the select list `cells` over the table's rows, which it calls `t`."""
-        condition = Condition(where, values) if where else None
-        rows, parameters = self.rows_where(table, condition)
-        return self.stream(f"SELECT {cells} FROM {rows} t", parameters)
+    def select_from(
+        self, table: Table, columns: Sequence[Column], rows: str, parameters: Sequence[Any], extra: Sequence[str] = ()
+    ) -> Iterator[pa.Table]:
+        """These columns, and then the `extra` expressions. `rows` is what follows FROM, and calls the table `t`."""
+        cells = [self.select_list(table, columns), *extra]
+        return self.stream(f"SELECT {', '.join(cells)} FROM {rows}", parameters)
 
     def rows_where(self, table: Table, where: Condition | None) -> tuple[str, list[Any]]:
         """SQL for those rows of the table, and its parameters. The condition may name the table, so it has no alias."""
@@ -267,10 +269,8 @@ class Database(Session):
         source, parameters = self.rows_where(table, where)
         with self.fetching(keys, where):
             for joined, values in self.joined_to_keys(table, keys, source, parameters):
-                sql = f"SELECT {self.select_list(table, columns)} FROM {joined}"
-                if lock:
-                    sql += self.lock_clause_for(keeps_key)
-                yield from self.stream(sql, values)
+                clause = self.lock_clause_for(keeps_key) if lock else ""
+                yield from self.select_from(table, columns, joined + clause, values)
 
     def lock_clause_for(self, keeps_key: bool) -> str:
         return self.lock_clause

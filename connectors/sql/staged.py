@@ -38,15 +38,20 @@ class StagedDatabase(Database):
             yield f"{stage} JOIN {source} t ON {self.match(table, keys.schema.names)}", [*staged, *parameters]
 
     def update(self, table: Table, update: Update) -> int:
+        rows, match, assignments = self.update_parts(table, update)
+        stage, parameters = self.stage(table, rows)
+        return self.update_from(table, stage, parameters, match, assignments)
+
+    def update_parts(self, table: Table, update: Update) -> tuple[pa.Table, str, str]:
+        """The rows to be staged for an update, the condition that joins them, and its SET list."""
         flags = [kept(name) for name in update.fields if kept(name) in update.rows.schema.names]
         names = [*update.key, *update.fields, *flags]
-        stage, parameters = self.stage(table, self.with_flags_as_numbers(update).select(names))
         target = "t." if self.assigns_through_alias else ""
         assignments = self.assignments(table, update, lambda name: f"s.c{names.index(name)}", "t.", target)
         match = self.match(table, update.key)
         if update.condition:
             match += f" AND {update.condition}"
-        return self.update_from(table, stage, parameters, match, assignments)
+        return self.with_flags_as_numbers(update).select(names), match, assignments
 
     def delete(self, table: Table, keys: pa.Table) -> int:
         names = keys.schema.names

@@ -140,7 +140,7 @@ class Parking:
         database = self._database
         for function, sign in (("max", 1), ("min", -1)):
             cell = f"{function}(t.{database.quote(column.name)})"
-            end = gathered(database.select_as(cell, self._table, None, {}), [column])[0]
+            end = gathered(database.stream(f"SELECT {cell} FROM {self._table.sql} t"), [column])[0]
             if end.null_count or special_rows(as_array(end)) is not None:
                 continue
             steps = range(sign, sign * (count + 1), sign)

@@ -316,21 +316,14 @@ class MariaDb(StagedDatabase, SqlAlchemyDatabase):
             return f"{own} + 0"  # or it is printed as bytes
         return own
 
-    def select(
-        self, table: Table, columns: Sequence[Column], where: str | None, values: Mapping[str, Any]
-    ) -> Iterator[pa.Table]:
-        rows, parameters = self.rows_where(table, Condition(where, values) if where else None)
-        return self.select_packed(table, columns, f"{rows} t", parameters)
-
-    def select_packed(
+    def select_from(
         self, table: Table, columns: Sequence[Column], rows: str, parameters: Sequence[Any], extra: Sequence[str] = ()
     ) -> Iterator[pa.Table]:
-        """These columns and `extra` expressions of the table `t` in `rows`. Short cells travel packed into one."""
+        """A row's short cells travel packed into one."""
         distinct = list({column.name: column for column in columns}.values())
         short = [column for column in distinct if is_short(table, column)]
         if len(short) < 2:
-            cells = [self.select_list(table, columns), *extra]
-            yield from self.stream(f"SELECT {', '.join(cells)} FROM {rows}", parameters)
+            yield from super().select_from(table, columns, rows, parameters, extra)
             return
         others = [column for column in distinct if not is_short(table, column)]
         is_text = {self.selected(table, column): table.native_types[column.name].endswith("CHAR") for column in short}

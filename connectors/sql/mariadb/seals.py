@@ -117,11 +117,11 @@ class MariaDbSeal(Seal):
         batches = []
         with writer.fetching(keys, None):
             for joined, parameters in writer.joined_to_keys(table, keys, table.sql, []):
-                batches += writer.select_packed(table, columns, joined, parameters, [weight])
+                batches += writer.select_from(table, columns, joined, parameters, [weight])
         raw = pa.concat_tables(batches, promote_options="default")
         found, unfit = typed(raw.select(range(len(columns))), columns)
         partners = Index(keys_of(found, table, key)).find(keys_of(sent, table, key))
-        if unfit or len(found) != len(sent) or not identical(sent, found, partners, sent.schema.names).all():
+        if unfit or len(found) != len(sent) or not identical(sent, found, partners, self._shape.value_names).all():
             return None
         return sum(map(int, raw.columns[-1].to_pylist()))
 

@@ -1,7 +1,7 @@
 """Moves Arrow rows in and out of PostgreSQL as text, without a Python object for each value."""
 
 import select
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,38 +12,50 @@ from psycopg.errors import error_from_result
 from psycopg.pq import ExecStatus
 
 from ....delta.arrays import pc, slices
-from ....delta.conversion.special_values import special_rows
 from ....delta.conversion.text import as_text
 
 _CHUNK_BYTES = 1 << 23
-_SLICE_ROWS = 2_000  # small, so that the server works on one slice while the next is encoded
+SLICE_ROWS = 4_000  # small, so that the server works on one slice while the next is encoded
+# The backslash comes first, since the others add some.
+_ARRAY_ESCAPES = {"\\": "\\\\", '"': '\\"'}
+_COPY_ESCAPES = {"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"}
 
 
 def array_literals(rows: pa.Table) -> list[str]:
     """An array literal for each column. They are escaped together, since a small batch costs only its calls."""
     text = pa.concat_arrays([as_text(column) for column in rows.columns])
-    escaped = pc.replace_substring(pc.replace_substring(text, "\\", "\\\\"), '"', '\\"')
-    items = pc.binary_join_element_wise('"', escaped, '"', "").fill_null("NULL")
+    items = pc.binary_join_element_wise('"', _escaped(text, _ARRAY_ESCAPES), '"', "").fill_null("NULL")
     columns = pa.ListArray.from_arrays(np.arange(rows.num_columns + 1, dtype=np.int32) * len(rows), items)
     return ["{" + joined + "}" for joined in pc.binary_join(columns, ",").to_pylist()]
 
 
 def copy_in(connection: psycopg.Connection[Any], statement: str, rows: pa.Table) -> int:
-    """Feeds the rows to a COPY FROM as CSV, and returns how many the server took."""
-    columns = [as_text(column) if _needs_spelling(column) else column for column in rows.columns]
-    options = pyarrow.csv.WriteOptions(include_header=False, batch_size=_SLICE_ROWS)
+    """Feeds the rows to a COPY FROM, and returns how many the server took. It parses text format quicker than CSV."""
     with connection.cursor() as cursor:
         with cursor.copy(statement.encode()) as copy:
-            for part in slices(pa.table(columns, rows.schema.names), _SLICE_ROWS):
-                sink = pa.BufferOutputStream()
-                pyarrow.csv.write_csv(part, sink, options)
-                copy.write(memoryview(sink.getvalue()))
+            for part in slices(rows, SLICE_ROWS):
+                cells = [_escaped(as_text(column), _COPY_ESCAPES) for column in part.columns]
+                lines = pc.binary_join_element_wise(*cells, "\t", null_handling="replace", null_replacement="\\N")
+                copy.write(_bytes_of(pc.binary_join_element_wise(lines, "\n", "")))
         return cursor.rowcount
 
 
-def _needs_spelling(values: pa.ChunkedArray) -> bool:
-    """Whether Arrow's own writer would get any of them wrong."""
-    return pa.types.is_binary(values.type) or any(special_rows(chunk) is not None for chunk in values.chunks)
+def _escaped(text: pa.Array, escapes: Mapping[str, str]) -> pa.Array:
+    """The texts with each of these characters replaced. Most have none, which a look at their bytes tells sooner."""
+    content = _bytes_of(text)
+    for character, escape in escapes.items():
+        if character.encode() in content:
+            text = pc.replace_substring(text, character, escape)
+    return text
+
+
+def _bytes_of(text: pa.Array) -> bytes:
+    """The bytes of all the texts, one after another."""
+    if text.null_count == len(text):
+        return b""
+    _, offsets, content = text.buffers()
+    starts = np.frombuffer(offsets, np.int32)
+    return content[starts[text.offset] : starts[text.offset + len(text)]].to_pybytes()
 
 
 def copy_out(connection: psycopg.Connection[Any], statement: str) -> Iterator[pa.Table]:

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from ....definitions.column_types import ColumnType
 from ....definitions.sql_syntax import SYNTAXES
+from ....delta.arrays import slices
 from ....delta.conversion.text import as_text
 from ....delta.shape import Column, Fold, Shape
 from ...idle_connections import IdleConnections
@@ -27,7 +28,7 @@ from ..table import Table
 from . import counters, transactions
 from .catalog import describe, referrers, result_fold
 from .child_seals import can_seal
-from .copy import array_literals, copy_in, copy_out
+from .copy import SLICE_ROWS, array_literals, copy_in, copy_out
 from .link import Link, message_of, open_link, reset, roll_back, servers_of
 from .seals import PostgresSeal, survey, written_since
 from .types import declared_name, described_type
@@ -302,18 +303,19 @@ class Postgres(StagedDatabase):
         has_money = any(table.columns[name].type.currency for name in rows.schema.names)
         if table.takes_copy and len(rows) >= _WORTH_COPY and not has_money:
             names = ", ".join(map(self.quote, rows.schema.names))
-            sql = f"COPY {table.sql} ({names}) FROM STDIN (FORMAT csv)" % ()
+            sql = f"COPY {table.sql} ({names}) FROM STDIN" % ()
             with self.explained(sql):
                 return copy_in(self._connection, sql, rows)
         stage, parameters = self.stage(table, rows)
         return self.run(f"{self.insert_into(table, rows)} OVERRIDING SYSTEM VALUE SELECT * FROM {stage}", parameters)
 
     def stage(self, table: Table, rows: pa.Table) -> tuple[str, list[Any]]:
-        names = rows.schema.names
-        typed = ", ".join(f"c{n}::{self._cast(table, name)} AS c{n}" for n, name in enumerate(names))
-        arrays = ", ".join("%s::text[]" for _ in names)
-        aliases = ", ".join(f"c{n}" for n in range(len(names)))
-        return f"(SELECT {typed} FROM unnest({arrays}) u({aliases})) s", array_literals(rows)
+        return self._stage_for(table, rows.schema.names), array_literals(rows)
+
+    def _stage_for(self, table: Table, names: Sequence[str]) -> str:
+        # In the FROM clause, `unnest` would first copy each array into a store of its own.
+        cells = [f"unnest(%s::text[])::{self._cast(table, name)} AS c{n}" for n, name in enumerate(names)]
+        return f"(SELECT {', '.join(cells)}) s"
 
     def _cast(self, table: Table, name: str) -> str:
         """What turns text into a staged column. As money, the server would read 12.50 by its `lc_monetary`."""
@@ -327,12 +329,20 @@ class Postgres(StagedDatabase):
             return super().update(table, update)
         # The planner would scan the whole table for each batch. A refusal undoes the setting with its savepoint.
         self.run("SET LOCAL enable_seqscan = off")
-        count = super().update(table, update)
+        count = self._update_in_slices(table, update)
         self.run("SET LOCAL enable_seqscan TO DEFAULT")
         return count
 
+    def _update_in_slices(self, table: Table, update: Update) -> int:
+        """Sends a statement for each slice. The driver does not wait for one before it takes the next."""
+        rows, match, assignments = self.update_parts(table, update)
+        sql = _update_from(table, self._stage_for(table, rows.schema.names), match, assignments)
+        with self.explained(sql), self._connection.cursor() as cursor:
+            cursor.executemany(sql.encode(), map(array_literals, slices(rows, SLICE_ROWS)))
+            return cursor.rowcount
+
     def update_from(self, table: Table, stage: str, parameters: list[Any], match: str, assignments: str) -> int:
-        return self.run(f"UPDATE {table.sql} t SET {assignments} FROM {stage} WHERE {match}", parameters)
+        return self.run(_update_from(table, stage, match, assignments), parameters)
 
     def delete_from(self, table: Table, stage: str, parameters: list[Any], match: str, key: Sequence[str]) -> int:
         return self.run(f"DELETE FROM {table.sql} t USING {stage} WHERE {match}", parameters)
@@ -357,3 +367,7 @@ class Postgres(StagedDatabase):
         self, writer: Database, table: Table, children: Sequence[ChildTable], seal: str, shape: Shape
     ) -> PostgresSeal:
         return PostgresSeal(self, cast(Postgres, writer), table, children, seal, shape.key)
+
+
+def _update_from(table: Table, stage: str, match: str, assignments: str) -> str:
+    return f"UPDATE {table.sql} t SET {assignments} FROM {stage} WHERE {match}"
