@@ -58,6 +58,9 @@ class StateStore:
             folder.mkdir(parents=True)
             folders.sync_folder(folder.parent)
         folders.sync_folder(folder)
+        with suppress(FileNotFoundError):
+            if self.read_manifest(folder) == content:  # as after a run in which nothing has changed
+                return
         folders.replace_durably(folder / MANIFEST, content)
 
 
