@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from io import FileIO
 from pathlib import Path
 from threading import Lock
 
@@ -12,7 +13,7 @@ _READ_BYTES = 1 << 20
 FileId = tuple[int, int]  # device and inode
 
 _lock = Lock()
-_descriptors: dict[FileId, int] = {}
+_open_files: list[FileIO] = []
 
 
 def file_id(status: os.stat_result) -> FileId:
@@ -21,10 +22,12 @@ def file_id(status: os.stat_result) -> FileId:
 
 def digest(path: Path, page_size: int, numbers: Sequence[int]) -> str:
     """A digest of these pages, which are numbered from 1 and in order."""
-    descriptor = _descriptor(path)
     hasher = xxh3_128(repr(numbers).encode())
-    for first, count in _ranges(numbers, _READ_BYTES // page_size):
-        hasher.update(os.pread(descriptor, count * page_size, (first - 1) * page_size))
+    with _lock:
+        file = _open_for_good(path)
+        for first, count in _ranges(numbers, _READ_BYTES // page_size):
+            file.seek((first - 1) * page_size)
+            hasher.update(file.read(count * page_size))
     return hasher.hexdigest()
 
 
@@ -41,17 +44,18 @@ def _ranges(numbers: Sequence[int], longest: int) -> Iterator[tuple[int, int]]:
     yield first, count
 
 
-def _descriptor(path: Path) -> int:
-    """A descriptor that stays open for as long as the file exists.
+def _open_for_good(path: Path) -> FileIO:
+    """The file, which stays open for as long as it exists.
 
-    Closing it would drop every POSIX lock that this process has on the file, those of SQLite's connections too.
+    Closing it would drop every POSIX lock that this process has on it, those of SQLite's connections too.
     """
-    with _lock:
-        for known, descriptor in list(_descriptors.items()):
-            if os.fstat(descriptor).st_nlink == 0:
-                os.close(_descriptors.pop(known))
-        known = file_id(path.stat())
-        if known in _descriptors:
-            return _descriptors[known]
-        descriptor = os.open(path, os.O_RDONLY)
-        return _descriptors.setdefault(file_id(os.fstat(descriptor)), descriptor)
+    wanted = file_id(path.stat())
+    for file in list(_open_files):
+        status = os.fstat(file.fileno())
+        if file_id(status) == wanted:
+            return file
+        if status.st_nlink == 0:
+            _open_files.remove(file)
+            file.close()
+    _open_files.append(FileIO(path))
+    return _open_files[-1]
