@@ -13,6 +13,7 @@ from .long_history import Explain
 from .many_tables import TABLES, ManyTables
 from .readers import Plan, XmlScript
 from .served import JOBS, ServedRun, ServeMany, ValidateMany
+from .within_memory import large_lookup, many_children, on_both_days
 from .work import Work
 
 FIRST_LOAD = Work(timed_day=1)
@@ -121,6 +122,10 @@ CASES = {
         (Syncline(Work(feed.tenfold, timed_day=1)), Syncline(FIRST_LOAD, name="our plain first load")),
         times_as_long(12),
     ),
+    "many-children": Case(
+        "day two within `memory`, twice the rows with five children each", on_both_days(many_children)
+    ),
+    "large-lookup": Case("day two within `memory`, a lookup of ten times the rows", on_both_days(large_lookup)),
     "incremental": Case(
         "`incremental`, a hundredth of the rows changed in a table of ten times the rows",
         (IncrementalRun(10), IncrementalRun(10, by_dlt=True, name="dlt's cursor and merge")),
