@@ -243,7 +243,7 @@ class SqlAlchemyDatabase(Database):
 
     def close(self) -> None:
         if "_second" in vars(self):
-            self._second.close_quietly()
+            vars(self).pop("_second").close_quietly()  # a column's `fold` outlives this connection, and opens another
         self._connection.invalidate()
 
     def refusal(self, error: Exception) -> Refusal | None:

@@ -202,7 +202,7 @@ class Postgres(StagedDatabase):
 
     def close(self) -> None:
         if "_second" in vars(self):
-            self._second.close_quietly()
+            vars(self).pop("_second").close_quietly()  # a column's `fold` outlives this connection, and opens another
         link = self._link
         if link is None:
             return
