@@ -4,7 +4,6 @@ import pytest
 
 from support.workspace import Database, counts
 from syncline.connectors.sql.child_tables import ChildTable
-from syncline.connectors.sql.table_target import TableTarget
 
 ITEM = "CREATE TABLE item (id INTEGER PRIMARY KEY, name TEXT)"
 PART = "CREATE TABLE part (item_id INTEGER, no INTEGER, qty INTEGER, PRIMARY KEY (item_id, no))"
@@ -19,20 +18,6 @@ def load(workspace, changed=None, items=ITEMS):
     workspace.feed("id,name", *(f"{id},a" for id in items))
     workspace.feed("item_id,no,qty", *parts, name="parts.csv")
     return counts(workspace.run())
-
-
-@pytest.fixture
-def whole_reads(monkeypatch):
-    """Has an entry for each time that a step has read its tables whole."""
-    reads = []
-    read = TableTarget.read
-
-    def counted(target, shape):
-        reads.append(target.name)
-        return read(target, shape)
-
-    monkeypatch.setattr(TableTarget, "read", counted)
-    return reads
 
 
 def test_the_tables_are_read_only_after_another_writer_of_children(workspace, postgres, whole_reads):

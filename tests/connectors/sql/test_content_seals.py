@@ -34,20 +34,6 @@ def shop(request, new_database):
     return database
 
 
-@pytest.fixture
-def reads(monkeypatch):
-    """The names of the tables that runs have read whole."""
-    names = []
-    read = TableTarget.read
-
-    def noted(target, shape):
-        names.append(target.name)
-        return read(target, shape)
-
-    monkeypatch.setattr(TableTarget, "read", noted)
-    return names
-
-
 def load(workspace, first="0,1,a"):
     workspace.feed("id,qty,note", first, *(f"{id},1,a" for id in range(1, 30)))
     return counts(workspace.run())
@@ -65,7 +51,7 @@ def before_first(monkeypatch, owner, name, action):
     monkeypatch.setattr(owner, name, overtaken)
 
 
-def test_an_untouched_table_is_not_read_whatever_happens_to_others(workspace, shop, reads):
+def test_an_untouched_table_is_not_read_whatever_happens_to_others(workspace, shop, whole_reads):
     shop.run(ITEM, "CREATE TABLE other (id INTEGER)")
     workspace.step("delete: remove")
     load(workspace)
@@ -74,7 +60,7 @@ def test_an_untouched_table_is_not_read_whatever_happens_to_others(workspace, sh
     assert load(workspace, "30,2,a") == {"added": 1, "deleted": 1, "unchanged": 29}
     assert load(workspace, "30,2,a") == {"unchanged": 30}
     assert load(workspace, "30,2,a") == {"unchanged": 30}
-    assert reads == []
+    assert whole_reads == []
 
 
 def test_every_edit_of_another_writer_is_mended(workspace, shop):
@@ -173,7 +159,7 @@ def test_a_cell_that_mariadb_changes_by_itself_is_mended(workspace, mariadb):
     assert mariadb.rows("item", "year(note)") == [(2024,)]
 
 
-def test_mariadb_seals_columns_of_every_kind(workspace, mariadb, reads):
+def test_mariadb_seals_columns_of_every_kind(workspace, mariadb, whole_reads):
     cells = {
         "FLOAT": ("1.0000001", "1.0000002"),
         "DOUBLE": ("0.1", "0.10000000000000002"),
@@ -196,7 +182,7 @@ def test_mariadb_seals_columns_of_every_kind(workspace, mariadb, reads):
     workspace.feed(f"id,{header}", ",".join(["1", *(sent for sent, _ in cells.values())]))
     assert counts(workspace.run()) == {"added": 1}
     assert counts(workspace.run()) == {"unchanged": 1}
-    assert reads == []
+    assert whole_reads == []
     for number, (_, edited) in enumerate(cells.values()):
         mariadb.run(f"UPDATE item SET c{number} = {edited}")
         assert counts(workspace.run()) == {"changed": 1}, edited
@@ -250,7 +236,7 @@ def test_reading_pages_leaves_the_locks_of_other_connections(tmp_path):
     assert "database is locked" in other.stderr
 
 
-def test_results_are_those_of_a_step_without_a_seal(workspace, shop, reads):
+def test_results_are_those_of_a_step_without_a_seal(workspace, shop, whole_reads):
     """The same days go into two tables. Keys differ in case only, which the tables take for the same."""
     collation = "NOCASE" if shop.kind == "sqlite" else "utf8mb4_general_ci"
     for name, keys in (("sealed", ""), ("plain", "transaction: false")):
@@ -270,4 +256,4 @@ def test_results_are_those_of_a_step_without_a_seal(workspace, shop, reads):
             result = workspace.run(name)
             results.append((counts(result), workspace.rejects(result, "line", "reason"), shop.rows(name)))
         assert str(results[0]).replace("sealed", "plain") == str(results[1])
-    assert reads.count("sealed") <= 2
+    assert whole_reads.count("sealed") <= 2
