@@ -10,11 +10,13 @@ from typing import Any
 from ...definitions.errors import DefinitionError
 from ...definitions.parameters import Values
 from ...definitions.step import SourceDefinition
-from ..connection import Connection, Context
+from ..connection import Context
 from ..databases import StoredSql
 from ..protocols import Selection
 from . import other_catalogs
-from .options import SqlConnection
+from .connect import session
+from .options import SqlConnection, SqlSourceOptions
+from .source import SqlSource
 
 _COLUMNS = ["kind", "owner", "name", "visible", "arguments", "body"]
 _POSTGRES = """
@@ -97,18 +99,18 @@ def _definitions_for(texts: Sequence[str], find: _Finder) -> list[StoredSql]:
     return found
 
 
-def _select_definitions(connection: Connection, query: str, context: Context, names: set[str]) -> list[StoredSql]:
+def _select_definitions(connection: SqlConnection, query: str, context: Context, names: set[str]) -> list[StoredSql]:
     return [_from_row(row) for row in _select_named(connection, query, _COLUMNS, context, names)]
 
 
 def _select_from_other(
-    connection: Connection, catalog: other_catalogs.Catalog, context: Context, names: set[str]
+    connection: SqlConnection, catalog: other_catalogs.Catalog, context: Context, names: set[str]
 ) -> list[StoredSql]:
     return catalog.definitions(_select_named(connection, catalog.query, other_catalogs.COLUMNS, context, names))
 
 
 def _select_named(
-    connection: Connection, query: str, columns: Sequence[str], context: Context, names: set[str]
+    connection: SqlConnection, query: str, columns: Sequence[str], context: Context, names: set[str]
 ) -> list[dict[str, Any]]:
     """The rows of a query that has `{names}` in it."""
     ordered = sorted(names)
@@ -127,14 +129,22 @@ def catalog_query(queries: Mapping[str, str], url: str) -> str | None:
     return None
 
 
+class _CatalogSource(SqlSource):
+    """Reads a query of our own. Checking it as a user's would import sqlglot, which takes a while."""
+
+    def _statement(self) -> str:
+        return self._source.query or ""
+
+
 def select_from_catalog(
-    connection: Connection, query: str, columns: Sequence[str], context: Context, values: Mapping[str, Any]
+    connection: SqlConnection, query: str, columns: Sequence[str], context: Context, values: Mapping[str, Any]
 ) -> list[dict[str, Any]]:
     """The query's rows. `values` are for its `:name`s."""
     context = replace(context, values=Values(values))
-    options = connection.source_options.model_construct()
+    options = SqlSourceOptions.model_construct()
+    definition = SourceDefinition.model_construct(query=query)
     rows = []
-    with closing(connection.open_source(options, SourceDefinition.model_construct(query=query), context)) as source:
+    with closing(_CatalogSource(session(connection, context), options, definition, context)) as source:
         source.open(())
         for chunk in source.chunks(Selection(columns)):
             rows += chunk.rows.to_pylist()
