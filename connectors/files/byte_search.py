@@ -9,7 +9,7 @@ from ...delta.arrays import Positions
 
 # Compared at a time, where it takes several passes. More leave the processor's cache, and fewer wait more often for
 # the interpreter.
-CACHED_BYTES = 1 << 19
+CACHED_BYTES = 1 << 20
 
 Bytes = NDArray[np.uint8]
 Bits = NDArray[np.uint64]  # one for each byte of a text, and room for at least one more

@@ -41,8 +41,10 @@ class TextStream:
     def read(self, size: int) -> bytes:
         """The next part of the file as UTF-8; nothing only at its end. It may start with a byte-order mark."""
         data = self._stream.read(size)
-        if self.encoding == "utf-8" and not self._decoder.getstate()[0] and _is_utf8(data):
-            return data
+        if self.encoding == "utf-8" and not self._decoder.getstate()[0]:
+            data += self._stream.read(_missing_bytes(data))
+            if _is_utf8(data):
+                return data
         return self._decoded(data, size).encode()
 
     def read_text(self, size: int) -> str:
@@ -89,6 +91,15 @@ class TextStream:
 def split_lines(text: str) -> list[str]:
     """The lines with their breaks. Unlike `str.splitlines`, it knows only LF, CRLF and CR."""
     return list(io.StringIO(text, newline=""))
+
+
+def _missing_bytes(data: bytes) -> int:
+    """How many bytes the last character of this UTF-8 lacks."""
+    for present, byte in enumerate(reversed(data[-3:]), 1):
+        if byte >= 0xC0:  # the first of a character, which tells its length
+            length = 2 + (byte >= 0xE0) + (byte >= 0xF0)
+            return max(length - present, 0)
+    return 0
 
 
 def _is_utf8(data: bytes) -> bool:

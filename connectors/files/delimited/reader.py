@@ -16,7 +16,6 @@ from ....definitions.errors import SynclineError, plural
 from ....delta.arrays import Mask, Positions, keep_where, present
 from ...inputs import Record
 from ...protocols import BrokenRecord, Chunk
-from ..byte_search import CACHED_BYTES
 from ..tabular.classifier import LineClassifier
 from ..tabular.header import SEARCHED_RECORDS, HeaderSearch, no_header, position_of
 from ..tabular.lines import Line
@@ -30,7 +29,7 @@ from .records import Block, RecordSplitter
 
 _HEAD_BYTES = 1 << 18
 _MAX_HEAD_BYTES = 1 << 20
-_PARSED_BYTES = CACHED_BYTES  # at a time, since Arrow goes through them again for each column
+_PARSED_BYTES = 1 << 19  # at a time. They stay in the processor's cache while Arrow goes through them for each column.
 
 RaggedRow = Any  # what Arrow says of a row with too few or too many cells
 

@@ -18,13 +18,8 @@ _CLEAR = r"sub[- ]?totals?|grand ?totals?|sous-total|total général|subtotaal|z
 _BARE = r"total[es]?|totaal|sum(?:me|a)?|gesamt|ergebnis"
 _LABEL = re.compile(rf"(?<!\w)(?:({_CLEAR})|{_BARE})(?!\w)", re.IGNORECASE)
 _STEMS = ("tota", "sum", "gesamt", "ergebnis", "*")  # every label holds one
-_WORD_ENDINGS = (b"otal", b"otale", b"otals", b"otaal", b"sum", b"summe", b"summa", b"samt", b"bnis")  # of the labels
-# How each of those endings starts, as letters with their offsets.
-_STARTS = (
-    ((0, ord("o")), (1, ord("t")), (2, ord("a"))),
-    ((0, ord("s")), (2, ord("m"))),
-    ((0, ord("b")), (1, ord("n"))),
-)
+# How the labels end. `_possible_endings` knows how each of these starts.
+_WORD_ENDINGS = (b"total", b"totale", b"totals", b"totaal", b"sum", b"summe", b"summa", b"samt", b"bnis")
 _STARS = re.compile(r"\*{1,5}")  # as SAP marks each level of totals
 _FILLER = " :*-()"
 _LOWER_CASE = 0x20  # the bit by which an ASCII letter differs from its capital
@@ -47,7 +42,7 @@ STRONG_LABELS = (Label.CLEAR, Label.GROUP, Label.BARE)
 
 
 def label_offsets(data: Bytes) -> Positions:
-    """Where in this text a word ends as a label does, in any case.
+    """Where in this text a word ends as a label does, in any case. The text ends in a line break or a tab.
 
     Every byte of every file passes through here. A regular expression would take many times as long.
     """
@@ -138,20 +133,28 @@ def label_of(cells: Sequence[str], record_above: Sequence[str]) -> Label | None:
 
 
 def _possible_endings(data: Bytes) -> Positions:
-    """The offsets at which one of the word endings may start."""
+    """The offsets at which one of the word endings may start: with s?m, with b??s, or with t?ta.
+
+    These patterns share letters, since each letter takes a pass over the data.
+    """
     found = [np.zeros(0, np.int64)]
     # Fresh arrays for each slice would leave the cache, and take half as long again.
-    buffers = np.empty((4, CACHED_BYTES + 2), np.uint8)
-    for start, text in cached_slices(data, overlap=2):
-        size = len(text) - 2
+    buffers = np.empty((4, CACHED_BYTES + 3), np.uint8)
+    for start, text in cached_slices(data, overlap=3):
+        size = len(text) - 3
         lowered = np.bitwise_or(text, _LOWER_CASE, out=buffers[0, : len(text)])
-        is_match, is_start, is_letter = buffers[1:, :size].view(bool)
-        is_match[:] = False
-        for (_, first), *others in _STARTS:
-            np.equal(lowered[:size], first, out=is_start)
-            for distance, letter in others:
-                is_start &= np.equal(lowered[distance : distance + size], letter, out=is_letter)
-            is_match |= is_start
+        is_match, is_start = buffers[1:3, :size].view(bool)
+        is_s = np.equal(lowered, ord("s"), out=buffers[3, : len(text)].view(bool))
+        np.equal(lowered[2:-1], ord("m"), out=is_match)
+        is_match &= is_s[:size]
+        np.equal(lowered[:size], ord("b"), out=is_start)
+        is_start &= is_s[3:]
+        is_match |= is_start
+        is_t = np.equal(lowered, ord("t"), out=is_s)
+        np.equal(lowered[3:], ord("a"), out=is_start)
+        is_start &= is_t[:size]
+        is_start &= is_t[2:-1]
+        is_match |= is_start
         found.append(np.flatnonzero(is_match) + start)
     return np.concatenate(found)
 
