@@ -118,6 +118,7 @@ class JobRun:
         if not self._early_plans:
             self.context.facts.started = time.time()
         self.context.facts.id = run_id
+        self.context.facts.idle_connections.open()
         self.result = replace(self.result, started=now())
         return self._ledger.begin(self.result)
 
@@ -139,6 +140,7 @@ class JobRun:
                     )
                 yield scheduled
                 self.context.stop.check()
+        self.context.facts.idle_connections.close()
 
         status, error, failed_step = sequencer.outcome()
         with self._result_lock:
@@ -240,6 +242,7 @@ class JobRun:
     def close(self) -> None:
         """Releases the job's lock."""
         self._drop_early_plan()
+        self.context.facts.idle_connections.close()
         self._job_lock.release()
 
     def _step_to_plan_early(self) -> ResolvedStep | None:
@@ -288,6 +291,7 @@ class JobRun:
             return retries.run(partial(self._attempt, step, context, split, batch, sequencer, retries))
 
         def run_action(action: ResolvedAction) -> StepResult | None:
+            context.facts.idle_connections.clear()  # it may drop their database, or change what a new one starts with
             return Retries(action, context, heartbeat).run(partial(perform_action, action, context, batch.label))
 
         result = sequencer.run_step(batch, step, run_split, run_action)
