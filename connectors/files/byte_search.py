@@ -7,9 +7,7 @@ from numpy.typing import NDArray
 
 from ...delta.arrays import Positions
 
-# Compared at a time, where it takes several passes. More leave the processor's cache, and fewer wait more often for
-# the interpreter.
-CACHED_BYTES = 1 << 20
+CACHED_BYTES = 1 << 20  # compared at a time: more leave the cache, and fewer wait more often for the interpreter
 
 Bytes = NDArray[np.uint8]
 Bits = NDArray[np.uint64]  # one for each byte of a text, and room for at least one more
@@ -39,14 +37,19 @@ def bits_of(data: Bytes, *sets: bytes) -> list[Bits]:
 def line_breaks(text: bytes | bytearray) -> Positions:
     """The last byte of each LF, CRLF or lone CR. A CR at the very end may be half of a CRLF."""
     data = np.frombuffer(text, np.uint8)
-    breaks = np.flatnonzero(data == _LF)
+    breaks = _offsets_of(_LF, data)
     if b"\r" not in text:
         return breaks
-    is_return = data == _CR
-    if np.count_nonzero(is_return.take(breaks[breaks > 0] - 1)) == np.count_nonzero(is_return):
+    all_returns = sum(np.count_nonzero(part == _CR) for _, part in cached_slices(data))
+    if np.count_nonzero(data.take(breaks[breaks > 0] - 1) == _CR) == all_returns:
         return breaks  # every CR is part of a CRLF
-    returns = np.flatnonzero(is_return[:-1])
+    returns = _offsets_of(_CR, data[:-1])
     lone = returns[data[returns + 1] != _LF]
     if not len(lone):
         return breaks
     return np.sort(np.append(breaks, lone))
+
+
+def _offsets_of(byte: int, data: Bytes) -> Positions:
+    found = [np.flatnonzero(part == byte) + start for start, part in cached_slices(data)]
+    return np.concatenate([np.zeros(0, np.int64), *found])
