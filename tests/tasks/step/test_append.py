@@ -406,7 +406,7 @@ def test_a_files_size_and_time_are_trusted_only_after_a_later_look(workspace, bo
     monkeypatch.setattr(inboxes, "TIME_GRAIN", 3600)
     assert [run_on(line) for line in ("a,1", "a,1", "a,2")] == [{"added": 1}, {}, {"changed": 1}]
     monkeypatch.setattr(inboxes, "TIME_GRAIN", 0)
-    assert [run_on(line) for line in ("a,2", "a,3")] == [{}, {}]  # the second is not even fetched
+    assert [run_on(line) for line in ("a,2", "a,3")] == [{}, {"changed": 1}]  # the second has a later ctime
 
 
 def test_digests_never_change_since_they_are_stored():
