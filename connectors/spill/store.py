@@ -14,8 +14,8 @@ from .groups import BYTES_PER_ROW, SpilledGroups
 from .table import SpillingTable, UnifiedTable
 
 _MOST_BYTES = 1 << 30  # an Arrow text column ends at 2 GB
-_MOST_SEGMENT_BYTES = 1 << 26
-_MOST_CHUNK_BYTES = 1 << 26
+_MOST_SEGMENT_BYTES = 1 << 25
+_MOST_CHUNK_BYTES = 1 << 25  # of children; mapping them takes several times that, on each thread
 
 
 class SpillingStore:

@@ -1,6 +1,7 @@
 """Random histories of orders with children, each lived twice: in a shop with a seal, and in one without.
 
-Every run must end alike in both. Whenever the seal holds, the snapshot must have the children that the tables have.
+Only the first can skip parents by their fingerprints. Every run must end alike in both. Whenever the seal holds, the
+snapshot must have the children that the tables have.
 """
 
 import random
@@ -281,7 +282,7 @@ def proofs(monkeypatch):
         shape = baselines._shape
         actual = {row["code"]: comparable(row, shape) for rows in table.read(shape) for row in rows.to_pylist()}
         trusted = {}
-        for rows in baselines.sides["snapshot"].spool:
+        for rows in baselines._snapshot.rows(shape):
             for row in rows.to_pylist():
                 if row[STATUS] <= Status.ABSENT and row[STORED_AT] not in touched:
                     trusted[row["code"]] = comparable(row, shape)

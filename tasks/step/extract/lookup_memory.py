@@ -12,7 +12,7 @@ from ....state.snapshots.snapshot import Snapshot
 from ....state.storage.manifest import Part
 from ....state.storage.parts import PART_BYTES, read_part, write_parts
 
-_MOST_PARTS = 20  # of one lookup, before they are written as one
+_MOST_PARTS = 20  # of one lookup, beyond those that its size needs, before they are written anew
 
 
 class LookupMemory:
@@ -21,13 +21,18 @@ class LookupMemory:
     def __init__(self, snapshot: Snapshot, lookups: Mapping[str, LookupEntries]) -> None:
         self.entries: dict[str, LookupEntries] = {}
         self._staying: list[Part] = []
-        self._unwritten: list[Iterator[pa.Table]] = []
+        self._unwritten: list[tuple[Iterable[pa.Table], list[str]]] = []  # rows, and the names to store them under
         for current in lookups.values():
             self._add(snapshot, current)
 
     def write(self, folder: Path) -> tuple[Part, ...]:
-        """Stores what is new, once. Returns all the parts that the manifest is to name."""
-        return (*self._staying, *write_parts(folder, chain(*self._unwritten)))
+        """Stores what is new. Returns all the parts that the manifest is to name."""
+        return (*self._staying, *write_parts(folder, self._unwritten_rows()))
+
+    def _unwritten_rows(self) -> Iterator[pa.Table]:
+        for tables, names in self._unwritten:
+            for rows in tables:
+                yield rows.rename_columns(names)
 
     def _add(self, snapshot: Snapshot, current: LookupEntries) -> None:
         names = schema_of(current.reads).names
@@ -36,19 +41,14 @@ class LookupMemory:
         stored = (read_part(snapshot.folder, part).rename_columns(names) for part in parts)
         remembered = current.with_rows(stored).latest()
         new = current.store.new_rows()
-        for rows in new_entries(current, remembered):
-            new.add(rows)
+        new.extend(new_entries(current, remembered))
         if len(new):
             remembered = current.with_rows(chain(remembered.groups.parts(), new)).latest()
         self.entries[current.identity] = remembered
-        # A large lookup has many parts even then.
-        if len(parts) >= _MOST_PARTS + remembered.groups.nbytes // PART_BYTES:
-            self._unwritten.append(_renamed(remembered.groups.parts(), stored_names))
-        else:
+        if len(parts) < _MOST_PARTS + remembered.groups.nbytes // PART_BYTES:
             self._staying += parts
-            self._unwritten.append(_renamed(new, stored_names))
-
-
-def _renamed(tables: Iterable[pa.Table], names: list[str]) -> Iterator[pa.Table]:
-    for rows in tables:
-        yield rows.rename_columns(names)
+            self._unwritten.append((new, stored_names))
+            return
+        everything = current.store.new_rows()
+        everything.extend(remembered.groups.parts())
+        self._unwritten.append((everything, stored_names))

@@ -261,3 +261,10 @@ def test_rows_that_differ_have_other_bytes():
     lists = [None, [], [None], [{"x": None}], [{"x": ""}], [{"x": ""}, {"x": ""}], [{"x": "a"}]]
     rows = [dict(zip("abc", values, strict=True)) for values in product(cells, lists, cells)]
     assert len(set(row_bytes(pa.Table.from_pylist(rows)).to_pylist())) == len(rows)
+
+
+@pytest.mark.parametrize("values", [[[], None], [{}, None], [[{}], [{}, {}]], [[[1], []], [[], [1]]]])
+def test_empty_lists_and_records_have_bytes(values):
+    rows = pa.table({"a": values})
+    assert len(set(row_bytes(rows).to_pylist())) == 2
+    assert not len(row_bytes(rows.slice(0, 0)))
