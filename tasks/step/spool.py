@@ -1,15 +1,13 @@
 """Holds a step's rows: in memory while they fit, else in a temporary file, sorted into buckets by key."""
 
-import os
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from typing import IO
 
 import numpy as np
 import pyarrow as pa
 
+from ...connectors.spill.file import Extent, SpillFile
 from ...delta.arrays import numbers
 from ...delta.rows import HASH
 
@@ -27,8 +25,7 @@ class _Piece:
     """Where some rows of one bucket lie in the temporary file."""
 
     bucket: int
-    offset: int
-    size: int
+    extent: Extent
 
 
 class Spool:
@@ -39,7 +36,7 @@ class Spool:
         self._by_key = by_key
         self._tables: list[pa.Table] = []
         self._pieces: list[_Piece] = []
-        self._file: IO[bytes] | None = None
+        self._file: SpillFile | None = None
         self._rows = 0
         self._bytes = 0
 
@@ -84,18 +81,12 @@ class Spool:
 
     def _write(self, bucket: int, rows: pa.Table) -> None:
         if self._file is None:
-            self._file = tempfile.TemporaryFile(prefix="syncline-")  # noqa: SIM115
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, rows.schema) as writer:
-            writer.write_table(rows)
-        offset = self._file.seek(0, os.SEEK_END)
-        size = self._file.write(sink.getvalue())
-        self._pieces.append(_Piece(bucket, offset, size))
+            self._file = SpillFile()
+        self._pieces.append(_Piece(bucket, self._file.write(rows)))
 
     def _read(self, piece: _Piece) -> pa.Table:
         assert self._file is not None
-        self._file.seek(piece.offset)
-        return pa.ipc.open_stream(self._file.read(piece.size)).read_all()
+        return self._file.read(piece.extent)
 
 
 class Spools:
@@ -120,7 +111,7 @@ def partitions(spools: Mapping[str, Spool], limit: int) -> Iterator[dict[str, li
     for number, spool in enumerate(spools.values()):
         spool._spill()
         for piece in spool._pieces:
-            sizes[piece.bucket, number] += piece.size
+            sizes[piece.bucket, number] += piece.extent.size
     start = 0
     while start < _BUCKETS:
         largest = np.cumsum(sizes[start:], axis=0).max(axis=1)
