@@ -6,9 +6,11 @@ Arrow's parser gives no lines and lets some broken quoting through, so it only s
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from ....concurrency.threads import in_background
 from ....definitions.errors import SynclineError
 from ....delta.arrays import Mask
 from ...protocols import BrokenRecord
@@ -26,6 +28,7 @@ from .quotes import Offsets, Quotes, are_clear, quoted_bits, scan_quotes
 from .stray_breaks import LONGEST_RUN, odd_ends, split_records, swallowing_records
 
 BLOCK_BYTES = 1 << 24
+_MANY_KNOWN_ROWS = 3_000_000
 _LF, _CR, _SPACE = b"\n\r "
 
 _UNCLOSED = "a quote is opened and never closed"
@@ -101,14 +104,21 @@ class RecordSplitter:
         self._tries_lines_first = bool(record_filter and record_filter.is_skipping and not layout.spaced)
 
     def blocks(self, read: Callable[[int], bytes], head: bytes, name: str) -> Iterator[Block]:
-        """The file's blocks. `head` was read already, and starts below the header."""
+        """The file's blocks. `head` was read already, and starts below the header.
+
+        The next block is read while one is split.
+        """
         delimiter = self._dialect.delimiter.encode()
         rest = head
         unchecked = head
         line = self._layout.lines_above + 1
         is_last = False
+        size = BLOCK_BYTES
+        if self._filter and len(self._filter.skipped) > _MANY_KNOWN_ROWS:
+            size //= 2  # about ten blocks' worth is in memory, beside an index that is large already
+        reading = in_background(partial(read, size))
         while not is_last:
-            more = read(max(BLOCK_BYTES, len(rest)))
+            more = reading.result()
             is_last = not more
             # A blank line goes first, since Arrow would drop a byte-order mark at the start of any block.
             text = bytearray().join([b"\n", rest, more or b"\n"])
@@ -121,7 +131,12 @@ class RecordSplitter:
                 known = text
                 if not is_last:  # the last bytes may be the start of a separator
                     known = text[: max(1, len(text) - len(delimiter) + 1)]
-            block, used, lines = self._split(known, line - 1, is_last)
+            del more
+            reading = in_background(partial(read, max(size, len(rest))))
+            try:
+                block, used, lines = self._split(known, line - 1, is_last)
+            finally:
+                reading.exception()  # waits, since the caller may use the stream between two blocks
             rest = bytes(memoryview(text)[used:])
             line += lines - 1
             limit_record(len(rest), name, line, "Look there for a quote that is never closed.")
