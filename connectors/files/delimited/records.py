@@ -240,7 +240,7 @@ class RecordSplitter:
 
     def _join_split_records(self, found: _Text, is_last: bool) -> None:
         """Makes one broken record of the lines that a bare line break has parted."""
-        is_odd = odd_ends(found.text, found.data, found.ends, self._layout.newline)
+        is_odd = odd_ends(found.data, found.ends, self._layout.newline)
         if is_odd is None:
             return
         is_end = np.ones(len(is_odd), bool)

@@ -14,11 +14,11 @@ LONGEST_RUN = 50  # lines of one record
 _LF, _CR = b"\n\r"
 
 
-def odd_ends(text: bytearray, data: Bytes, ends: Offsets, newline: str) -> Mask | None:
+def odd_ends(data: Bytes, ends: Offsets, newline: str) -> Mask | None:
     """Which records end in another line break than the file's own; None if none does."""
     if newline == "\r\n":
         is_odd = (data[ends - 1] != _CR) | (data[ends] != _LF)
-    elif newline == "\n" and b"\r" in text:
+    elif newline == "\n":
         is_odd = data[ends] == _CR
     else:
         return None

@@ -22,6 +22,7 @@ _STEMS = ("tota", "sum", "gesamt", "ergebnis", "*")  # every label holds one
 _WORD_ENDINGS = (b"total", b"totale", b"totals", b"totaal", b"sum", b"summe", b"summa", b"samt", b"bnis")
 _STARS = re.compile(r"\*{1,5}")  # as SAP marks each level of totals
 _FILLER = " :*-()"
+_BUFFER_PADDING = 320  # room for the overlap, in whole cache lines
 _LOWER_CASE = 0x20  # the bit by which an ASCII letter differs from its capital
 
 
@@ -133,29 +134,35 @@ def label_of(cells: Sequence[str], record_above: Sequence[str]) -> Label | None:
 
 
 def _possible_endings(data: Bytes) -> Positions:
-    """The offsets at which one of the word endings may start: with s?m, with b??s, or with t?ta.
+    """The offsets at which one of the word endings may start: with s?m, with b?is, or with t?ta.
 
     These patterns share letters, since each letter takes a pass over the data.
     """
     found = [np.zeros(0, np.int64)]
     # Fresh arrays for each slice would leave the cache, and take half as long again.
-    buffers = np.empty((4, CACHED_BYTES + 3), np.uint8)
+    buffers = np.empty((4, CACHED_BYTES + _BUFFER_PADDING), np.uint8)
+
+    def find(letter: str, text: Bytes, buffer: Bytes) -> Bytes:
+        """A 1 where the text has the letter. NumPy combines bytes more quickly than booleans."""
+        flags = buffer[: len(text)]
+        np.equal(text, ord(letter), out=flags.view(bool))
+        return flags
+
     for start, text in cached_slices(data, overlap=3):
-        size = len(text) - 3
         lowered = np.bitwise_or(text, _LOWER_CASE, out=buffers[0, : len(text)])
-        is_match, is_start = buffers[1:3, :size].view(bool)
-        is_s = np.equal(lowered, ord("s"), out=buffers[3, : len(text)].view(bool))
-        np.equal(lowered[2:-1], ord("m"), out=is_match)
-        is_match &= is_s[:size]
-        np.equal(lowered[:size], ord("b"), out=is_start)
+        is_s = find("s", lowered, buffers[1])
+        is_match = find("m", lowered[2:-1], buffers[2])
+        is_match &= is_s[:-3]
+        is_start = find("b", lowered[:-3], buffers[3])
         is_start &= is_s[3:]
+        is_start &= find("i", lowered[2:-1], buffers[1])
         is_match |= is_start
-        is_t = np.equal(lowered, ord("t"), out=is_s)
-        np.equal(lowered[3:], ord("a"), out=is_start)
-        is_start &= is_t[:size]
+        is_t = find("t", lowered, buffers[1])
+        is_start = find("a", lowered[3:], buffers[3])
+        is_start &= is_t[:-3]
         is_start &= is_t[2:-1]
         is_match |= is_start
-        found.append(np.flatnonzero(is_match) + start)
+        found.append(np.flatnonzero(is_match.view(bool)) + start)
     return np.concatenate(found)
 
 
