@@ -301,6 +301,7 @@ def test_the_seal_changes_no_result(workspace, postgres, new_database, tmp_path,
     for event in twins.random.choices(list(EVENTS), list(EVENTS.values()), k=size(8, 25)):
         twins.story.append(event.__name__)
         event(twins)
+    twins.options["chunking"] = "{size: 100}"  # a step that commits each chunk keeps no seal
     for _ in range(3):  # to read the tables, to seal them, and to use the seal
         twins.run()
     tally["runs under the seal"] += len(proofs)
