@@ -39,13 +39,13 @@ class Calculator:
 
     def __init__(self, values: Mapping[str, Any], memory: int, stop: Stop | None = None) -> None:
         self.values = values
-        self._memory = memory
+        self._limit = max(memory // 2, _MEMORY_PER_THREAD)
         self._lock = Lock()
         self._stop = stop or Stop()
 
     @cached_property
     def _database(self) -> duckdb.DuckDBPyConnection:
-        return _connect(memory_limit=f"{max(self._memory // 2, _MEMORY_PER_THREAD)}B")
+        return _connect(memory_limit=f"{self._limit}B")
 
     def run(self, sql: str, names: list[str], rows: pa.Table) -> pa.Table:
         """Runs a query over `rows` as the table `source`. `names` are the `:name`s that it uses."""
@@ -56,9 +56,8 @@ class Calculator:
 
     def stream(self, sql: str, names: list[str], rows: "_Scannable", spill_folder: str) -> Iterator[pa.Table]:
         """Like `run`, for more rows than fit in memory. The first table that it yields has no rows."""
-        memory = max(self._memory // 4, _MEMORY_PER_THREAD)
-        threads = min(memory // _MEMORY_PER_THREAD, pa.cpu_count())
-        database = _connect(memory_limit=f"{memory}B", threads=threads, temp_directory=spill_folder)
+        threads = min(self._limit // _MEMORY_PER_THREAD, pa.cpu_count())
+        database = _connect(memory_limit=f"{self._limit}B", threads=threads, temp_directory=spill_folder)
         with database, self._stop.interrupting(database.interrupt):
             batches = self._start(database, sql, names, rows).to_arrow_reader(_BATCH_ROWS)
             yield pa.Table.from_batches([], batches.schema)
