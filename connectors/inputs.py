@@ -55,6 +55,10 @@ class FolderError(SynclineError):
     """The place cannot be reached, read or written. It is never the fault of a file's content."""
 
 
+class UnconfirmedWrite(FolderError):
+    """A server's answer was lost as a file got its name. So the file may be there, or may have been collected."""
+
+
 class File(Protocol):
     """A file as it was when it was found."""
 
@@ -138,7 +142,8 @@ class TargetFolder(Folder, Protocol):
     def publish(self, files: Mapping[str, Content], replace: bool) -> Generator[str]:
         """Writes as `write` does, or in place of the files of these names. Yields each name once the file is there.
 
-        Where files can be renamed, none appears before all have been sent.
+        Where files can be renamed, none appears before all have been sent. After a FolderError, only the yielded ones
+        have appeared, unless it is an UnconfirmedWrite.
         """
         ...
 

@@ -95,6 +95,7 @@ class _UpsertBuilder:
 
         matches = np.where(self._exists, self._partners, -1)
         returning = ~self._exists | at(deactivated(baseline.rows, shape), matches, False)
+        returning |= self._may_be_deactivated()
         rows, forced = restored(source, returning, shape)
         self._rows = _with_kept_children(rows, baseline.rows, matches, shape)
         self._comparison = compare(self._rows, baseline.rows, matches, shape, forced)
@@ -155,6 +156,16 @@ class _UpsertBuilder:
             return status
         positions = self._find_in(begun)
         return np.where(positions < 0, status, at(numbers(begun[STATUS]), positions, Status.GONE))
+
+    def _may_be_deactivated(self) -> Mask:
+        """Returns the rows in doubt of which nobody knows whether they have the values of `delete: {set}`."""
+        rule = self._shape.deactivation
+        if not rule:
+            return np.zeros(len(self._source), bool)
+        unknown = self._status == Status.IN_DOUBT
+        for name in (*rule.constants, *rule.stamps):
+            unknown &= ~at(present(self._baseline.rows[name]), self._partners, False)
+        return unknown
 
     def _find_in(self, keys: pa.Table) -> Positions:
         return Index(self._shape.keys(keys)).find(self._shape.keys(self._source))

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import pyarrow as pa
 
-from ....connectors.inputs import FolderError
+from ....connectors.inputs import FolderError, UnconfirmedWrite
 from ....connectors.protocols import (
     Outcomes,
     ReadingWriter,
@@ -70,7 +70,8 @@ class BatchLoader(Loader):
             seal = self._idle_writers[0].commit()
         except Exception as error:
             self._outcomes.forget_acknowledged()
-            if self._open_commit and isinstance(error, FolderError) and not self._outputs:
+            is_certain = isinstance(error, FolderError) and not isinstance(error, UnconfirmedWrite)
+            if self._open_commit and is_certain and not self._outputs:
                 self._open_commit.fail()
             raise
         if self._open_commit:
@@ -95,9 +96,9 @@ class BatchLoader(Loader):
             transaction = _transaction_of(writer)
             self._outbox.stored.exchange([], [replace(entry, transaction=transaction) for entry in entries if entry])
         if writer and self._open_commit and self._outcomes.has_acknowledged:
-            transaction = _transaction_of(writer)
+            self._open_commit.prepare(self._context.facts.id or "", self._bound.name, _transaction_of(writer))
             self._checkpoint.mark_in_doubt()
-            self._open_commit.begin(self._context.facts.id or "", self._bound.name, transaction)
+            self._open_commit.begin()
         self._check_may_write()
 
     @contextmanager

@@ -64,7 +64,10 @@ class Checkpoint:
         doubts = self.base.edit(self._shape)
         for operation in Operation:
             for rows in plan.rows(operation):
-                doubts.put_keys(rows, Status.IN_DOUBT)
+                if operation == Operation.DELETE or self._shape.deactivation:
+                    self._put_doubted(doubts, rows)
+                else:  # the source has their values, and writing them twice would slow every load
+                    doubts.put_keys(rows, Status.IN_DOUBT)
         doubts.commit(seal=None, kept=self._kept, **self._source_memory)
 
     def record(self, operation: Operation, rows: pa.Table, outcomes: Outcomes) -> None:
@@ -91,7 +94,7 @@ class Checkpoint:
             return
         self.has_doubts = True
         if self._edit and self._shape.key and not self._sends_once:
-            self._edit.put_keys(rows, Status.IN_DOUBT)
+            self._put_doubted(self._edit, rows)
 
     def finish(self, seal: str | None, outcomes: LoadOutcomes) -> None:
         """After the last commit."""
@@ -151,6 +154,21 @@ class Checkpoint:
         earlier = queue.earlier_parts(self.base) if self._bound.split.reposts else self._kept
         new = queue.records_to_keep(outcomes.all_rejects(), self._step_plan.files)
         return (*earlier, *write_parts(self.base.folder, new))
+
+    def _put_doubted(self, edit: SnapshotWriter, rows: pa.Table) -> None:
+        """Marks rows as in doubt. Those of a target that cannot be read keep their values, for a delete to carry."""
+        shape = self._shape
+        if self._bound.traits.readable:
+            edit.put_keys(rows, Status.IN_DOUBT)
+            return
+        # These decide what a later run sends, so it must not take them for the target's.
+        unknown = [name for name in shape.value_names if shape.target_fields[name].overwrite == "blanks"]
+        if shape.deactivation:
+            unknown += [*shape.deactivation.constants, *shape.deactivation.stamps]
+        fields = put(as_fields(rows, shape), STORED_AT, rows[STORED_AT])
+        for name in unknown:
+            fields = put(fields, name, pa.nulls(len(rows), fields[name].type))
+        edit.put(put(fields, STATUS, np.full(len(rows), Status.IN_DOUBT, np.int8)))
 
     def _put_acknowledged(self, edit: SnapshotWriter, operation: Operation, rows: pa.Table) -> None:
         shape = self._shape

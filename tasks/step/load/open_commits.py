@@ -12,7 +12,7 @@ import pyarrow as pa
 from ....connectors.protocols import TraceableTarget
 from ....definitions.errors import SynclineError, plural
 from ....definitions.results import Note, short_id
-from ....delta.arrays import keep_where, put
+from ....delta.arrays import keep_where, numbers, put
 from ....delta.changes.baseline import stored_positions
 from ....delta.index import Index
 from ....delta.nesting import as_fields
@@ -49,10 +49,14 @@ class OpenCommit:
 
     # In the run that commits
 
-    def begin(self, run: str, step: str, transaction: str | None) -> None:
-        """Call it once the change log is stored."""
-        facts = pa.table({"run": [run], "step": [step], "has_failed": [False]})
+    def prepare(self, run: str, step: str, transaction: str | None) -> None:
+        """Call it once the change log is stored, and before its keys are in doubt. The commit counts as not made."""
+        facts = pa.table({"run": [run], "step": [step], "has_failed": [True]})
         self._store(OutboxEntry(facts, transaction=transaction))
+
+    def begin(self) -> None:
+        """From now on the commit may take place."""
+        self._set_failed(False)
 
     def confirm(self) -> None:
         if self._note:
@@ -60,8 +64,7 @@ class OpenCommit:
 
     def fail(self) -> None:
         """The commit has failed plainly, so it counts as not made unless the target shows otherwise."""
-        if self._note:
-            self._store(replace(self._note, records=put(self._note.records, "has_failed", np.ones(1, bool))))
+        self._set_failed(True)
 
     def end(self) -> None:
         if self._note:
@@ -98,6 +101,8 @@ class OpenCommit:
         if was_made is None:
             raise self._unsettled(step, context)
         if writing:
+            if not was_made:
+                self._forget_added()
             self.settle(was_made)
         if not was_made:
             return []
@@ -116,32 +121,68 @@ class OpenCommit:
         self._answer_outbox(changes)
 
     def checkpoint(self, shape: Shape) -> None:
-        """Stores the rows of a commit that took place in the snapshot. Those of a deactivation stay in doubt."""
+        """Stores the rows of a commit that took place in the snapshot."""
         if self._note is None:
             return
         changes = self._changes()
         assert changes and self._note.answered
-        state = self._outbox.state
         for kind, rows in changes.rows(self._outbox.ledger):
-            if kind == "deactivated":
-                continue
-            logged = self._outbox.shape_of(rows)
             if kind == "removed":
-                status = Status.GONE
+                self._put_gone(rows)
+            elif kind == "deactivated":
+                self._put_deactivated(rows, shape)
             else:
-                status = Status.DELIVERED
-                logged = replace(logged, children=shape.children)
-            try:
-                rows = as_fields(rows, logged)
-            except KeyError:  # the step has got other children since, so each row has changed
-                continue
-            snapshot = state.as_stored()
-            keys = self._outbox.shape_of(rows.select(logged.key))
-            rows = put(rows, STORED_AT, stored_positions(snapshot.rows(keys, keys_suffice=True), rows, keys))
-            edit = snapshot.edit(logged)
-            edit.put(put(rows, STATUS, np.full(len(rows), status, np.int8)))
-            state.follow(edit.commit_rows())
+                logged = replace(self._outbox.shape_of(rows), children=shape.children)
+                try:
+                    rows = as_fields(rows, logged)
+                except KeyError:  # the step has got other children since, so each row has changed
+                    continue
+                self._put(rows, logged, Status.DELIVERED)
         self.end()
+
+    def _forget_added(self) -> None:
+        """Records that the target lacks the new rows, or they would be sent again as changed ones.
+
+        A person's `--resend` does not prove that, since some of several files may have arrived.
+        """
+        changes = self._changes()
+        if changes is None:
+            return
+        for kind, rows in changes.rows(self._outbox.ledger):
+            if kind == "added":
+                self._put_gone(rows)
+
+    def _put_gone(self, rows: pa.Table) -> None:
+        keys = rows.select(self._outbox.key)
+        self._put(keys, self._outbox.shape_of(keys), Status.GONE)
+
+    def _put_deactivated(self, logged: pa.Table, shape: Shape) -> None:
+        """The log has only the key and the values of `set`. The others are in the snapshot."""
+        marks = [name for name in shape.value_names if name in logged.schema.names]
+        index = Index(shape.keys(logged))
+        for stored in self._outbox.state.as_stored().rows(shape):
+            found = index.find(shape.keys(stored))
+            is_logged = (found >= 0) & (numbers(stored[STATUS]) == Status.IN_DOUBT)
+            if not is_logged.any():
+                continue
+            rows = keep_where(stored, is_logged)
+            for name in marks:
+                rows = put(rows, name, logged[name].take(found[is_logged]))
+            self._put(rows, shape, Status.ABSENT)
+
+    def _put(self, rows: pa.Table, shape: Shape, status: Status) -> None:
+        """Stores the rows in the snapshot, in place of those with their keys."""
+        state = self._outbox.state
+        snapshot = state.as_stored()
+        keys = self._outbox.shape_of(rows.select(shape.key))
+        rows = put(rows, STORED_AT, stored_positions(snapshot.rows(keys, keys_suffice=True), rows, keys))
+        edit = snapshot.edit(shape)
+        edit.put(put(rows, STATUS, np.full(len(rows), status, np.int8)))
+        state.follow(edit.commit_rows())
+
+    def _set_failed(self, has_failed: bool) -> None:
+        if self._note:
+            self._store(replace(self._note, records=put(self._note.records, "has_failed", np.array([has_failed]))))
 
     def _store(self, note: OutboxEntry) -> None:
         self._table.exchange([self._note] if self._note else [], [note])
@@ -183,5 +224,5 @@ class OpenCommit:
             UnsettledReason.DOUBT,
             f"Run {run} ended just as it committed {plural(self._count(), 'row')} to {self._outbox.target.name}, and "
             f"nothing shows whether they arrived. Look there. Run {sent} if they all did, "
-            f"or {resend} to send them again.",
+            f"or {resend} to send them all again.",
         )

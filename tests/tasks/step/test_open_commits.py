@@ -1,12 +1,14 @@
 """A statement or a file of changes gets no row twice, wherever a run is killed."""
 
 import itertools
+import json
 from contextlib import suppress
 
 import pytest
 
 from support.faults import Crash, before_each, failing_write
 from support.workspace import counts
+from syncline.connectors.files.storage.base import LocalStore
 from syncline.tasks.repair.resolve_step import resolve_all
 from syncline.tasks.step.load.batch_loader import BatchLoader
 from syncline.tasks.step.load.open_commits import OpenCommit
@@ -66,23 +68,74 @@ def test_rows_that_had_arrived_are_written_back(workspace, postgres):
     assert postgres.rows("seen") == [("a", "2"), ("b", "1"), ("c", "1")]
 
 
-def test_a_file_of_changes_has_each_change_once_after_a_crash_at_any_write(workspace):
+SOFT = "set: {state: off}, restore: {state: on}, "
+
+
+def export_first_day(workspace, rule=""):
     out = workspace.folder / "out"
     out.mkdir()
     workspace.connect("shop", {"type": "files", "path": "out"})
     children = "children: [{field: sizes, rows: {from: qty}, fields: {size: qty}}]"
-    options = f"key: sku\nfields: {{sku: sku, qty: qty}}\ndelete: {{max_percent: unlimited}}\n{children}"
+    options = f"key: sku\nfields: {{sku: sku, qty: qty}}\ndelete: {{{rule}max_percent: unlimited}}\n{children}"
     workspace.step(options, target="file: c.jsonl, write: changes, operation_column: op")
-    workspace.feed("sku,qty", "a,first", "gone,1")
+    workspace.feed("sku,qty", "a,first", "n-1,1")
     workspace.run()
+    collect(out)
+    return out
+
+
+def collect(out):
+    """Takes the files away. Returns each change as its key, operation, quantity and state."""
+    records = []
+    for file in out.iterdir():
+        records += map(json.loads, file.read_text().splitlines())
+        file.unlink()
+    return sorted((record["sku"], record["op"], record["qty"], record.get("state")) for record in records)
+
+
+def test_a_file_of_changes_has_each_change_once_after_a_crash_at_any_write(workspace):
+    out = export_first_day(workspace)
     for day in itertools.count():
-        for file in out.iterdir():
-            file.unlink()
         workspace.feed("sku,qty", f"a,{day}", f"n{day},1")
         with failing_write(day) as failed, suppress(Crash):
             workspace.run()
         assert workspace.run().status == "success", day
-        (file,) = out.iterdir()
-        assert len(file.read_text().splitlines()) == 3, day
+        expected = [("a", "changed", str(day)), (f"n{day - 1}", "deleted", "1"), (f"n{day}", "added", "1")]
+        assert [change[:3] for change in collect(out)] == sorted(expected), day
         if not failed:
             break
+
+
+def test_a_killed_run_s_deactivation_is_not_sent_again(workspace):
+    out = export_first_day(workspace, SOFT)
+    workspace.feed("sku,qty", "a,first")
+    killed(workspace, AFTER_COMMIT)
+    assert workspace.run().status == "success"
+    assert collect(out) == [("n-1", "changed", "1", "off")]
+    workspace.feed("sku,qty", "a,first", "n-1,1")
+    workspace.run()
+    assert collect(out) == [("n-1", "changed", "1", "on")]
+
+
+def test_after_a_failed_upload_the_same_changes_are_sent(workspace, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    out = export_first_day(workspace, SOFT)
+    workspace.feed("sku,qty", "a,2", "b,1")
+    with monkeypatch.context() as patch:
+        patch.setattr(LocalStore, "place", refuse)
+        assert workspace.run().status == "failed"
+    assert workspace.run().status == "success"
+    assert collect(out) == [("a", "changed", "2", "on"), ("b", "added", "1", "on"), ("n-1", "changed", "1", "off")]
+
+
+def test_a_row_whose_deactivation_is_in_doubt_is_restored(workspace):
+    out = export_first_day(workspace, SOFT)
+    workspace.feed("sku,qty", "a,first")
+    killed(workspace, AFTER_COMMIT)
+    assert collect(out) == [("n-1", "changed", "1", "off")]
+    resolve_all(workspace.request(), sent=False)
+    workspace.feed("sku,qty", "a,first", "n-1,1")
+    workspace.run()
+    assert collect(out) == [("n-1", "changed", "1", "on")]
