@@ -299,7 +299,7 @@ Incremental:
     column: The source's column that grows with each change. It holds times, dates, numbers or row versions.
     overlap: 'How far before the cursor a read starts, for changes that are committed late. Default: 10m, or 0 for numbers.'
     complete_every: How often every row is read, to find and report what the cursor has missed.
-    param: For a plain web service, the request's parameter that takes the cursor.
+    param: For a plain web service or SOAP, the request's parameter that takes the cursor.
 
 SourceType:
   title: An entry of `types`
