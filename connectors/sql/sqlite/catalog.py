@@ -80,18 +80,20 @@ def describe(database: Database, name: str) -> Table:
     key_parts = sorted((position, column) for column, *_, position, _ in described if position)
     primary_key = tuple(column for _, column in key_parts)
     collations = _key_collations(database, name)
+    entries = database.all_rows("SELECT type, sql FROM sqlite_master WHERE tbl_name = ? COLLATE NOCASE", [name])
+    is_stored = any(kind == "table" and not text.startswith("CREATE VIRTUAL") for kind, text in entries)
     columns = {}
     for column, declared, required, default, position, hidden in described:
         is_row_id = bool(position) and len(primary_key) == 1 and declared.upper() == "INTEGER"
         type = column_type(declared)
+        if declared.upper() == "ANY" and is_stored and not _is_strict(database, name):
+            type = replace(type, numeric_affinity=True)  # as for any word that SQLite does not know
         fold = None
         if type.kind == "text":
             fold = _FOLDS.get(collations.get(column) or _collation(database, sql, column))
         nullable = not required and not is_row_id
         has_default = default is not None or is_row_id
         columns[column] = Column(column, type, nullable, has_default, not hidden, fold)
-    entries = database.all_rows("SELECT type, sql FROM sqlite_master WHERE tbl_name = ? COLLATE NOCASE", [name])
-    is_stored = any(kind == "table" and not text.startswith("CREATE VIRTUAL") for kind, text in entries)
     return Table(
         name=name,
         sql=sql,
@@ -109,6 +111,11 @@ def describe(database: Database, name: str) -> Table:
         version=xxh3_128_hexdigest(json.dumps(entries).encode()) if is_stored else None,
         exclusive=named_in((text for (text,) in database.all_rows(_EXCLUSIVE, [name])), columns),
     )
+
+
+def _is_strict(database: Database, name: str) -> bool:
+    """Whether the table is STRICT. A SQLite that has no such tables answers the pragma with nothing."""
+    return any(is_strict for *_, is_strict in database.all_rows(f"PRAGMA main.table_list({database.quote(name)})"))
 
 
 def referrers(database: Database, table: Table) -> list[Referrer]:

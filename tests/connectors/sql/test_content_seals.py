@@ -150,6 +150,16 @@ def test_what_a_trigger_does_to_the_steps_other_rows_is_mended(workspace, sqlite
     assert load(workspace, "0,2,a") == {"added": 1, "unchanged": 29}
 
 
+def test_a_code_that_sqlite_would_turn_into_a_number_is_rejected(workspace, sqlite):
+    """A column of type ANY keeps text only in a STRICT table. The seal would hide that 007 has become 7."""
+    workspace.feed("id,code", "1,007", "2,a")
+    for name, option, expected in (("loose", "", [(2, "a")]), ("exact", "STRICT", [(1, "007"), (2, "a")])):
+        sqlite.run(f"CREATE TABLE {name} (id INT PRIMARY KEY, code ANY) {option}")
+        workspace.step(name=name, target=f"table: {name}")
+        assert counts(workspace.run(name))["added"] == len(expected)
+        assert sqlite.rows(name) == expected
+
+
 def test_a_cell_that_mariadb_changes_by_itself_is_mended(workspace, mariadb):
     mariadb.run("CREATE TABLE item (id INT PRIMARY KEY, qty INT, note DATETIME NULL ON UPDATE now())")
     workspace.step("fields: {id: id, qty: qty, note: {from: note, if_empty: keep}}")
