@@ -1,4 +1,4 @@
-"""The catalogs of views and routines in the databases that Syncline has no dialect of its own for."""
+"""The catalogs of views, routines and triggers in the databases that Syncline has no dialect of its own for."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -8,6 +8,7 @@ from typing import Any
 from ..databases import StoredSql
 
 COLUMNS = ["kind", "owner", "name", "line", "body"]
+NAMES_AT_ONCE = 500  # Oracle takes 1,000 in a list
 # A synonym is given as a view of what it stands for, and as a routine that calls that.
 _SQL_SERVER = """
     SELECT CASE WHEN o.type = 'V' THEN 'view' ELSE 'routine' END AS "kind", SCHEMA_NAME(o.schema_id) AS "owner",
@@ -42,14 +43,32 @@ _STANDARD = """
     FROM INFORMATION_SCHEMA.ROUTINES
     WHERE lower(ROUTINE_NAME) IN ({names}) AND lower(ROUTINE_SCHEMA) NOT IN ('information_schema', 'pg_catalog', 'sys')
 """
+_SQL_SERVER_TRIGGERS = """
+    SELECT 'trigger' AS "kind", SCHEMA_NAME(o.schema_id) AS "owner", t.name AS "name", 1 AS "line",
+        m.definition AS "body"
+    FROM sys.triggers t JOIN sys.objects o ON o.object_id = t.parent_id
+    LEFT JOIN sys.sql_modules m ON m.object_id = t.object_id
+    WHERE t.is_disabled = 0 AND lower(o.name) IN ({names})
+"""
+_ORACLE_TRIGGERS = """
+    SELECT 'trigger' AS "kind", t.owner AS "owner", t.trigger_name AS "name", s.line AS "line", s.text AS "body"
+    FROM all_triggers t LEFT JOIN all_source s ON s.owner = t.owner AND s.name = t.trigger_name AND s.type = 'TRIGGER'
+    WHERE t.status = 'ENABLED' AND t.owner <> 'SYS' AND lower(t.table_name) IN ({names})
+"""
+_STANDARD_TRIGGERS = """
+    SELECT 'trigger' AS "kind", EVENT_OBJECT_SCHEMA AS "owner", TRIGGER_NAME AS "name", 1 AS "line",
+        ACTION_STATEMENT AS "body"
+    FROM INFORMATION_SCHEMA.TRIGGERS WHERE lower(EVENT_OBJECT_TABLE) IN ({names})
+"""
 _WRAPPED = re.compile(r"(?i)\bwrapped\s*\n")  # Oracle's word before a text that it has made unreadable
 
 
 @dataclass(frozen=True)
 class Catalog:
-    """A query for the definitions of `{names}`, whose rows have the COLUMNS. One definition may take several."""
+    """Queries for definitions, whose rows have the COLUMNS. One definition may take several."""
 
-    query: str
+    query: str  # for the views and routines that have the `{names}`
+    triggers: str  # for those on the tables that have them
     cut_length: int | None = None  # at which it may have cut a text
 
     def definitions(self, rows: Sequence[Mapping[str, Any]]) -> list[StoredSql]:
@@ -72,4 +91,8 @@ class Catalog:
         return found
 
 
-CATALOGS = (Catalog(_SQL_SERVER), Catalog(_ORACLE), Catalog(_STANDARD, cut_length=4000))
+CATALOGS = (
+    Catalog(_SQL_SERVER, _SQL_SERVER_TRIGGERS),
+    Catalog(_ORACLE, _ORACLE_TRIGGERS),
+    Catalog(_STANDARD, _STANDARD_TRIGGERS, cut_length=4000),
+)

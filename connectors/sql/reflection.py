@@ -1,7 +1,7 @@
 """Reads a table's definition through SQLAlchemy."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from ...definitions.column_types import TEXT, ColumnType
 from ...delta.shape import Column
 from ..protocols import ForeignKey, OnDelete, Referrer
-from .database import Database
+from .database import Database, TableName
 from .session import DatabaseError
 from .table import Table, named_in
 
@@ -84,29 +84,46 @@ def _column(reflected: Mapping[str, Any], dialect: sa.Dialect) -> Column:
 
 def referrers(database: Database, connection: sa.Connection, table: Table) -> list[Referrer]:
     """The foreign keys, in any schema, that refer to a table."""
+    own = (table.schema or sa.inspect(connection).default_schema_name, table.name)
+    keys = _foreign_keys(connection)
+    return [referrer_of(database, schema, name, key) for schema, name, key, parents in keys if own in parents]
+
+
+def cascading_keys(connection: sa.Connection) -> dict[TableName, set[TableName]]:
+    """By table, those that a delete from it cascades to."""
+    cascading: dict[TableName, set[TableName]] = {}
+    for schema, name, key, parents in _foreign_keys(connection):
+        if OnDelete.of(key.get("options", {}).get("ondelete")) == OnDelete.CASCADE:
+            for parent in parents:
+                cascading.setdefault(parent, set()).add((schema, name))
+    return cascading
+
+
+def _foreign_keys(connection: sa.Connection) -> Iterator[tuple[str, str, Any, list[TableName]]]:
+    """Each foreign key in any schema, after its table's schema and name, and before what it may refer to."""
     inspector = sa.inspect(connection)
-    own_schema = table.schema or inspector.default_schema_name
-    found = []
     for schema in inspector.get_schema_names():
         for (_, name), keys in inspector.get_multi_foreign_keys(schema, postgresql_ignore_search_path=True).items():
             for key in keys:
                 # Some dialects leave out a schema that is the referring table's, others the default one.
-                schemas = (
-                    [key["referred_schema"]] if key["referred_schema"] else [schema, inspector.default_schema_name]
-                )
-                if key["referred_table"] == table.name and own_schema in schemas:
-                    found.append(referrer_of(database, schema, name, key))
-    return found
+                schemas = [schema, inspector.default_schema_name]
+                if key["referred_schema"]:
+                    schemas = [key["referred_schema"]]
+                yield schema, name, key, [(parent_schema, key["referred_table"]) for parent_schema in schemas]
+
+
+def may_read(database: Database, name: TableName) -> bool:
+    """Whether the role can read the table, as a query shows."""
+    try:
+        with database.savepoint():
+            database.all_rows(f"SELECT * FROM {'.'.join(database.quote(part) for part in name if part)} WHERE 1 = 0")
+    except DatabaseError:
+        return False
+    return True
 
 
 def referrer_of(database: Database, schema: str, name: str, key: Any) -> Referrer:
-    """A Referrer for a foreign key as SQLAlchemy reflects it. A query shows whether its table can be read."""
-    try:
-        with database.savepoint():
-            database.all_rows(f"SELECT * FROM {database.quote(schema)}.{database.quote(name)} WHERE 1 = 0")
-        readable = True
-    except DatabaseError:
-        readable = False
+    """A Referrer for a foreign key as SQLAlchemy reflects it."""
     rules = key.get("options", {})
     return Referrer(
         schema,
@@ -114,7 +131,7 @@ def referrer_of(database: Database, schema: str, name: str, key: Any) -> Referre
         tuple(key["constrained_columns"]),
         tuple(key["referred_columns"]),
         OnDelete.of(rules.get("ondelete")),
-        readable,
+        may_read(database, (schema, name)),
         OnDelete.of(rules.get("onupdate")),
     )
 

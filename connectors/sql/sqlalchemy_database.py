@@ -31,7 +31,8 @@ from .postgres import counters as postgres_counters
 from .postgres import other_drivers
 from .postgres import transactions as postgres_transactions
 from .postgres import types as postgres_types
-from .reflection import declared_name, referrers, reflect, table_names
+from .reflected_triggers import triggered_tables
+from .reflection import cascading_keys, declared_name, referrers, reflect, table_names
 from .session import HIDDEN, DatabaseError, Refusal
 from .sqlstates import blames_data
 from .table import Table
@@ -188,6 +189,15 @@ class SqlAlchemyDatabase(Database):
         with self.explained():
             inspector = sa.inspect(self._connection)
             return inspector.default_schema_name, inspector.get_schema_names()
+
+    def base_tables(self, schema: str) -> list[str]:
+        """The names of the schema's tables, without its views."""
+        with self.explained():
+            return sa.inspect(self._connection).get_table_names(schema)
+
+    def cascading_keys(self) -> dict[TableName, set[TableName]]:
+        with self.explained():
+            return cascading_keys(self._connection)
 
     def view_definitions(self, schema: str | None, names: Collection[str]) -> dict[str, str]:
         """The text of each view of the schema that has one of these lower-case names. Empty where it is not shown."""
@@ -380,14 +390,25 @@ class SqlAlchemyDatabase(Database):
             return postgres_transactions.deferring_constraints(self)
         return super().deferring_constraints()
 
+    @property
+    def _has_counters(self) -> bool:
+        """Whether the server tells how many rows a transaction has deleted."""
+        return self._is_postgres
+
     def start_counting_deletes(self) -> bool:
-        return self._is_postgres and postgres_counters.has_delete_triggers(self)
+        if self._has_counters:
+            return postgres_counters.has_delete_triggers(self)
+        return True
 
     def count_deletes(self) -> Counter[TableName]:
-        return postgres_counters.count_deletes(self)
+        if self._has_counters:
+            return postgres_counters.count_deletes(self)
+        return super().count_deletes()
 
     def uncounted_tables(self, written: Sequence[Table]) -> UncountedTables:
-        return postgres_counters.TruncatedTables(self)
+        if self._has_counters:
+            return postgres_counters.TruncatedTables(self)
+        return triggered_tables(self, written)
 
     def count_rows(self, name: TableName) -> int:
         if self._is_postgres:

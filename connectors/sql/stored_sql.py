@@ -16,6 +16,7 @@ from ..protocols import Selection
 from . import other_catalogs
 from .connect import session
 from .options import SqlConnection, SqlSourceOptions
+from .other_catalogs import NAMES_AT_ONCE
 from .source import SqlSource
 
 _COLUMNS = ["kind", "owner", "name", "visible", "arguments", "body"]
@@ -49,7 +50,6 @@ _SQLITE = """
 """
 # By the URL's scheme, the query for the definitions of some names.
 _CATALOG_QUERIES = {"postgres": _POSTGRES, "sqlite": _SQLITE, "mariadb": _MARIADB, "mysql": _MARIADB}
-_NAMES_AT_ONCE = 500  # Oracle takes 1,000 in a list
 _MAY_BE_CALLED = re.compile(r"""(?i)(\w+)["`\]]?\s*\(|\b(?:call|exec|execute)\s+(?:\S+\.)?["`\[]?(\w+)""")
 
 _Finder = Callable[[set[str]], list[StoredSql]]  # returns the definitions of some names
@@ -115,8 +115,8 @@ def _select_named(
     """The rows of a query that has `{names}` in it."""
     ordered = sorted(names)
     rows = []
-    for start in range(0, len(ordered), _NAMES_AT_ONCE):
-        listed = ", ".join(f"'{name}'" for name in ordered[start : start + _NAMES_AT_ONCE])
+    for start in range(0, len(ordered), NAMES_AT_ONCE):
+        listed = ", ".join(f"'{name}'" for name in ordered[start : start + NAMES_AT_ONCE])
         rows += select_from_catalog(connection, query.format(names=listed), columns, context, {})
     return rows
 

@@ -121,6 +121,9 @@ class TriggerWatch:
         if elsewhere > 0 and not reach.is_complete:
             own = (self._table.schema, self._table.name)
             losses.append(TriggerLoss(None, elsewhere, partial(self._database.count_rows, own), reach.if_elsewhere))
+        for table in reach.unseen:
+            reason = f"a trigger deletes from {table}, whose rows cannot be counted; grant SELECT on it"
+            losses.append(TriggerLoss(table, 0, int, reason))
         return losses
 
     def _planned(self) -> list[Removal]:

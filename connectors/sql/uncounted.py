@@ -17,6 +17,7 @@ class Reach:
     # Why the batch is to be held, whatever the numbers:
     if_emptied: str | None = None  # if one of the tables has lost all its rows
     if_elsewhere: str | None = None  # if other tables have lost any
+    unseen: tuple[str, ...] = ()  # the names of tables within reach that the role may not count
 
 
 class UncountedTables:

@@ -3,7 +3,6 @@
 The server's own counter is one for all tables, and leaves out cascades. It only shows that a trigger has deleted.
 """
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -11,7 +10,8 @@ from functools import cached_property
 from ..database import UNKNOWN_TABLE, Database, TableName
 from ..session import DatabaseError
 from ..table import Table
-from ..uncounted import Reach, UncountedTables
+from ..trigger_texts import TriggerTexts, names_in
+from ..uncounted import Reach
 
 _SYSTEM = "('information_schema', 'mysql', 'performance_schema', 'sys')"
 # What runs when a statement names a table, a routine or a view. A text that the role may not read is empty.
@@ -39,24 +39,18 @@ _OTHER_RULES = """
     SELECT constraint_schema, table_name, constraint_name FROM information_schema.referential_constraints
     WHERE delete_rule <> 'CASCADE'
 """
-_REMOVES = re.compile(r"(?i)\bDELETE\b|\bREPLACE\b(?!\s*\()")
-_QUOTED_OR_COMMENT = re.compile(r"(`[^`]*`)|'(?:\\.|[^'\\])*'|(?:-- |#)[^\n]*|/\*(?!M?!).*?\*/", re.DOTALL)
-_SCHEMA_OF_WRITE = re.compile(r"(?i)\b(?:DELETE\s+FROM|CALL)\s+`?([\w$ -]+?)`?\.")
 _NO_SUCH_TABLE = 1146
 _UNSEEN = "what the database cascades to from a trigger's deletes cannot be counted; grant SELECT on the whole database"
 
 
-class TriggeredTables(UncountedTables):
-    """Goes by the triggers' texts. Where the role may not read one, any table of the database may be reached."""
+class TriggeredTables(TriggerTexts):
+    """The tables are counted only for a batch with which a trigger may delete, or has."""
 
     def __init__(self, database: Database, written: Sequence[Table]) -> None:
         self._database = database
         (default,) = database.one_row("SELECT database()")
-        self._schemas = {table.schema or default for table in written}
-        self._removing: list[str] = []  # the statements that remove rows
-        self._views: list[str] = []
-        self._has_hidden_text = False
-        self._follow({table.name for table in written})
+        schemas = {table.schema or default for table in written}
+        super().__init__(database.syntax, schemas, {table.name for table in written})
 
     def expected(self) -> frozenset[TableName]:
         tables: frozenset[TableName] = frozenset()
@@ -76,54 +70,27 @@ class TriggeredTables(UncountedTables):
             return Reach(is_complete=False, if_elsewhere=_UNSEEN)
         return Reach(self._reachable, is_complete=self._is_known)
 
-    @property
-    def _is_known(self) -> bool:
-        """Whether the texts account for a trigger's deletes. MySQL does not even list a trigger that it hides."""
-        return bool(self._removing) and not self._has_hidden_text
-
-    def _follow(self, names: set[str]) -> None:
-        """Takes in the definitions that these names lead to, and those that they name in turn."""
-        asked: set[str] = set()
-        while not names <= asked:
-            asked = set(names)
-            schemas = sorted(self._schemas | names)  # any word may be a schema
-            sql = _DEFINITIONS.format(schemas=_markers(schemas), names=_markers(names))
-            self._removing = []
-            self._views = []
-            for kind, schema, text in self._database.all_rows(sql, [*schemas, *names] * 3):
-                code = _QUOTED_OR_COMMENT.sub(lambda found: found[1] or " ", text or "")
-                self._has_hidden_text |= not text
-                self._schemas |= {schema, *_SCHEMA_OF_WRITE.findall(code)}
-                names |= _names_in([code])
-                if kind == "view":
-                    self._views.append(code)
-                else:
-                    self._removing += [statement for statement in code.split(";") if _REMOVES.search(statement)]
+    def _definitions(self, names: set[str]) -> Iterable[tuple[bool, str, str | None]]:
+        schemas = sorted(self._schemas | names)  # any word may be a schema
+        sql = _DEFINITIONS.format(schemas=_markers(schemas), names=_markers(names))
+        rows = self._database.all_rows(sql, [*schemas, *names] * 3)
+        return [(kind == "view", schema, text) for kind, schema, text in rows]
 
     @cached_property
     def _tables(self) -> dict[TableName, bool]:
         """Each table of the schemas that are in question, with whether it has transactions."""
-        schemas = sorted(self._schemas | _names_in(self._removing))
+        schemas = sorted(self._schemas | names_in(self._removing))
         rows = self._database.all_rows(_TABLES.format(schemas=_markers(schemas)), schemas)
         return {(schema, name): transactions == "YES" for schema, name, transactions in rows}
 
     @cached_property
     def _reachable(self) -> frozenset[TableName]:
-        tables = set(self._tables)
-        if self._is_known:
-            named = {name.lower() for name in _names_in([*self._removing, *self._views])}
-            tables = {(schema, name) for schema, name in tables if name.lower() in named}
         other_rules = {tuple(row) for row in self._database.all_rows(_OTHER_RULES)}
         cascades: dict[TableName, set[TableName]] = {}
         for schema, name, constraint, parent_schema, parent in self._database.all_rows(_FOREIGN_KEYS):
             if (schema, name, constraint) not in other_rules:
                 cascades.setdefault((parent_schema, parent), set()).add((schema, name))
-        waiting = list(tables)
-        while waiting:
-            found = cascades.get(waiting.pop(), set()) - tables
-            tables |= found
-            waiting += found
-        return frozenset(tables)
+        return frozenset(self._within_reach(self._tables, cascades))
 
     @cached_property
     def _sees_all(self) -> bool:
@@ -142,13 +109,3 @@ class TriggeredTables(UncountedTables):
 
 def _markers(values: Iterable[str]) -> str:
     return ", ".join("%s" for _ in values)
-
-
-def _names_in(texts: Iterable[str]) -> set[str]:
-    """Whatever may be a name."""
-    names = set()
-    for text in texts:
-        names.update(re.findall(r"[\w$]+", text))
-        names.update(re.findall(r"`([^`]+)`", text))
-        names.update(re.findall(r'"([^"]+)"', text))
-    return names

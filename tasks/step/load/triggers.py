@@ -82,7 +82,9 @@ class TriggerGuard:
 
         def accepts(losses: Sequence[TriggerLoss]) -> bool:
             for loss in losses:
-                verdict.losses[_kind_of(loss)] += loss.rows
+                if not (loss.rows or planned):  # they may be uncounted, but this batch has deleted nothing
+                    continue
+                verdict.losses[_kind_of(loss)] += loss.rows or 1
                 verdict.reason = verdict.reason or self._reason_to_hold(loss, planned, self._max_percent(operation))
             return verdict.reason is None
 
@@ -122,7 +124,8 @@ class TriggerGuard:
 
 
 def _kind_of(loss: TriggerLoss) -> Dependents:
-    return Dependents(loss.table or OTHER_TABLES, Effect.TRIGGER)
+    effect = Effect.TRIGGER if loss.rows else Effect.UNREADABLE
+    return Dependents(loss.table or OTHER_TABLES, effect)
 
 
 def _carrying(rows: pa.Table, outcomes: Outcomes, losses: Counter[Dependents]) -> pa.Table:
