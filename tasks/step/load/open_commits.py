@@ -12,14 +12,14 @@ import pyarrow as pa
 from ....connectors.protocols import TraceableTarget
 from ....definitions.errors import SynclineError, plural
 from ....definitions.results import Note, short_id
-from ....delta.arrays import keep_where, numbers, put
+from ....delta.arrays import as_array, keep_where, numbers, put
 from ....delta.changes.baseline import stored_positions
 from ....delta.index import Index
 from ....delta.nesting import as_fields
-from ....delta.rows import STATUS, STORED_AT, Status
+from ....delta.rows import BEFORE, STATUS, STORED_AT, Status
 from ....delta.shape import Shape
 from ....state.folders import place_of
-from ....state.ledger.changes import ChangeSet, changes_of_run
+from ....state.ledger.changes import ChangeKind, ChangeSet, changes_of_run
 from ....state.ledger.outbox import OutboxEntry, OutboxTable
 from ...context import StepContext
 from ...resolved import ResolvedStep
@@ -43,7 +43,7 @@ class OpenCommit:
     def of(cls, outbox: Outbox) -> "OpenCommit | None":
         """None for a step that has other means to know what its target has got."""
         traits = outbox.target.traits
-        if traits.readable or traits.idempotent or not traits.transactional or outbox.sends_once or not outbox.key:
+        if traits.readable or traits.idempotent or outbox.sends_once or not outbox.key:
             return None
         return cls(outbox)
 
@@ -100,19 +100,19 @@ class OpenCommit:
         was_made = self.was_made()
         if was_made is None:
             raise self._unsettled(step, context)
-        if writing:
-            if not was_made:
-                self._forget_added()
-            self.settle(was_made)
         if not was_made:
+            if writing:
+                self.fail()
             return []
+        if writing:
+            self.settle(was_made)
         rows = plural(self._count(), "row")
         return [Note("info", f"An interrupted run had delivered {rows}, which a run does not send again.")]
 
     def settle(self, was_made: bool) -> None:
         """Records what became of the commit that `find` has found."""
         if not was_made:
-            self.end()  # its keys are in doubt, and so are sent again
+            self.end()  # some of several files may have arrived, so its keys stay in doubt, and are sent again
             return
         changes = self._changes()
         if changes is None:
@@ -121,40 +121,39 @@ class OpenCommit:
         self._answer_outbox(changes)
 
     def checkpoint(self, shape: Shape) -> None:
-        """Stores the rows of a commit that took place in the snapshot."""
+        """Stores the rows of a commit that took place in the snapshot, or else what they were to replace."""
         if self._note is None:
             return
         changes = self._changes()
-        assert changes and self._note.answered
-        for kind, rows in changes.rows(self._outbox.ledger):
-            if kind == "removed":
+        for kind, rows in changes.rows(self._outbox.ledger) if changes else ():
+            if not self._note.answered:
+                self._take_back(kind, rows, shape)
+            elif kind == "removed":
                 self._put_gone(rows)
             elif kind == "deactivated":
                 self._put_deactivated(rows, shape)
             else:
-                logged = replace(self._outbox.shape_of(rows), children=shape.children)
-                try:
-                    rows = as_fields(rows, logged)
-                except KeyError:  # the step has got other children since, so each row has changed
-                    continue
-                self._put(rows, logged, Status.DELIVERED)
+                self._put_logged(_with_status(rows, Status.DELIVERED), shape)
         self.end()
 
-    def _forget_added(self) -> None:
-        """Records that the target lacks the new rows, or they would be sent again as changed ones.
+    def _take_back(self, kind: ChangeKind, rows: pa.Table, shape: Shape) -> None:
+        """Ends the doubt about rows that did not arrive. A delete's stays, and has kept the row's values."""
+        if kind == "added":
+            self._put_gone(rows)
+        elif kind == "changed":
+            self._put_logged(pa.Table.from_struct_array(as_array(rows[BEFORE])), shape)
 
-        A person's `--resend` does not prove that, since some of several files may have arrived.
-        """
-        changes = self._changes()
-        if changes is None:
+    def _put_logged(self, rows: pa.Table, shape: Shape) -> None:
+        logged = replace(self._outbox.shape_of(rows), children=shape.children)
+        try:
+            fields = as_fields(rows, logged)
+        except KeyError:  # the step has got other children since, so each row has changed
             return
-        for kind, rows in changes.rows(self._outbox.ledger):
-            if kind == "added":
-                self._put_gone(rows)
+        self._put(put(fields, STATUS, rows[STATUS]), logged)
 
     def _put_gone(self, rows: pa.Table) -> None:
         keys = rows.select(self._outbox.key)
-        self._put(keys, self._outbox.shape_of(keys), Status.GONE)
+        self._put(_with_status(keys, Status.GONE), self._outbox.shape_of(keys))
 
     def _put_deactivated(self, logged: pa.Table, shape: Shape) -> None:
         """The log has only the key and the values of `set`. The others are in the snapshot."""
@@ -168,16 +167,18 @@ class OpenCommit:
             rows = keep_where(stored, is_logged)
             for name in marks:
                 rows = put(rows, name, logged[name].take(found[is_logged]))
-            self._put(rows, shape, Status.ABSENT)
+            self._put(_with_status(rows, Status.ABSENT), shape)
 
-    def _put(self, rows: pa.Table, shape: Shape, status: Status) -> None:
-        """Stores the rows in the snapshot, in place of those with their keys."""
+    def _put(self, rows: pa.Table, shape: Shape) -> None:
+        """Stores those of the rows whose keys are still in doubt. A later run has settled the others."""
         state = self._outbox.state
         snapshot = state.as_stored()
         keys = self._outbox.shape_of(rows.select(shape.key))
-        rows = put(rows, STORED_AT, stored_positions(snapshot.rows(keys, keys_suffice=True), rows, keys))
+        parts = snapshot.rows(keys, keys_suffice=True)
+        doubted = (keep_where(part, numbers(part[STATUS]) == Status.IN_DOUBT) for part in parts)
+        positions = stored_positions(doubted, rows, keys)
         edit = snapshot.edit(shape)
-        edit.put(put(rows, STATUS, np.full(len(rows), status, np.int8)))
+        edit.put(keep_where(put(rows, STORED_AT, positions), positions >= 0))
         state.follow(edit.commit_rows())
 
     def _set_failed(self, has_failed: bool) -> None:
@@ -226,3 +227,7 @@ class OpenCommit:
             f"nothing shows whether they arrived. Look there. Run {sent} if they all did, "
             f"or {resend} to send them all again.",
         )
+
+
+def _with_status(rows: pa.Table, status: Status) -> pa.Table:
+    return put(rows, STATUS, np.full(len(rows), status, np.int8))

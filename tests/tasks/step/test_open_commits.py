@@ -57,6 +57,23 @@ def test_elsewhere_a_person_tells(workspace, sqlite, point):
     assert sqlite.rows("booking") == BOOKED
 
 
+def test_a_change_that_was_not_committed_and_is_withdrawn_is_not_booked(workspace, postgres):
+    book_first_day(workspace, postgres)
+    killed(workspace, BEFORE_COMMIT)
+    workspace.feed("sku,qty", "a,1", "b,1", "c,1")
+    assert counts(workspace.run()) == {"unchanged": 2, "added": 1}
+    assert postgres.rows("booking") == [("a", "1"), ("b", "1"), ("c", "1")]
+
+
+def test_a_killed_run_s_commit_is_settled_under_other_options_too(workspace, postgres):
+    book_first_day(workspace, postgres)
+    killed(workspace, AFTER_COMMIT)
+    for options, qty in (("transaction: false", 3), ("", 2)):
+        workspace.step(f"key: sku\n{options}", target=BOOK)
+        workspace.feed("sku,qty", f"a,{qty}", "b,1", "c,1")
+        assert counts(workspace.run()) == {"changed": 1, "unchanged": 2}
+
+
 def test_rows_that_had_arrived_are_written_back(workspace, postgres):
     postgres.run("CREATE TABLE seen (sku TEXT, qty TEXT)", "INSERT INTO seen VALUES ('a'), ('b'), ('c')")
     book_first_day(
@@ -127,7 +144,7 @@ def test_after_a_failed_upload_the_same_changes_are_sent(workspace, monkeypatch)
         patch.setattr(LocalStore, "place", refuse)
         assert workspace.run().status == "failed"
     assert workspace.run().status == "success"
-    assert collect(out) == [("a", "changed", "2", "on"), ("b", "added", "1", "on"), ("n-1", "changed", "1", "off")]
+    assert collect(out) == [("a", "changed", "2", None), ("b", "added", "1", "on"), ("n-1", "changed", "1", "off")]
 
 
 def test_a_row_whose_deactivation_is_in_doubt_is_restored(workspace):
