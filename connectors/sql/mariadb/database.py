@@ -382,6 +382,22 @@ class MariaDb(StagedDatabase, SqlAlchemyDatabase):
             self._is_in_utc = False
             self.run(timestamps.LEAVE_UTC)
 
+    def fetch(
+        self,
+        table: Table,
+        columns: Sequence[Column],
+        keys: pa.Table,
+        where: Condition | None = None,
+        lock: bool = False,
+        keeps_key: bool = False,
+    ) -> Iterator[pa.Table]:
+        """Rows to be locked are joined to a stage. A list of keys may be scanned for, which waits for other rows."""
+        if not (lock and len(keys) and self._may_stage):
+            yield from super().fetch(table, columns, keys, where, lock, keeps_key)
+            return
+        for joined, values in StagedDatabase.joined_to_keys(self, table, keys, *self.rows_where(table, where)):
+            yield from self.select_from(table, columns, joined + self.lock_clause, values)
+
     def fetching(self, keys: pa.Table, where: Condition | None) -> AbstractContextManager[None]:
         if where:  # a user's condition keeps the server's zone
             return super().fetching(keys, where)
