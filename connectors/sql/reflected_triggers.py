@@ -15,7 +15,7 @@ from .reflection import may_read
 from .session import DatabaseError
 from .table import Table
 from .trigger_texts import Cascading, TriggerTexts, named, names_in, with_cascades
-from .uncounted import Reach, UncountedTables
+from .uncounted import EMPTIED, Reach, UncountedTables
 
 if TYPE_CHECKING:
     from .sqlalchemy_database import SqlAlchemyDatabase
@@ -88,7 +88,8 @@ class ReflectedTriggers(TriggerTexts):
         cascaded = with_cascades(named(tables, deleted), self._cascading)
         unseen = deleted - {name.lower() for _, name in tables} - self._not_tables
         unseen |= {name for _, name in cascaded - readable}
-        return Reach(readable, unseen=tuple(sorted(unseen)))
+        truncates = any(re.search(r"(?i)\bTRUNCATE\s", statement) for statement in self._removing)
+        return Reach(readable, if_emptied=EMPTIED if truncates else None, unseen=tuple(sorted(unseen)))
 
     def _deleted_names(self) -> set[str]:
         """The names, in lower case, of what the statements delete from."""

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .database import TableName
 
+EMPTIED = "a trigger would empty a whole table"
+
 
 @dataclass(frozen=True)
 class Reach:

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from ..database import Database, TableName
-from ..uncounted import Reach, UncountedTables
+from ..uncounted import EMPTIED, Reach, UncountedTables
 
 # In `tgtype`, 8 stands for DELETE and 16 for UPDATE. In `ev_type`, they are 4 and 2.
 _HAS_DELETE_TRIGGERS = """
@@ -45,7 +45,7 @@ class TruncatedTables(UncountedTables):
 
     def reached(self, counted: Counter[TableName]) -> Reach:
         locked = frozenset(self._names[id] for (id,) in self._database.all_rows(_LOCKED) if id in self._names)
-        return Reach(locked, if_emptied="a trigger would empty a whole table")
+        return Reach(locked, if_emptied=EMPTIED)
 
 
 def has_delete_triggers(database: Database) -> bool:

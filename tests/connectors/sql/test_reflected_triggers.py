@@ -94,6 +94,13 @@ def test_by_a_vendor_s_catalog(workspace, general, catalog, text):
     check_guard(workspace, general)
 
 
+def test_a_truncate_is_held_however_few_the_rows(workspace, general):
+    general.run("DELETE FROM note WHERE sku = 'b'")
+    on_delete(general, "TRUNCATE note")
+    assert counts(load(workspace, SKUS[1:])) == {"unchanged": 9, "held": 1}
+    assert len(general.rows("note")) == 3
+
+
 def test_an_audit_trigger_goes_unremarked(workspace, general):
     on_delete(general, "INSERT INTO note VALUES ('DELETE FROM secret') /* delete from log */")
     result = load(workspace, SKUS[1:])
