@@ -246,6 +246,10 @@ class NotThere(SynclineError):
     """The one record that a call names does not exist. Only under `mode: update` is that no failure."""
 
 
+class NotCommitted(SynclineError):
+    """A writer's commit has failed, and is known not to have taken place."""
+
+
 class Unanswered(SynclineError):
     """A call may have taken effect, and nobody knows."""
 

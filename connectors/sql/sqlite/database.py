@@ -23,7 +23,7 @@ from ....delta.arrays import pc
 from ....delta.conversion.text import as_text
 from ....delta.conversion.values import type_of
 from ....delta.shape import Column, Fold, Shape
-from ...protocols import Referrer, TableStats
+from ...protocols import NotCommitted, Referrer, TableStats
 from ..cursors import tables_of
 from ..database import Database, TableName
 from ..session import HIDDEN, DatabaseError, Refusal
@@ -40,6 +40,10 @@ _PATIENCE = 60  # seconds to wait for another writer
 _WAIT = 0.2  # of them at a time, since SQLite's own wait cannot be interrupted
 # The errors whose text has names in it, but never a value.
 _NAMES_ONLY = re.compile("SQLITE_(BUSY|FULL|READONLY|CONSTRAINT_(CHECK|FOREIGNKEY|NOTNULL|PRIMARYKEY|UNIQUE))")
+
+
+class _StillOpen(DatabaseError, NotCommitted):
+    """A COMMIT has left its transaction open, as when a reader has the file."""
 
 
 class Sqlite(StagedDatabase):
@@ -242,6 +246,14 @@ class Sqlite(StagedDatabase):
     def begin(self) -> None:
         self.run("BEGIN IMMEDIATE")
         self._orphans = self._count_orphans()
+
+    def commit(self) -> None:
+        try:
+            super().commit()
+        except DatabaseError as error:
+            if self._connection.in_transaction:
+                raise _StillOpen(str(error)) from None
+            raise
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:

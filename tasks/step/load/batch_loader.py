@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from ....connectors.inputs import FolderError, UnconfirmedWrite
 from ....connectors.protocols import (
+    NotCommitted,
     Outcomes,
     ReadingWriter,
     SwappingWriter,
@@ -63,14 +64,16 @@ class BatchLoader(Loader):
             self._prepare_commit(writer, [entry for entry, _ in self._uncommitted])
 
     def _commit(self) -> str | None:
-        """Commits the writer. If that fails, nobody knows what the target kept, and the keys stay in doubt."""
+        """Commits the writer. If that fails, the keys stay in doubt, since the target may have kept them."""
         if not self._idle_writers:
             return self._step_plan.seal
         try:
             seal = self._idle_writers[0].commit()
         except Exception as error:
             self._outcomes.forget_acknowledged()
-            is_certain = isinstance(error, FolderError) and not isinstance(error, UnconfirmedWrite)
+            is_certain = isinstance(error, NotCommitted | FolderError) and not isinstance(error, UnconfirmedWrite)
+            if isinstance(error, NotCommitted):
+                self._outbox.withdraw(entry for entry, _ in self._uncommitted)
             if self._open_commit and is_certain and not self._outputs:
                 self._open_commit.fail()
             raise

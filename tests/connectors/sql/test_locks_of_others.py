@@ -1,9 +1,13 @@
-"""A step waits only for the rows that it writes."""
+"""Others' locks cost a step no more than they must."""
 
+import sqlite3
 from contextlib import closing
+
+import pytest
 
 from support.workspace import counts
 from syncline.connectors.sql.mariadb.database import MariaDb
+from syncline.connectors.sql.sqlite import database as sqlite_database
 
 
 def test_mariadb_does_not_wait_for_a_row_that_stays_as_it_is(workspace, mariadb, monkeypatch):
@@ -25,3 +29,17 @@ def test_mariadb_does_not_wait_for_a_row_that_stays_as_it_is(workspace, mariadb,
         result = workspace.run()
         cursor.execute("ROLLBACK")
     assert counts(result) == {"unchanged": 1, "changed": 19, "deleted": 20}
+
+
+@pytest.mark.parametrize("options", ["key: sku", "key: sku\nmode: once", "mode: append"])
+def test_a_commit_that_a_reader_of_sqlite_keeps_out_leaves_nothing_in_doubt(workspace, sqlite, monkeypatch, options):
+    monkeypatch.setattr(sqlite_database, "_PATIENCE", 0)
+    sqlite.run("CREATE TABLE booking (sku TEXT)")
+    workspace.step(options, target="sql: 'INSERT INTO booking VALUES (:sku)'")
+    workspace.feed("sku", "a", "b")
+    with closing(sqlite3.connect(workspace.folder / "shop.db")) as reader:
+        reader.execute("BEGIN")
+        reader.execute("SELECT * FROM booking").fetchall()
+        assert "database is locked" in workspace.run().error
+    assert counts(workspace.run()) == {"added": 2}
+    assert sqlite.rows("booking") == [("a",), ("b",)]
