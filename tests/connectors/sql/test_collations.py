@@ -82,3 +82,19 @@ def test_a_key_outside_the_character_set_of_its_column_is_rejected_alone(workspa
     workspace.feed("sku,qty", "😀,2", "é,3")
     assert counts(workspace.run()) == {"added": 1, "rejected": 1}
     assert mariadb.query("SELECT * FROM item WHERE qty > 0 ORDER BY qty") == [("?", 1), ("é", 3)]
+
+
+def test_children_are_matched_by_a_nondeterministic_collation(workspace, postgres):
+    postgres.run(
+        SETUP["TEXT COLLATE loose"],
+        "CREATE TABLE head (sku TEXT COLLATE loose)",
+        "CREATE TABLE detail (sku TEXT COLLATE loose, id INTEGER)",
+        "INSERT INTO head VALUES ('Straße'), ('Weg')",
+        "INSERT INTO detail VALUES ('STRASSE', 1), ('weg', 2), ('Strase', 3)",
+        "CREATE TABLE item (sku TEXT PRIMARY KEY)",
+        "CREATE TABLE line (sku TEXT REFERENCES item, id INTEGER PRIMARY KEY)",
+    )
+    children = "children: [{table: line, rows: {table: detail, match: {sku: sku}}, key: [id]}]"
+    workspace.step(children, source="connection: shop, table: head")
+    assert counts(workspace.run()) == {"added": 2}
+    assert postgres.rows("line") == [("Straße", 1), ("Weg", 2)]
