@@ -260,3 +260,11 @@ def flaws_where(flaws: Flaws, wanted: Mask) -> Flaws:
     return {
         name: Cells(keep_where(cells.values, wanted), keep_where(cells.faults, wanted)) for name, cells in flaws.items()
     }
+
+
+def flawed_rows(flaws: Flaws, size: int) -> Mask:
+    """Returns which of so many rows have a cell that could not be read."""
+    is_flawed = np.zeros(size, bool)
+    for cells in flaws.values():
+        is_flawed |= present(cells.faults)
+    return is_flawed

@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from ....concurrency.threads import in_background
 from ....connectors.record_filter import RecordFilter
-from ....delta.arrays import Mask, Positions, keep_where, mask, numbers, pc, present, take
-from ....delta.fields.cells import Flaws, flaws_where
+from ....delta.arrays import Mask, Positions, keep_where, mask, numbers, pc, take
+from ....delta.fields.cells import flawed_rows, flaws_where
 from ....delta.fields.child_fingerprints import ChildFingerprints
 from ....delta.fields.mapping import MappedChunk, Mapper
 from ....delta.fingerprints import CannotSkip
@@ -50,7 +50,8 @@ class UnchangedParents:
         sums = [found.sums.cast(pa.binary()) for found in children.values()]
         record_bytes = pc.binary_join_element_wise(row_bytes(rows), *sums, b"")
         recognition = self._filter.recognise(record_bytes.cast(pa.large_binary()), layout_of(rows))
-        is_skipped = recognition.is_known & ~_flawed(flaws, len(rows))
+        # A cell that could not be read is null, as a sound one may be.
+        is_skipped = recognition.is_known & ~flawed_rows(flaws, len(rows))
         mapped = self._mapper.map(keep_where(rows, ~is_skipped), flaws_where(flaws, ~is_skipped))
 
         records = numbers(rows[RECORD])
@@ -100,11 +101,3 @@ class UnchangedParents:
             if child.kept_without:
                 is_plain &= ~mask(mapped[kept(name)])
         return is_plain
-
-
-def _flawed(flaws: Flaws, size: int) -> Mask:
-    """Returns the rows with a cell that could not be read. It is null, as a sound cell may be."""
-    is_flawed = np.zeros(size, bool)
-    for cells in flaws.values():
-        is_flawed |= present(cells.faults)
-    return is_flawed

@@ -10,10 +10,9 @@ import pyarrow as pa
 from ....connectors.spill.store import SpillingStore
 from ....connectors.spill.table import SpillingTable
 from ....definitions.names import find_name
-from ....delta.arrays import Mask, as_array, keep_where, present
-from ....delta.conversion.exponents import CUT_IN_QUERY, cut_codes
-from ....delta.conversion.text import as_text, is_text, unified
-from ....delta.fields.cells import Cells, Flaws
+from ....delta.arrays import Mask, keep_where, present
+from ....delta.conversion.text import unified
+from ....delta.fields.cells import Flaws
 from ....delta.reporting.rejects import report
 from ....delta.rows import FILE, LINE, RECORD
 
@@ -44,23 +43,17 @@ class AllRows:
 
 
 def gather(
-    tables: Iterable[tuple[pa.Table, Flaws]],
-    empty: pa.Table,
-    rejects: list[pa.Table],
-    store: SpillingStore,
-    codes: Sequence[str] = (),
+    tables: Iterable[tuple[pa.Table, Flaws]], empty: pa.Table, rejects: list[pa.Table], store: SpillingStore
 ) -> AllRows:
     """Joins prepared rows into a table like `empty`, and adds an entry to `rejects` for each that has a flaw.
 
-    While it is read, `tables` adds its broken records to the same list. In the columns `codes`, a value that a
-    spreadsheet has cut is a flaw too.
+    While it is read, `tables` adds its broken records to the same list.
     """
     columns = empty.drop_columns([FILE, LINE]).schema.names
     sound = store.new_unified_rows()
     rejected = []
     unreadable: dict[str, list[Mask]] = {name: [] for name in columns}
     for rows, flaws in tables:
-        flaws = _with_cut_codes(flaws, rows, codes)
         is_flawed = _report_flaws(rows, flaws, rejects)
         sound.add(keep_where(rows, ~is_flawed).select(empty.schema.names))
         if not is_flawed.any():
@@ -77,18 +70,6 @@ def gather(
         return AllRows(sound, pa.table({}), {}, broken)
     joined_masks = {name: np.concatenate(masks) for name, masks in unreadable.items()}
     return AllRows(sound, unified(rejected), joined_masks, broken)
-
-
-def _with_cut_codes(flaws: Flaws, rows: pa.Table, columns: Sequence[str]) -> Flaws:
-    flaws = dict(flaws)
-    for name in columns:
-        if not is_text(rows[name].type):
-            continue
-        values = as_text(as_array(rows[name]))
-        faults = cut_codes(values, CUT_IN_QUERY)
-        if faults is not None:
-            flaws[name] = flaws.get(name, Cells(values)).faulted(faults)
-    return flaws
 
 
 def _report_flaws(rows: pa.Table, flaws: Flaws, rejects: list[pa.Table]) -> Mask:

@@ -33,6 +33,7 @@ from ...resolved import ResolvedSource
 from .all_rows import AllRows, gather
 from .column_review import ColumnReview
 from .columns import Columns
+from .cut_code_check import CutCodeCheck
 from .earlier_files import EarlierFiles
 from .feed_memory import SourceReview
 from .result_rows import ResultRows
@@ -201,16 +202,16 @@ class Feed(Columns):
             return rows, flaws
         return _filtered(rows, flaws, self._where)
 
-    def read_all(self, typed_values: TypedValues | None = None, codes: Sequence[str] = ()) -> AllRows:
-        """Every column of every row, as a query or a hook gets them. Call it in place of `tables`.
-
-        A row is rejected where a spreadsheet has cut its value in one of the columns `codes`.
-        """
+    def read_all(self, typed_values: TypedValues | None = None, cut_codes: CutCodeCheck | None = None) -> AllRows:
+        """Every column of every row, as a query or a hook gets them. Call it in place of `tables`."""
         names = list(self.types)
         tables = self._read(Selection(names))
         if typed_values:
             tables = typed_values.collect(tables, names)
-        return gather(map(self.prepare, tables), self.no_rows(names), self.unusable, self._store, codes)
+        prepared = map(self.prepare, tables)
+        if cut_codes:
+            prepared = ((rows, cut_codes.flaws_of(rows, flaws)) for rows, flaws in prepared)
+        return gather(prepared, self.no_rows(names), self.unusable, self._store)
 
     def origin_of(self, record: int) -> tuple[int, int]:
         """The file and the line of the row with this RECORD."""
@@ -329,9 +330,12 @@ class Feed(Columns):
     def _transform(self, query: str | None, hook: Hook | None) -> None:
         """Reads all rows, and puts the result of the query and the hook in the source's place."""
         typed_values = TypedValues(self.review.states_spellings, self._conversions, self._store)
-        source_rows = self.read_all(typed_values, self._columns_of_codes(query, hook))
-        earlier = EarlierFiles(self._resolved, self.context, self._own_names(), self._read_other_files)
         transform = Transform(self._resolved, self.context, self.types, query, hook)
+        cut_codes = None
+        if self.reading.empty_is_null:  # as in the formats that a spreadsheet writes
+            cut_codes = CutCodeCheck(transform, self.types)
+        source_rows = self.read_all(typed_values, cut_codes)
+        earlier = EarlierFiles(self._resolved, self.context, self._own_names(), self._read_other_files)
         result = transform.apply(source_rows, self.reading.gaps, earlier, self.review.memory)
         self.unusable += result.rejects
         self.reading.gaps += result.gaps
@@ -345,17 +349,6 @@ class Feed(Columns):
         self.first_records = {}
         self._conversions = {}
         self._where = None
-
-    def _columns_of_codes(self, query: str | None, hook: Hook | None) -> list[str]:
-        """The untyped columns of a file in which the query or the hook could hide a code that a spreadsheet has cut."""
-        if not self.reading.empty_is_null:
-            return []
-        if hook or not query:  # nothing shows which columns a hook uses
-            return [name for name, type in self.types.items() if type is None]
-        from ....delta.sql.expressions import Query  # DuckDB takes a while to import
-
-        parsed = Query(query, self.types, self.context.calculator, self._resolved.place / "query")
-        return [name for name in parsed.used_columns if self.types[name] is None]
 
     def _read_other_files(self, files: Sequence[Match]) -> AllRows | None:
         """The rows of other files, read as this source's own were. None if they have no records."""

@@ -15,7 +15,8 @@ from ....connectors.spill.table import SpillingTable
 from ....definitions.column_types import ColumnType
 from ....definitions.errors import SynclineError, plural
 from ....definitions.results import Note
-from ....delta.arrays import Mask, choose, keep_where, present
+from ....delta.arrays import Mask, choose, keep_where, mask, pc, present
+from ....delta.conversion.text import as_text, is_text
 from ....delta.reporting.rejects import report
 from ...context import StepContext
 from ...hooks import Hook
@@ -99,6 +100,39 @@ class Transform:
             raise self._source.place.error("two columns of the result have one name. Rename one.")
         return result
 
+    @property
+    def has_hook(self) -> bool:
+        return self._hook is not None
+
+    def columns_used_by_query(self) -> list[str]:
+        """Returns the source's columns that the query does more with than to select them."""
+        if not self._query:
+            return []
+        return self._parse(self._query).used_columns
+
+    def hook_uses(self, column: str, rows: pa.Table) -> bool:
+        """Whether the hook may do more with a text column of these source rows than to pass it on or to drop it.
+
+        Nothing shows that in its code, so it is called with the column and without.
+        """
+        assert self._hook
+        values = as_text(rows[column])
+        try:
+            if self._query:
+                rows = self._run_query(self._query, rows)
+            if not len(rows):
+                return True  # there is nothing to try it on
+            # The query may have renamed the column.
+            copies = [name for name, is_value in _find_values(values, rows).items() if is_value.any()]
+            result = _call(self._hook, rows)
+            result_without = _call(self._hook, _without(rows, copies))
+        except SynclineError:
+            return True
+        passed_on = [
+            name for name, is_value in _find_values(values, result).items() if name in copies and is_value.all()
+        ]
+        return not _without(result, passed_on).equals(result_without)
+
     def _reject_incomplete(self, result: Transformed, rows: AllRows, has_gaps: bool, lack: str) -> None:
         """Rejects each result of the query that a missing row may belong to."""
         totals = self._query_totals()
@@ -131,9 +165,8 @@ class Transform:
         if faults is not None:
             # A fault could not pass through the hook, so these results of the query are rejected here and now.
             is_faulty = present(faults)
-            result.rejects.append(
-                report(keep_where(given, is_faulty), (), keep_where(faults, is_faulty), field="query")
-            )
+            reasons = keep_where(faults, is_faulty)
+            result.rejects.append(report(keep_where(given, is_faulty), (), reasons, field="query"))
             given = keep_where(given, ~is_faulty)
             result.faults = []
         result.rows = SpillingTable.of(_call(hook, given))
@@ -193,6 +226,20 @@ def _call(hook: Hook, rows: pa.Table) -> pa.Table:
     if result is None:
         raise SynclineError("The `on_rows` hook returned nothing. It must return the rows.")
     return as_table(result, "What `on_rows` returned")
+
+
+def _find_values(values: pa.Array, rows: pa.Table) -> dict[str, Mask]:
+    """Returns, for each text column of `rows`, where it has one of these values."""
+    found = {}
+    for name, column in zip(rows.schema.names, rows.columns, strict=True):
+        if is_text(column.type):
+            found[name] = mask(pc.is_in(as_text(column), values))
+    return found
+
+
+def _without(rows: pa.Table, names: Sequence[str]) -> pa.Table:
+    """Like `drop_columns`, which fails where two columns have one name."""
+    return rows.select([number for number, name in enumerate(rows.schema.names) if name not in names])
 
 
 def _has_name_twice(rows: SpillingTable) -> bool:
