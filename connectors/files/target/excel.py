@@ -18,6 +18,7 @@ from ....delta.arrays import Mask, Values, as_array, choose, mask, numbers, pc, 
 from ....delta.conversion.spelling import arrow_type
 from ....delta.conversion.text import as_text
 from ....delta.shape import Column
+from ...spill.folder import spill_folder
 from .layout import RecordLayout
 from .options import FileTargetOptions
 from .text import rejecting
@@ -70,7 +71,7 @@ class ExcelWriter:
 
     def finish(self) -> None:
         self._batches.close()
-        scratch = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="syncline-"))
+        scratch = self._stack.enter_context(spill_folder())
         book = Workbook(self._stream, {"constant_memory": True, "tmpdir": scratch, "use_zip64": True})
         sheet: Any = book.add_worksheet(self._options.sheet)
         self._stack.callback(sheet.row_data_fh.close)

@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
 from ....connectors.given import as_table
+from ....connectors.spill.folder import spill_folder
 from ....connectors.spill.store import SpillingStore
 from ....connectors.spill.table import SpillingTable
 from ....definitions.column_types import ColumnType
@@ -128,9 +128,8 @@ class Transform:
             result_without = _call(self._hook, _without(rows, copies))
         except SynclineError:
             return True
-        passed_on = [
-            name for name, is_value in _find_values(values, result).items() if name in copies and is_value.all()
-        ]
+        in_result = _find_values(values, result)
+        passed_on = [name for name in copies if name in in_result and in_result[name].all()]
         return not _without(result, passed_on).equals(result_without)
 
     def _reject_incomplete(self, result: Transformed, rows: AllRows, has_gaps: bool, lack: str) -> None:
@@ -183,8 +182,8 @@ class Transform:
         query = self._parse(sql)
         store = SpillingStore(self._context.project.memory)
         result = store.new_rows()
-        with TemporaryDirectory(prefix="syncline-") as spill_folder:
-            result.extend(query.stream(rows, rows.empty, spill_folder))
+        with spill_folder() as folder:
+            result.extend(query.stream(rows, rows.empty, folder))
         repeated = query.repeated_columns(result if len(result) else [result.empty])
         if not repeated:
             return result
