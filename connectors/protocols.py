@@ -207,7 +207,7 @@ class TriggerLoss:
     """Rows of one table that triggers or rules have removed along with a batch."""
 
     table: str | None  # None: the database does not tell which
-    rows: int
+    rows: int  # 0: the role may not count them
     count_left: Callable[[], int]  # the rows that are still in it; for an unknown table, in the step's own
     reason_to_hold: str | None = None  # however few they are
 

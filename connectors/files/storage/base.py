@@ -139,6 +139,10 @@ class Store:
         """Gives a draft its name."""
         raise NotImplementedError
 
+    def may_have_succeeded(self, error: Exception) -> bool:
+        """Whether a server may have done what it was asked, although the request ended in this error."""
+        return False
+
     def discard(self, draft: Any) -> None:
         with suppress(*self.failures):
             self.remove(draft)

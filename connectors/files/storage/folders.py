@@ -8,10 +8,11 @@ from itertools import count
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, BinaryIO
 
+from ....definitions.secrets import redact
 from ...connection import Context
 from ...folders.copies import Copy
 from ...folders.masks import matching, numbered
-from ...inputs import Content, File, FolderError, TargetFolder, checksum_of
+from ...inputs import Content, File, FolderError, TargetFolder, UnconfirmedWrite, checksum_of
 from ...registry import needing_extra
 from .base import Entry, LocalStore, Store
 
@@ -139,7 +140,7 @@ class StoredFolder:
             for name in files:
                 with store.doing(f"write {name} in"):
                     final = self._inside(name) if replace else self._free(name)
-                    store.place(drafts[name], final, replace)
+                self._place(drafts[name], final, replace)
                 del drafts[name]
                 yield final
         finally:
@@ -153,6 +154,17 @@ class StoredFolder:
 
     def close(self) -> None:
         self.store.close()
+
+    def _place(self, draft: object, name: str, replace: bool) -> None:
+        store = self.store
+        with store.doing(f"write {name} in"):
+            try:
+                store.place(draft, name, replace)
+            except store.failures as error:
+                if store.may_have_succeeded(error):
+                    reason = store.explain(error)
+                    raise UnconfirmedWrite(redact(f"{store.shown} has not confirmed {name}: {reason}")) from None
+                raise
 
     def _free(self, name: str) -> str:
         """The name, with the lowest number that makes it one which no file has."""

@@ -28,18 +28,9 @@ class S3Store(Store):
         bucket = connection.location.host
         prefix = connection.location.path.strip("/")
         self.root = f"{bucket}/{prefix}".rstrip("/")
-        waits = dict.fromkeys(("connect_timeout", "read_timeout"), storage_base.TIMEOUT)
-        self.fs = s3fs.S3FileSystem(
-            key=connection.access_key,
-            secret=connection.secret_key,
-            token=connection.session_token,
-            endpoint_url=connection.endpoint,
-            client_kwargs={"region_name": connection.region} if connection.region else {},
-            config_kwargs={**waits, "retries": {"mode": "standard", "total_max_attempts": 2}},
-            use_listings_cache=False,
-            skip_instance_cache=True,
-        )
-        self.fs.retries = 1  # these would multiply the client's own
+        self._connection = connection
+        self.fs = _file_system(connection, attempts=2)
+        self._without_retries: s3fs.S3FileSystem | None = None
         try:
             with self.doing("open"):
                 self.fs.call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix and f"{prefix}/", MaxKeys=1)
@@ -77,17 +68,27 @@ class S3Store(Store):
         return content
 
     def place(self, draft: Content, name: str, replace: bool) -> None:
+        fs = self.fs
+        if not replace:  # after a lost answer, a second try could bring back a file that has been collected
+            self._without_retries = self._without_retries or _file_system(self._connection, attempts=1)
+            fs = self._without_retries
         with draft() as stream:
             size = stream.seek(0, io.SEEK_END)
             stream.seek(0)
             if size <= _RANGE_BYTES:
-                self.fs.pipe_file(self.path(name), stream.read())
+                fs.pipe_file(self.path(name), stream.read())
             else:
-                self._send_in_parts(stream, name)
+                self._send_in_parts(fs, stream, name)
 
-    def _send_in_parts(self, stream: BinaryIO, name: str) -> None:
+    def may_have_succeeded(self, error: Exception) -> bool:
+        cause = error.__cause__ or error  # s3fs translates the server's answers
+        if isinstance(cause, aws.ClientError):
+            return cause.response.get("ResponseMetadata", {}).get("HTTPStatusCode") in (500, 502, 504)
+        return not isinstance(error, aws.EndpointConnectionError | aws.ConnectTimeoutError | aws.NoCredentialsError)
+
+    def _send_in_parts(self, fs: s3fs.S3FileSystem, stream: BinaryIO, name: str) -> None:
         # Closing alone would complete the upload, also after a failure.
-        upload = self.fs.open(self.path(name), "wb", block_size=_RANGE_BYTES, autocommit=False)
+        upload: Any = fs.open(self.path(name), "wb", block_size=_RANGE_BYTES, autocommit=False)
         try:
             with upload:
                 for piece in pieces_of(stream):
@@ -110,6 +111,23 @@ class S3Store(Store):
         self.remove(old)
 
     def close(self) -> None:
-        clients = getattr(self.fs, "_s3creator", None)
-        if clients:
-            sync(self.fs.loop, clients.__aexit__, None, None, None)
+        for fs in (self.fs, self._without_retries):
+            clients = getattr(fs, "_s3creator", None)
+            if clients:
+                sync(self.fs.loop, clients.__aexit__, None, None, None)
+
+
+def _file_system(connection: FilesConnection, attempts: int) -> s3fs.S3FileSystem:
+    waits = dict.fromkeys(("connect_timeout", "read_timeout"), storage_base.TIMEOUT)
+    fs = s3fs.S3FileSystem(
+        key=connection.access_key,
+        secret=connection.secret_key,
+        token=connection.session_token,
+        endpoint_url=connection.endpoint,
+        client_kwargs={"region_name": connection.region} if connection.region else {},
+        config_kwargs={**waits, "retries": {"mode": "standard", "total_max_attempts": attempts}},
+        use_listings_cache=False,
+        skip_instance_cache=True,
+    )
+    fs.retries = 1  # these would multiply the client's own
+    return fs

@@ -184,6 +184,10 @@ class SftpStore(Store):
             self.remove(name)  # on a server without that extension, the name is free for a moment
         self.rename(draft, name)
 
+    def may_have_succeeded(self, error: Exception) -> bool:
+        # A server's refusal comes as any other OSError.
+        return isinstance(error, TimeoutError | ConnectionError) or not isinstance(error, OSError)
+
     def rename(self, old: str, new: str) -> None:
         # Unlike the POSIX extension that fsspec uses, this one is on every server and replaces nothing.
         self.fs.ftp.rename(self.path(old), self.path(new))
