@@ -52,6 +52,7 @@ class FileTarget:
             idempotent=options.holds_all,
             batch_rows=1 << 16,
             max_threads=1,
+            commits_in_parts=bool(options.records_per_file),
             fit=self._fit,
         )
         self._folder = connection.open_folder(context)

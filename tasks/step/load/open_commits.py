@@ -112,7 +112,10 @@ class OpenCommit:
     def settle(self, was_made: bool) -> None:
         """Records what became of the commit that `find` has found."""
         if not was_made:
-            self.end()  # some of several files may have arrived, so its keys stay in doubt, and are sent again
+            if self._outbox.target.traits.commits_in_parts:
+                self.end()  # some rows may have arrived, so all stay in doubt, and are sent again
+            else:
+                self.fail()
             return
         changes = self._changes()
         if changes is None:

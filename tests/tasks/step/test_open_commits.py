@@ -123,6 +123,15 @@ def test_a_file_of_changes_has_each_change_once_after_a_crash_at_any_write(works
             break
 
 
+def test_new_rows_of_a_file_that_never_arrived_are_still_new(workspace):
+    out = export_first_day(workspace)
+    workspace.feed("sku,qty", "a,first", "b,1")
+    killed(workspace, BEFORE_COMMIT)
+    resolve_all(workspace.request(), sent=False)
+    assert workspace.run().status == "success"
+    assert collect(out) == [("b", "added", "1", None), ("n-1", "deleted", "1", None)]
+
+
 def test_a_killed_run_s_deactivation_is_not_sent_again(workspace):
     out = export_first_day(workspace, SOFT)
     workspace.feed("sku,qty", "a,first")
