@@ -187,14 +187,14 @@ def test_a_parent_that_is_saved_after_the_children_were_read_waits_for_the_next_
         "INSERT INTO web_order VALUES (1, '007')",
         "INSERT INTO web_line VALUES (1, 1)",
     )
-    real = child_sources._with_flaws
+    real = child_sources._read_with_flaws
 
-    def then_save_an_order(feed):
-        rows = real(feed)
+    def then_save_an_order(*arguments):
+        flawed = real(*arguments)
         shop.run("INSERT INTO web_order VALUES (2, 'late')", "INSERT INTO web_line VALUES (2, 1)")
-        return rows
+        return flawed
 
-    monkeypatch.setattr(child_sources, "_with_flaws", then_save_an_order)
+    monkeypatch.setattr(child_sources, "_read_with_flaws", then_save_an_order)
     children = "children: [{table: line, rows: {table: web_line, match: {order_id: id}}, fields: {n: n}}]"
     workspace.step(children, source="connection: shop, table: web_order")
     assert (workspace.run().status, shop.rows("item"), shop.rows("line")) == ("success", [(1, "007")], [(1, 1)])

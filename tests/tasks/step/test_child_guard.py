@@ -320,15 +320,16 @@ def test_children_that_come_after_the_plan_are_left_to_the_next_run(workspace, s
     load(workspace, shop, "delete: remove")
     feed_items(workspace, SKUS[1:])
     feed_prices(workspace, PRICES[4:])
-    write = TableWriter.write_if
+    begin = TableWriter._begin
+    pending = ["INSERT INTO price VALUES ('1', 'late', 1), ('2', 'late', 1)"]
 
-    def after_the_application(writer, operation, *arguments):
-        if operation == "changed":
-            shop.run("INSERT INTO price VALUES ('1', 'late', 1), ('2', 'late', 1)")
-        return write(writer, operation, *arguments)
+    def after_the_application(writer):
+        if pending:
+            shop.run(pending.pop())
+        begin(writer)
 
     with monkeypatch.context() as patch:
-        patch.setattr(TableWriter, "write_if", after_the_application)
+        patch.setattr(TableWriter, "_begin", after_the_application)
         assert counts(workspace.run()) == {"changed": 1, "unchanged": 18, "deleted": 1, "warnings": 1}
     assert len(shop.rows("price WHERE list = 'late'")) == 2
     assert counts(workspace.run()) == {"changed": 1, "unchanged": 18, "deleted": 6}
