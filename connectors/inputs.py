@@ -11,7 +11,7 @@ from ..definitions.errors import SynclineError, suggestion
 from ..definitions.step import CORRECTIONS, WaitFor
 
 if TYPE_CHECKING:
-    from .spelling_memory import SpellingMemory
+    from .remembered_spellings import RememberedSpellings
 
 Content = Callable[[], BinaryIO]  # opens it
 
@@ -225,4 +225,4 @@ class RememberingSource(Protocol):
 
     columns_by_file: dict[str, list[str]]  # of the files that are tables, in the order of reading
     hints: Mapping[str, str]  # such as the `sheet` and the `delimiter` of the last file that was read
-    spellings: "SpellingMemory"
+    spellings: "RememberedSpellings"

@@ -80,13 +80,13 @@ class StepPipeline:
         step: ResolvedStep,
         context: StepContext,
         split: InputSplit = WHOLE,
-        feed_memory: Mapping[str, Any] | None = None,
+        remembered_sources: Mapping[str, Any] | None = None,
     ) -> None:
-        """`feed_memory` is what `plan` has learned from the earlier files of a queue, and a run would have stored."""
+        """`remembered_sources` is what `plan` has learned from a queue's earlier files, and a run would store."""
         self.step = step
         self._context = context
         self._split = split
-        self._feed_memory = feed_memory
+        self._remembered_sources = remembered_sources
         self._stack = ExitStack()
         self._spools = Spools(self._stack, context.project.memory)
         self._started_at = now()
@@ -209,7 +209,7 @@ class StepPipeline:
         context = self._context
         warn = self._notes.append
         self.opened = open_step(
-            self.step, context, self._stack, writing, self._split, warn, self._feed_memory, verifies_rows
+            self.step, context, self._stack, writing, self._split, warn, self._remembered_sources, verifies_rows
         )
         on_bound()
         if self.opened is None:

@@ -23,7 +23,7 @@ from ..given import columns_inside
 from ..inputs import File, Folder, FolderError, Match, Record
 from ..protocols import Chunk, Reading, Selection
 from ..record_filter import RecordFilter
-from ..spelling_memory import SpellingMemory
+from ..remembered_spellings import RememberedSpellings
 from .base_reader import BaseReader
 from .excerpts import excerpts
 from .options import PATH_FORMATS, TABLE_FORMATS, FileSourceOptions
@@ -44,7 +44,7 @@ class FileSource:
 
     def __init__(self, open_folder: Callable[[], Folder], options: FileSourceOptions, context: Context) -> None:
         self.hints: Mapping[str, str] = {}
-        self.spellings = SpellingMemory()
+        self.spellings = RememberedSpellings()
         self.columns_by_file: dict[str, list[str]] = {}
         self._open_folder = open_folder
         self._options = options

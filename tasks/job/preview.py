@@ -49,14 +49,14 @@ class _Preview:
     def __init__(self, context: StepContext, limit: int) -> None:
         self._context = context
         self._limit = limit
-        self._feed_memories: dict[str, Mapping[str, Any] | None] = {}  # by step
+        self._remembered_by_step: dict[str, Mapping[str, Any] | None] = {}  # by step
         self._unwritten: dict[str, str] = {}  # by a table's identity, the step that would write it
         self.samples: dict[str, PlanSample] = {}
 
     def plan(self, step: ResolvedStep, split: InputSplit, earlier: Counts) -> StepResult | None:
         sample = self.samples.setdefault(step.name, PlanSample())
         notes = []
-        with closing(StepPipeline(step, self._context, split, self._feed_memories.get(step.name))) as pipeline:
+        with closing(StepPipeline(step, self._context, split, self._remembered_by_step.get(step.name))) as pipeline:
             pipeline.plan(earlier, writing=False)
             result = pipeline.result()
             for entries in first_rows(pipeline.rejects(), self._limit - len(sample.rejects)):
@@ -64,7 +64,7 @@ class _Preview:
             if result is None or pipeline.opened is None:
                 return result
             if pipeline.step_plan and not pipeline.error:
-                self._feed_memories[step.name] = pipeline.step_plan.source_state.feed_memory
+                self._remembered_by_step[step.name] = pipeline.step_plan.source_state.remembered_sources
                 self._add_differences(sample, pipeline.step_plan, step.is_sensitive)
                 notes += _about_removals(pipeline.step_plan.plan, pipeline.opened.destination.target.name)
         notes += self._about_earlier_steps(pipeline.opened, result.counts)

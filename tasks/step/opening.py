@@ -21,7 +21,7 @@ from .load.write_back import BoundWriteBack
 from .source.columns import wanted_columns
 from .source.cursor import CompleteReadNeeded, CursorRead
 from .source.feed import Feed, open_source
-from .source.feed_memory import SourceReview
+from .source.remembered_sources import SourceReview
 from .split import WHOLE, InputSplit
 
 
@@ -67,13 +67,13 @@ def open_step(
     writing: bool,
     split: InputSplit = WHOLE,
     warn: Callable[[Note], None] = lambda note: None,
-    feed_memory: Mapping[str, Any] | None = None,
+    remembered_sources: Mapping[str, Any] | None = None,
     verifies_rows: bool = True,
 ) -> OpenedStep | None:
     """Unless it is `writing`, this takes no lock and changes nothing. Returns None if no kept record is due.
 
     `warn` is told of lost state that opening has replaced, since that must be said even if nothing else is done.
-    `feed_memory` takes the place of what the step's state remembers of its source.
+    `remembered_sources` takes the place of what the step's state remembers of its source.
     Unless it `verifies_rows`, any reader of the snapshot's rows may raise `Damaged`.
     """
     destination = _open_settled(step, context, stack, writing, verifies_rows)
@@ -101,7 +101,9 @@ def open_step(
     if not split.reposts:
         cursor_read = CursorRead.of(step, context, destination.state.snapshot.manifest.cursor)
     recovered = replace(recovered, notes=(*notes, *recovered.notes))
-    opener = _SourceOpener(step, context, stack, writing, split, kept_records, feed_memory, open_commit, recovered)
+    opener = _SourceOpener(
+        step, context, stack, writing, split, kept_records, remembered_sources, open_commit, recovered
+    )
     opened = opener.open_and_bind(destination, cursor_read)
     if cursor_read and cursor_read.cursor:
         need = need_for_complete_read(cursor_read.cursor, opened.bound, opened.destination)
@@ -120,7 +122,7 @@ class _SourceOpener:
     writing: bool
     split: InputSplit
     kept_records: RepostSource | None
-    feed_memory: Mapping[str, Any] | None
+    remembered_sources: Mapping[str, Any] | None
     open_commit: OpenCommit | None
     recovered: Recovered  # with all that there is to say of the destination
 
@@ -174,7 +176,7 @@ class _SourceOpener:
         hook = None
         if definition.on_rows:
             hook = load_hook(definition.on_rows, context.project.folder, step.place / "on_rows")
-        feed.open(wanted, assumed, hook, SourceReview.of_step(step, self.feed_memory or manifest.feed))
+        feed.open(wanted, assumed, hook, SourceReview.of_step(step, self.remembered_sources or manifest.feed))
         return feed
 
 

@@ -25,6 +25,7 @@ def pytest_configure(config):
 def pytest_collection_finish():
     """Keeps the garbage collector from walking the modules and the collected tests again and again."""
     gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def _keep_files_in_memory(config):

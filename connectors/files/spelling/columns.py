@@ -13,7 +13,7 @@ from ....delta.conversion.text import as_text, is_text
 from ....delta.fields.typed_cells import typed_in, typed_mark
 from ....delta.rows import flaw
 from ...protocols import Chunk
-from ...spelling_memory import SpellingMemory, Usage
+from ...remembered_spellings import RememberedSpellings, Usage
 from .dates import DateColumn
 from .numbers import NumberColumn
 from .traits import AmbiguousColumn, TraitCounts
@@ -37,7 +37,7 @@ def respelled(
     kinds: Mapping[str, ColumnType],
     reread: Callable[[Sequence[str]], Iterator[Chunk]],
     sensitive: bool = False,
-    memory: SpellingMemory | None = None,
+    memory: RememberedSpellings | None = None,
     separator: str | None = None,
 ) -> Iterator[Chunk]:
     """One file's chunks, with the columns in `kinds` spelled plainly.
@@ -46,7 +46,7 @@ def respelled(
     depends on it, the whole file is counted through `reread`, which gives some columns from the first row on.
     The file must agree with `memory`, and adds to it. `separator` stands between its cells, if anything does.
     """
-    memory = memory or SpellingMemory()
+    memory = memory or RememberedSpellings()
     kinds = spelled_kinds(kinds)
     chunks = map(_with_marks, chunks)
     counter = _FileCounter(kinds, sensitive, memory, separator)
@@ -114,7 +114,7 @@ class _FileCounter:
     """Counts the traits of the numbers and dates in one file."""
 
     def __init__(
-        self, kinds: Mapping[str, ColumnType], sensitive: bool, memory: SpellingMemory, separator: str | None
+        self, kinds: Mapping[str, ColumnType], sensitive: bool, memory: RememberedSpellings, separator: str | None
     ) -> None:
         self._kinds = kinds
         self._sensitive = sensitive
@@ -167,7 +167,7 @@ def _early_readings(columns: Mapping[str, _Column], counts: Mapping[str, TraitCo
 
 
 def _final_readings(
-    all_counts: Mapping[str, TraitCounts], kinds: Mapping[str, ColumnType], memory: SpellingMemory
+    all_counts: Mapping[str, TraitCounts], kinds: Mapping[str, ColumnType], memory: RememberedSpellings
 ) -> dict[str, str]:
     """The reading of each column of a whole file, which `memory` then learns."""
     styles = {name: _class_for(kinds[name]).proven_style(counts) for name, counts in all_counts.items()}

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ....definitions.column_types import ColumnType
 from ....delta.arrays import Mask, Positions, present
-from ...spelling_memory import Usage
+from ...remembered_spellings import Usage
 from .buffers import Bytes, buffers, shapes_of, text_of
 from .shapes import DateShape, date_shape
 from .traits import ESTABLISHED, AmbiguousColumn, TraitCounts, are_rare, are_strays

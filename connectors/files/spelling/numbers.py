@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ....definitions.column_types import ColumnType
 from ....delta.arrays import Positions, choose, mask, pc
-from ...spelling_memory import Thousands, Usage
+from ...remembered_spellings import Thousands, Usage
 from .buffers import buffers, shapes_of
 from .traits import ESTABLISHED, AmbiguousColumn, TraitCounts, are_rare, are_strays
 

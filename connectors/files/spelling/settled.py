@@ -14,7 +14,7 @@ from ....definitions.column_types import ColumnType
 from ....delta.arrays import pc
 from ....delta.fingerprints import CannotSkip
 from ...protocols import Chunk
-from ...spelling_memory import SpellingMemory, Usage
+from ...remembered_spellings import RememberedSpellings, Usage
 from .buffers import buffers
 from .columns import spelled_kinds, untyped_text, with_untyped_text
 from .dates import DateColumn
@@ -45,7 +45,7 @@ def noting_traits(chunks: Iterable[Chunk], kinds: Mapping[str, ColumnType], trai
         yield chunk
 
 
-def are_settled(kinds: Mapping[str, ColumnType], traits: Traits, memory: SpellingMemory) -> bool:
+def are_settled(kinds: Mapping[str, ColumnType], traits: Traits, memory: RememberedSpellings) -> bool:
     """Whether the spelling of every column is settled."""
     for name, type in spelled_kinds(kinds).items():
         if _settled_reading(type, traits.get(name, set()), memory.recall(name)) is None:
@@ -54,7 +54,7 @@ def are_settled(kinds: Mapping[str, ColumnType], traits: Traits, memory: Spellin
 
 
 def respelled_as_settled(
-    chunks: Iterable[Chunk], kinds: Mapping[str, ColumnType], traits: Traits, memory: SpellingMemory
+    chunks: Iterable[Chunk], kinds: Mapping[str, ColumnType], traits: Traits, memory: RememberedSpellings
 ) -> Iterator[Chunk]:
     """Like `respelled`, for some of a file's records. `traits` has those of the others. Raises CannotSkip."""
     for chunk in noting_traits(chunks, kinds, traits):

@@ -23,8 +23,8 @@ from .cursor_tracker import CursorTracker, scans_keys
 from .delivered import DeliveredRecords
 from .fingerprint_tracker import FingerprintTracker
 from .key_scan import KeyScan
-from .lookup_memory import LookupMemory
 from .orphans import find_orphans
+from .remembered_lookups import RememberedLookups
 from .reposts import RepostQueue, RepostSource
 
 
@@ -62,8 +62,8 @@ class Completeness:
 class SourceState:
     """What a read has to add to the step's state, once its rows are loaded."""
 
-    feed_memory: Mapping[str, Any] | None = None  # None: it stays as it is
-    lookup_memory: LookupMemory | None = None
+    remembered_sources: Mapping[str, Any] | None = None  # None: it stays as it is
+    remembered_lookups: RememberedLookups | None = None
     repost_queue: RepostQueue | None = None
     delivered: DeliveredRecords | None = None
     cursor: CursorTracker | None = None
@@ -101,11 +101,11 @@ def extract(
     spools: Spools,
 ) -> Extracted:
     """Reads and maps the whole source. Raises CompleteReadNeeded."""
-    lookup_memory = None
+    remembered_lookups = None
     if not bound.split.reposts:
         deletes = bool(bound.definition.delete) or bound.writes_whole
-        lookup_memory = LookupMemory(destination.state.snapshot, key_lookups(bound.mapper, deletes))
-        bound = replace(bound, mapper=with_former_keys(bound.mapper, lookup_memory.entries))
+        remembered_lookups = RememberedLookups(destination.state.snapshot, key_lookups(bound.mapper, deletes))
+        bound = replace(bound, mapper=with_former_keys(bound.mapper, remembered_lookups.entries))
     reader = ChunkReader(bound, feed, destination, context, spools)
     repost_queue = None
     if kept_records:
@@ -125,8 +125,10 @@ def extract(
     completeness = Completeness.of(bound, feed, is_incremental, context)
     # Any other read may write what the stored cursor knows nothing of.
     keeps_cursor = is_incremental or bound.split.reposts or bool(completeness.narrowed_by)
-    feed_memory = feed.review.as_json()
-    state = SourceState(feed_memory, lookup_memory, repost_queue, reader.delivered, tracker, keeps_cursor, fingerprints)
+    remembered_sources = feed.review.as_json()
+    state = SourceState(
+        remembered_sources, remembered_lookups, repost_queue, reader.delivered, tracker, keeps_cursor, fingerprints
+    )
     notes = tuple(feed.reading.notes)
     extracted = replace(extracted, notes=notes, files=tuple(feed.files), completeness=completeness, state=state)
     if repost_queue:

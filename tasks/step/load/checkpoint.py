@@ -35,7 +35,7 @@ class Checkpoint:
         self._sends_once = destination.outbox.sends_once
         self._edit: SnapshotWriter | None = None
         self._kept: tuple[Part, ...] = ()
-        self._source_memory: dict[str, object] = {}  # changes to the manifest that hold however the step ends
+        self._source_changes: dict[str, object] = {}  # changes to the manifest that hold however the step ends
         self._keeps_drift = False
         self.base = destination.state.snapshot
         self.has_doubts = False
@@ -47,12 +47,12 @@ class Checkpoint:
         # A kept record that a newer one replaces goes first, or it could overwrite that after a crash.
         if source_state.repost_queue and not self._bound.split.reposts:
             self._kept = source_state.repost_queue.earlier_parts(self.base)
-        if source_state.feed_memory is not None:
-            self._source_memory["feed"] = source_state.feed_memory
+        if source_state.remembered_sources is not None:
+            self._source_changes["feed"] = source_state.remembered_sources
         if not (source_state.keeps_cursor and self._mode.updates_snapshot):
-            self._source_memory["cursor"] = None
-        if source_state.lookup_memory:
-            self._source_memory["lookups"] = source_state.lookup_memory.write(self.base.folder)
+            self._source_changes["cursor"] = None
+        if source_state.remembered_lookups:
+            self._source_changes["lookups"] = source_state.remembered_lookups.write(self.base.folder)
         if self._mode.updates_snapshot:
             self._edit = self.base.edit(self._shape)
 
@@ -68,7 +68,7 @@ class Checkpoint:
                     self._put_doubted(doubts, rows)
                 else:  # the source has their values, and writing them twice would slow every load
                     doubts.put_keys(rows, Status.IN_DOUBT)
-        doubts.commit(seal=None, kept=self._kept, **self._source_memory)
+        doubts.commit(seal=None, kept=self._kept, **self._source_changes)
 
     def record(self, operation: Operation, rows: pa.Table, outcomes: Outcomes) -> None:
         """Takes in what the target said of some rows."""
@@ -107,7 +107,7 @@ class Checkpoint:
             self._edit.put(rows)
         if self.has_doubts or self._keeps_drift:
             seal = None
-        changes = self._source_memory | {
+        changes = self._source_changes | {
             "seal": seal,
             "filter": guard_state.filter or manifest.filter,
             "child_filters": {**manifest.child_filters, **guard_state.child_filters},
@@ -136,9 +136,9 @@ class Checkpoint:
     def stop_short(self, has_acknowledged: bool) -> None:
         """After a failure, when what was recorded is committed and nothing else is."""
         if not (has_acknowledged or self.has_doubts):
-            self._source_memory.pop("feed", None)  # only a run that has delivered something teaches
+            self._source_changes.pop("feed", None)  # only a run that has delivered something teaches
         if self._edit:
-            vacuum(self._edit.commit(seal=None, kept=self._kept, **self._source_memory))
+            vacuum(self._edit.commit(seal=None, kept=self._kept, **self._source_changes))
 
     def roll_back(self) -> None:
         """After a failure, when the target is known to have kept nothing."""

@@ -10,9 +10,9 @@ from ....definitions.document import Place
 from ....definitions.results import Note
 from ....delta.nesting import flatten
 from .columns import Columns
-from .feed_memory import OWN, SourceReview
 from .late_paths import below
 from .lost_columns import ColumnsRead, Presence, about_later_files, listed
+from .remembered_sources import OWN, SourceReview
 
 
 class ColumnReview:

@@ -16,7 +16,7 @@ from ....delta.arrays import Mask, pc
 from ....delta.conversion.text import as_text
 from .all_rows import AllRows
 from .earlier_files import EarlierFiles
-from .feed_memory import SourceMemory
+from .remembered_sources import RememberedSource
 from .totals import Totals, share_unchanged
 
 _LEAST_SHARE = 2 / 3  # of the earlier groups, that a whole new extract has again
@@ -49,7 +49,7 @@ class EarlierVerdict:
 
 
 def check_earlier_files(
-    totals: Totals, source: AllRows, pieces: SpillingTable, earlier: EarlierFiles, memory: SourceMemory
+    totals: Totals, source: AllRows, pieces: SpillingTable, earlier: EarlierFiles, memory: RememberedSource
 ) -> EarlierVerdict:
     """`pieces` are what `totals` has made of `source`. The memory learns whether that is an increment."""
     if not earlier.exist() or not totals.combines(source, pieces):

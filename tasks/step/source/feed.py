@@ -35,7 +35,7 @@ from .column_review import ColumnReview
 from .columns import Columns
 from .cut_code_check import CutCodeCheck
 from .earlier_files import EarlierFiles
-from .feed_memory import SourceReview
+from .remembered_sources import SourceReview
 from .result_rows import ResultRows
 from .transform import Transform
 

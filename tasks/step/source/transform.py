@@ -23,7 +23,7 @@ from ...hooks import Hook
 from ...resolved import ResolvedSource
 from .all_rows import AllRows
 from .earlier_files import EarlierFiles
-from .feed_memory import SourceMemory
+from .remembered_sources import RememberedSource
 
 if TYPE_CHECKING:
     from ....delta.sql.expressions import Query
@@ -74,7 +74,7 @@ class Transform:
         self._query = query
         self._hook = hook
 
-    def apply(self, rows: AllRows, gaps: Sequence[str], earlier: EarlierFiles, memory: SourceMemory) -> Transformed:
+    def apply(self, rows: AllRows, gaps: Sequence[str], earlier: EarlierFiles, memory: RememberedSource) -> Transformed:
         """The result for these rows. `gaps` say why some of the source was not read at all."""
         if self._source.definition.partial:
             gaps = ()  # such a source never claims to have every row
@@ -145,7 +145,7 @@ class Transform:
         result.reject(np.concatenate([np.zeros(0, bool), *fed]), reason)
 
     def _check_earlier_files(
-        self, totals: "Totals", result: Transformed, rows: AllRows, earlier: EarlierFiles, memory: SourceMemory
+        self, totals: "Totals", result: Transformed, rows: AllRows, earlier: EarlierFiles, memory: RememberedSource
     ) -> str | None:
         """Rejects each result that files which were read before have rows for. Returns what is lacking, if any is."""
         from .earlier_totals import check_earlier_files  # sqlglot takes a while to import

@@ -13,7 +13,7 @@ from support.tables import put_rows, workbook_of
 from support.workspace import counts
 from syncline.connectors.files.spelling.columns import respelled
 from syncline.connectors.protocols import Chunk
-from syncline.connectors.spelling_memory import SpellingMemory
+from syncline.connectors.remembered_spellings import RememberedSpellings
 from syncline.definitions.column_types import parse_type
 from syncline.definitions.errors import SynclineError
 from syncline.delta.conversion.values import convert
@@ -76,13 +76,13 @@ def test_on_any_two_days_the_same_text_has_the_same_value_or_the_run_says_why_no
         for _ in range(6):
             day = random_day(chance)
             size = chance.choice([1100, 10_000] if len(next(iter(day.values()))) > 25 else [2, 10_000])
-            memory = SpellingMemory(dict(usages))
+            memory = RememberedSpellings(dict(usages))
             try:
                 values = values_of(memory, day, size)
             except SynclineError as error:
                 assert re.match(r"feed.csv:\d+: .* Set `(decimal_mark|date_format): ", str(error))
                 continue
-            assert values_of(SpellingMemory(dict(memory.usages)), day, size) == values
+            assert values_of(RememberedSpellings(dict(memory.usages)), day, size) == values
             usages = memory.usages
             for name, texts in day.items():
                 for text, value in set(zip(texts, values[name], strict=True)):
@@ -107,7 +107,7 @@ def test_on_any_two_days_the_same_text_has_the_same_value_or_the_run_says_why_no
     ],
 )
 def test_a_day_that_is_ambiguous_by_itself_is_read_as_remembered(type, first, second, value):
-    memory = SpellingMemory()
+    memory = RememberedSpellings()
     values_of(memory, {type: first})
     assert values_of(memory, {type: [second]}) == {type: [value]}
 
@@ -129,7 +129,7 @@ def test_a_day_that_is_ambiguous_by_itself_is_read_as_remembered(type, first, se
     ],
 )
 def test_a_day_that_speaks_against_the_memory_fails(first, second):
-    memory = SpellingMemory()
+    memory = RememberedSpellings()
     values_of(memory, first)
     with pytest.raises(SynclineError, match=r"feed.csv:[23]: .*`(decimal_mark|date_format)"):
         values_of(memory, second)

@@ -8,7 +8,7 @@ import pyarrow as pa
 from syncline.connectors.files.spelling.columns import respelled
 from syncline.connectors.files.spelling.settled import respelled_as_settled
 from syncline.connectors.protocols import Chunk
-from syncline.connectors.spelling_memory import SpellingMemory, Usage
+from syncline.connectors.remembered_spellings import RememberedSpellings, Usage
 from syncline.definitions.column_types import ColumnType
 from syncline.delta.fields.typed_cells import typed_mark
 from syncline.delta.fingerprints import CannotSkip
@@ -39,7 +39,7 @@ def test_a_settled_spelling_reads_any_file_as_its_counts_would():
     for _ in range(1500):
         columns = {name: random_column(dice) for name in ("a", "b")}
         kinds = {name: type for name, (type, _, _) in columns.items()}
-        memory = SpellingMemory({name: usage for name, (_, _, usage) in columns.items() if usage})
+        memory = RememberedSpellings({name: usage for name, (_, _, usage) in columns.items() if usage})
         chunks = []
         for size in dice.choices([1, 3, 30, 1100], k=dice.randint(1, 2)):
             cells = {}

@@ -20,7 +20,7 @@ from syncline.tasks.step.load.batch_loader import BatchLoader
 from syncline.tasks.step.load.checkpoint import Checkpoint
 from syncline.tasks.step.opening import OpenedStep
 from syncline.tasks.step.plan.baselines import Baselines
-from syncline.tasks.step.source.feed_memory import SourceReview
+from syncline.tasks.step.source.remembered_sources import SourceReview
 
 HEADER = "sku,name,price,day,maker"
 ROWS = 30

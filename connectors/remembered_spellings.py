@@ -32,7 +32,7 @@ class Usage:
 
 
 @dataclass
-class SpellingMemory:
+class RememberedSpellings:
     """The usages of one source, by column. Each file that is read adds to them."""
 
     usages: dict[str, Usage] = field(default_factory=dict)  # by the loose form of the column's name

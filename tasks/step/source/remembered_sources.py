@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from ....connectors.spelling_memory import SpellingMemory, Style, Usage
+from ....connectors.remembered_spellings import RememberedSpellings, Style, Usage
 from ....definitions.fields import Field
 from ....definitions.names import loosely
 from ....definitions.results import Note
@@ -22,24 +22,26 @@ OWN = ""  # stands for the source's own records, beside the paths of those that 
 
 
 @dataclass
-class SourceMemory:
+class RememberedSource:
     """What a step remembers of one source. It is read from the step's manifest, and grows while the source is read."""
 
     choices: dict[str, str] = dataclasses.field(default_factory=dict)  # by the readers, such as `sheet` and `delimiter`
-    spellings: SpellingMemory = dataclasses.field(default_factory=SpellingMemory)
+    spellings: RememberedSpellings = dataclasses.field(default_factory=RememberedSpellings)
     columns: dict[str, ColumnHistory] = dataclasses.field(default_factory=dict)  # by path
     selection: str | None = None  # a digest of what the job has said about which columns there are
     has_increments: bool = False  # the latest delivery was a part of the totals, and no whole extract
 
     @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> "SourceMemory":
+    def from_json(cls, data: Mapping[str, Any]) -> "RememberedSource":
         usages = {name: Usage(**usage) for name, usage in data.get("spellings", {}).items()}
         columns = {}
         for path, history in data.get("columns", {}).items():
             loaded = {name: Loaded(**column) for name, column in history["loaded"].items()}
             columns[path] = ColumnHistory(loaded, tuple(history["names"]))
         choices = dict(data.get("choices", {}))
-        return cls(choices, SpellingMemory(usages), columns, data.get("selection"), data.get("has_increments", False))
+        return cls(
+            choices, RememberedSpellings(usages), columns, data.get("selection"), data.get("has_increments", False)
+        )
 
     def as_json(self) -> dict[str, Any]:
         data = {
@@ -71,7 +73,7 @@ class SourceReview:
         self._selection = digest([texts, source.options.stated_columns, hook])
         self._is_complete = False
         self._child_names: dict[int, str] = {}
-        self.memory = SourceMemory.from_json(stored)
+        self.memory = RememberedSource.from_json(stored)
         self.child_sources: dict[int, SourceReview] = {}
 
     @classmethod

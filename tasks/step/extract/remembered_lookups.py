@@ -15,7 +15,7 @@ from ....state.storage.parts import PART_BYTES, read_part, write_parts
 _MOST_PARTS = 20  # of one lookup, beyond those that its size needs, before they are written anew
 
 
-class LookupMemory:
+class RememberedLookups:
     """The stored entries, brought up to date with what the lookups hold now."""
 
     def __init__(self, snapshot: Snapshot, lookups: Mapping[str, LookupEntries]) -> None:
