@@ -49,7 +49,7 @@ class _Preview:
     def __init__(self, context: StepContext, limit: int) -> None:
         self._context = context
         self._limit = limit
-        self._remembered_by_step: dict[str, Mapping[str, Any] | None] = {}  # by step
+        self._remembered_by_step: dict[str, Mapping[str, Any] | None] = {}
         self._unwritten: dict[str, str] = {}  # by a table's identity, the step that would write it
         self.samples: dict[str, PlanSample] = {}
 

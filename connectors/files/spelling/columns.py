@@ -37,19 +37,19 @@ def respelled(
     kinds: Mapping[str, ColumnType],
     reread: Callable[[Sequence[str]], Iterator[Chunk]],
     sensitive: bool = False,
-    memory: RememberedSpellings | None = None,
+    remembered: RememberedSpellings | None = None,
     separator: str | None = None,
 ) -> Iterator[Chunk]:
     """One file's chunks, with the columns in `kinds` spelled plainly.
 
     Chunks are passed on at once for as long as the rest of the file cannot change their reading. At the first that
     depends on it, the whole file is counted through `reread`, which gives some columns from the first row on.
-    The file must agree with `memory`, and adds to it. `separator` stands between its cells, if anything does.
+    The file must agree with `remembered`, and adds to it. `separator` stands between its cells, if anything does.
     """
-    memory = memory or RememberedSpellings()
+    remembered = remembered or RememberedSpellings()
     kinds = spelled_kinds(kinds)
     chunks = map(_with_marks, chunks)
-    counter = _FileCounter(kinds, sensitive, memory, separator)
+    counter = _FileCounter(kinds, sensitive, remembered, separator)
     for number, chunk in enumerate(chunks):
         columns = counter.add(chunk, quickly=True)
         readings = _early_readings(columns, counter.counts)
@@ -60,16 +60,16 @@ def respelled(
         whole_file: Iterable[Chunk] = [chunk]
         if number > 0 or next_chunk:
             whole_file = map(_with_marks, reread(list(counter.counts)))
-        counter = _FileCounter(kinds, sensitive, memory, separator)
+        counter = _FileCounter(kinds, sensitive, remembered, separator)
         for part in whole_file:
             counter.add(part, quickly=False)
-        readings = _final_readings(counter.counts, kinds, memory)
+        readings = _final_readings(counter.counts, kinds, remembered)
         yield _rewritten(chunk, columns, readings)
         for later in chain(next_chunk, chunks):
-            columns = _FileCounter(kinds, sensitive, memory, separator).add(later, quickly=False)
+            columns = _FileCounter(kinds, sensitive, remembered, separator).add(later, quickly=False)
             yield _rewritten(later, columns, readings)
         return
-    _final_readings(counter.counts, kinds, memory)  # a late value may contradict the early ones
+    _final_readings(counter.counts, kinds, remembered)  # a late value may contradict the early ones
 
 
 def spelled_kinds(kinds: Mapping[str, ColumnType]) -> dict[str, ColumnType]:
@@ -114,11 +114,11 @@ class _FileCounter:
     """Counts the traits of the numbers and dates in one file."""
 
     def __init__(
-        self, kinds: Mapping[str, ColumnType], sensitive: bool, memory: RememberedSpellings, separator: str | None
+        self, kinds: Mapping[str, ColumnType], sensitive: bool, remembered: RememberedSpellings, separator: str | None
     ) -> None:
         self._kinds = kinds
         self._sensitive = sensitive
-        self._declared = memory.declared
+        self._declared = remembered.declared
         self._separator = separator
         self.counts: dict[str, TraitCounts] = {}
 
@@ -167,9 +167,9 @@ def _early_readings(columns: Mapping[str, _Column], counts: Mapping[str, TraitCo
 
 
 def _final_readings(
-    all_counts: Mapping[str, TraitCounts], kinds: Mapping[str, ColumnType], memory: RememberedSpellings
+    all_counts: Mapping[str, TraitCounts], kinds: Mapping[str, ColumnType], remembered: RememberedSpellings
 ) -> dict[str, str]:
-    """The reading of each column of a whole file, which `memory` then learns."""
+    """The reading of each column of a whole file, which is then `remembered`."""
     styles = {name: _class_for(kinds[name]).proven_style(counts) for name, counts in all_counts.items()}
     readings = {}
     usages = {}
@@ -177,17 +177,17 @@ def _final_readings(
         type = kinds[name]
         others = {other: style for other, style in styles.items() if style and other != name}
         beside = set(others.values())
-        known = memory.recall(name)
+        known = remembered.recall(name)
         if known and known.is_of_numbers == type.is_number:
-            new_styles = {style for other, style in others.items() if not _has_style(memory.recall(other), style)}
+            new_styles = {style for other, style in others.items() if not _has_style(remembered.recall(other), style)}
             readings[name] = _reading_with_past(counts, type, known, beside, new_styles)
         else:
-            beside |= {usage.style for usage in memory.beside(name)}
+            beside |= {usage.style for usage in remembered.beside(name)}
             readings[name] = _class_for(type).reading(counts, type, beside)
         usages[name] = _class_for(type).usage(counts, type, readings[name], beside)
     for name, usage in usages.items():
         if usage:
-            memory.learn(name, usage)
+            remembered.learn(name, usage)
     return readings
 
 

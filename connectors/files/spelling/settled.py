@@ -1,7 +1,7 @@
 """Respells a part of a file, where it is certain what the whole file's counts would have led to.
 
 A column's spelling is *settled* if its traits all agree with what is remembered of it. Then any number of such
-values, in any order, is read in the same way, raises no error, and teaches the memory nothing new.
+values, in any order, is read in the same way, raises no error, and leaves nothing new to remember.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -45,22 +45,22 @@ def noting_traits(chunks: Iterable[Chunk], kinds: Mapping[str, ColumnType], trai
         yield chunk
 
 
-def are_settled(kinds: Mapping[str, ColumnType], traits: Traits, memory: RememberedSpellings) -> bool:
+def are_settled(kinds: Mapping[str, ColumnType], traits: Traits, remembered: RememberedSpellings) -> bool:
     """Whether the spelling of every column is settled."""
     for name, type in spelled_kinds(kinds).items():
-        if _settled_reading(type, traits.get(name, set()), memory.recall(name)) is None:
+        if _settled_reading(type, traits.get(name, set()), remembered.recall(name)) is None:
             return False
     return True
 
 
 def respelled_as_settled(
-    chunks: Iterable[Chunk], kinds: Mapping[str, ColumnType], traits: Traits, memory: RememberedSpellings
+    chunks: Iterable[Chunk], kinds: Mapping[str, ColumnType], traits: Traits, remembered: RememberedSpellings
 ) -> Iterator[Chunk]:
     """Like `respelled`, for some of a file's records. `traits` has those of the others. Raises CannotSkip."""
     for chunk in noting_traits(chunks, kinds, traits):
         rows = chunk.rows
         for name, type in spelled_kinds(kinds).items():
-            reading = _settled_reading(type, traits[name], memory.recall(name))
+            reading = _settled_reading(type, traits[name], remembered.recall(name))
             if reading is None:
                 raise CannotSkip(f"the spelling of '{name}' depends on the whole file")
             text = untyped_text(rows, name)

@@ -16,7 +16,7 @@ from .remembered_sources import OWN, SourceReview
 
 
 class ColumnReview:
-    """Hands the step's memory to the source, and tells the `SourceReview` what the read has found."""
+    """Hands the source what the step remembers, and tells the `SourceReview` what the read has found."""
 
     def __init__(self, columns: Columns, source: Source, review: SourceReview) -> None:
         """It is made before the source is opened."""
@@ -25,13 +25,13 @@ class ColumnReview:
         self._review = review
         self._presence: dict[str, Presence] = {}  # by the path of the records
         if isinstance(source, RememberingSource):
-            source.hints = review.memory.choices
-            source.spellings = review.memory.spellings
+            source.hints = review.remembered.choices
+            source.spellings = review.remembered.spellings
 
     def refuse_forgotten_commas(self, respelled: Collection[str], place: Place) -> None:
         """Fails for a column whose 1.250 would stop being 1250, since text that an expression sees is not respelled."""
         for name, uses in self._columns.uses.items():
-            usage = self._review.memory.spellings.recall(name)
+            usage = self._review.remembered.spellings.recall(name)
             is_number = self._columns.types[name] is None and any(use and use.is_number for use in uses)
             if usage and usage.style == "comma" and is_number and name not in respelled:
                 raise place.error(
@@ -55,7 +55,7 @@ class ColumnReview:
         columns = self._columns
         of_later_files = {}
         if isinstance(self._source, RememberingSource):
-            self._review.memory.choices = dict(self._source.hints)
+            self._review.remembered.choices = dict(self._source.hints)
             if set(columns.reading.columns) <= set(columns.types):  # a query may leave out what it does not name
                 of_later_files = about_later_files(self._source.columns_by_file, columns.would_load)
         reads = {OWN: self._read_of(OWN, columns, [*columns.late, *of_later_files])}

@@ -49,9 +49,9 @@ class EarlierVerdict:
 
 
 def check_earlier_files(
-    totals: Totals, source: AllRows, pieces: SpillingTable, earlier: EarlierFiles, memory: RememberedSource
+    totals: Totals, source: AllRows, pieces: SpillingTable, earlier: EarlierFiles, remembered: RememberedSource
 ) -> EarlierVerdict:
-    """`pieces` are what `totals` has made of `source`. The memory learns whether that is an increment."""
+    """`pieces` are what `totals` has made of `source`. Whether that is an increment is then `remembered`."""
     if not earlier.exist() or not totals.combines(source, pieces):
         return EarlierVerdict()
     companions = earlier.companions()
@@ -63,13 +63,13 @@ def check_earlier_files(
     if companions:
         return EarlierVerdict(totals.changed_by(companions.with_columns(names), rows, result), _LACKS_FILES)
     # After an increment, the latest delivery alone would not show all that the target's totals are made of.
-    archived = earlier.deliveries(latest_only=not memory.has_increments)
+    archived = earlier.deliveries(latest_only=not remembered.has_increments)
     if not archived:
         return _in_doubt("they are gone from the archive, or have other columns")
     archived = archived.with_columns(names)
     known_ids = _share_of_known_ids(archived.values, rows, [*totals.inputs, *result.schema.names])
-    memory.has_increments = known_ids == 0 or totals.share_repeated(archived.values, rows, result) < _LEAST_SHARE
-    if memory.has_increments:
+    remembered.has_increments = known_ids == 0 or totals.share_repeated(archived.values, rows, result) < _LEAST_SHARE
+    if remembered.has_increments:
         return EarlierVerdict(totals.changed_by(archived, rows, result), _IS_INCREMENT)
     is_extract = known_ids is not None and known_ids >= _LEAST_SHARE
     if is_extract or share_unchanged(totals.result_of(archived.values), result) >= _LEAST_UNCHANGED:

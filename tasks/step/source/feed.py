@@ -248,7 +248,7 @@ class Feed(Columns):
                 spelling = Spelling(date_format=entry.date_format, decimal_mark=entry.decimal_mark)
             if (spelling.decimal_mark and type.is_number) or (spelling.date_format and type.has_date):
                 self._spellings[column] = replace(spelling, round=None, timezone=None)  # the field sees to those
-        self.review.memory.spellings.declared = declared
+        self.review.remembered.spellings.declared = declared
         for column, spelling in (field_spellings | self._spellings).items():
             self.review.state(column, spelling)
 
@@ -336,7 +336,7 @@ class Feed(Columns):
             cut_codes = CutCodeCheck(transform, self.types)
         source_rows = self.read_all(typed_values, cut_codes)
         earlier = EarlierFiles(self._resolved, self.context, self._own_names(), self._read_other_files)
-        result = transform.apply(source_rows, self.reading.gaps, earlier, self.review.memory)
+        result = transform.apply(source_rows, self.reading.gaps, earlier, self.review.remembered)
         self.unusable += result.rejects
         self.reading.gaps += result.gaps
         self.reading.notes += result.notes
@@ -355,7 +355,7 @@ class Feed(Columns):
         resolved = replace(self._resolved, definition=self._resolved.definition.model_copy(update={"query": None}))
         names = list(self.types)
         with closing(Feed(resolved, open_source(resolved, self.context, files), self.context, [])) as feed:
-            feed.open(names, names, review=SourceReview(self.review.memory.as_json(), resolved))
+            feed.open(names, names, review=SourceReview(self.review.remembered.as_json(), resolved))
             if feed.is_void:
                 return None
             if feed.has_paths:

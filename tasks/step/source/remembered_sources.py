@@ -56,7 +56,7 @@ class RememberedSource:
 
 
 class SourceReview:
-    """One read of one source, held against its memory and against what the job now says."""
+    """One read of one source, held against what is remembered of it and what the job now says."""
 
     def __init__(
         self,
@@ -73,7 +73,7 @@ class SourceReview:
         self._selection = digest([texts, source.options.stated_columns, hook])
         self._is_complete = False
         self._child_names: dict[int, str] = {}
-        self.memory = RememberedSource.from_json(stored)
+        self.remembered = RememberedSource.from_json(stored)
         self.child_sources: dict[int, SourceReview] = {}
 
     @classmethod
@@ -100,38 +100,38 @@ class SourceReview:
 
     def state(self, column: str, spelling: Spelling) -> None:
         """Puts an option of the job in the place of what is remembered of this one column."""
-        self.memory.spellings.stated[loosely(column)] = spelling
+        self.remembered.spellings.stated[loosely(column)] = spelling
         if _style_of(spelling):
-            self.memory.spellings.usages.pop(loosely(column), None)
+            self.remembered.spellings.usages.pop(loosely(column), None)
 
     def has_loaded(self, path: str) -> bool:
         """Whether an earlier run has loaded this column."""
-        return loosely(path) in self.memory.columns.get(OWN, ColumnHistory()).loaded
+        return loosely(path) in self.remembered.columns.get(OWN, ColumnHistory()).loaded
 
     def finish(self, reads: Mapping[str, ColumnsRead], subject: str) -> list[Note]:
         """The notes on lost columns, after the last row. `reads` are by path; `subject` names the source in them."""
         if self._is_complete:
             return []
-        memory = self.memory
-        is_redefined = memory.selection not in (None, self._selection)
+        remembered = self.remembered
+        is_redefined = remembered.selection not in (None, self._selection)
         notes = []
         for path, read in reads.items():
-            before = memory.columns.get(path, ColumnHistory())
+            before = remembered.columns.get(path, ColumnHistory())
             where = subject if path == OWN else f"'{path}' in {subject}"
             comparison = Comparison(before, read, where, self._optional(path), is_redefined)
-            memory.columns[path], own_notes = comparison.outcome()
+            remembered.columns[path], own_notes = comparison.outcome()
             notes += own_notes
-        memory.selection = self._selection
-        for column, spelling in memory.spellings.stated.items():
+        remembered.selection = self._selection
+        for column, spelling in remembered.spellings.stated.items():
             style = _style_of(spelling)
             if style:
-                memory.spellings.usages[column] = Usage(style)
+                remembered.spellings.usages[column] = Usage(style)
         self._is_complete = True
         return notes
 
     def as_json(self) -> dict[str, Any]:
         """What to remember once the step has delivered. A source that was not read to its end has taught nothing."""
-        own = self.memory.as_json() if self._is_complete else dict(self._stored)
+        own = self.remembered.as_json() if self._is_complete else dict(self._stored)
         if self.child_sources:
             own["children"] = {self._child_names[n]: review.as_json() for n, review in self.child_sources.items()}
         return own

@@ -74,7 +74,9 @@ class Transform:
         self._query = query
         self._hook = hook
 
-    def apply(self, rows: AllRows, gaps: Sequence[str], earlier: EarlierFiles, memory: RememberedSource) -> Transformed:
+    def apply(
+        self, rows: AllRows, gaps: Sequence[str], earlier: EarlierFiles, remembered: RememberedSource
+    ) -> Transformed:
         """The result for these rows. `gaps` say why some of the source was not read at all."""
         if self._source.definition.partial:
             gaps = ()  # such a source never claims to have every row
@@ -85,7 +87,7 @@ class Transform:
             if lack:
                 self._reject_incomplete(result, rows, bool(gaps), lack)
             if earlier.may_count and len(result.rows):
-                left_out = self._check_earlier_files(self._query_totals(), result, rows, earlier, memory)
+                left_out = self._check_earlier_files(self._query_totals(), result, rows, earlier, remembered)
                 lack = lack or left_out
         is_combined = bool(result.faults)
         if self._hook:
@@ -93,7 +95,7 @@ class Transform:
             if not self._hook.row_by_row:
                 is_combined = True
                 if not lack and earlier.may_count and len(result.rows):
-                    lack = self._check_earlier_files(self._hook_totals(self._hook), result, rows, earlier, memory)
+                    lack = self._check_earlier_files(self._hook_totals(self._hook), result, rows, earlier, remembered)
         if lack and is_combined:
             result.gaps.append(f"{lack} before rows were combined")
         if _has_name_twice(result.rows):
@@ -145,14 +147,14 @@ class Transform:
         result.reject(np.concatenate([np.zeros(0, bool), *fed]), reason)
 
     def _check_earlier_files(
-        self, totals: "Totals", result: Transformed, rows: AllRows, earlier: EarlierFiles, memory: RememberedSource
+        self, totals: "Totals", result: Transformed, rows: AllRows, earlier: EarlierFiles, remembered: RememberedSource
     ) -> str | None:
         """Rejects each result that files which were read before have rows for. Returns what is lacking, if any is."""
         from .earlier_totals import check_earlier_files  # sqlglot takes a while to import
 
         if _has_name_twice(result.rows):
             return None
-        verdict = check_earlier_files(totals, rows, result.rows, earlier, memory)
+        verdict = check_earlier_files(totals, rows, result.rows, earlier, remembered)
         result.notes += [note for note in verdict.notes if note not in result.notes]
         if verdict.incomplete is None or not verdict.incomplete.any():
             return None

@@ -22,7 +22,7 @@ ITEM = "CREATE TABLE item (sku TEXT PRIMARY KEY, price DECIMAL(12,3) CHECK (pric
 GERMAN = ["1.250", "3,50", "2.400,00"]
 
 
-def values_of(memory, columns, size=10_000):
+def values_of(remembered, columns, size=10_000):
     """`columns` has the texts of each column by its type, which is also its name."""
     rows = pa.table({name: pa.array(texts, pa.string()) for name, texts in columns.items()})
     kinds = {name: parse_type(name) for name in columns}
@@ -32,7 +32,9 @@ def values_of(memory, columns, size=10_000):
             part = rows.select(names).slice(start, size)
             yield Chunk(part, "feed.csv", np.arange(len(part)) + start + 2)
 
-    read = pa.concat_tables(chunk.rows for chunk in respelled(chunks(list(columns)), kinds, chunks, memory=memory))
+    read = pa.concat_tables(
+        chunk.rows for chunk in respelled(chunks(list(columns)), kinds, chunks, remembered=remembered)
+    )
     return {name: convert(read[name], kinds[name]).values.to_pylist() for name in columns}
 
 
@@ -76,14 +78,14 @@ def test_on_any_two_days_the_same_text_has_the_same_value_or_the_run_says_why_no
         for _ in range(6):
             day = random_day(chance)
             size = chance.choice([1100, 10_000] if len(next(iter(day.values()))) > 25 else [2, 10_000])
-            memory = RememberedSpellings(dict(usages))
+            remembered = RememberedSpellings(dict(usages))
             try:
-                values = values_of(memory, day, size)
+                values = values_of(remembered, day, size)
             except SynclineError as error:
                 assert re.match(r"feed.csv:\d+: .* Set `(decimal_mark|date_format): ", str(error))
                 continue
-            assert values_of(RememberedSpellings(dict(memory.usages)), day, size) == values
-            usages = memory.usages
+            assert values_of(RememberedSpellings(dict(remembered.usages)), day, size) == values
+            usages = remembered.usages
             for name, texts in day.items():
                 for text, value in set(zip(texts, values[name], strict=True)):
                     if value is not None:  # else its row is rejected
@@ -107,9 +109,9 @@ def test_on_any_two_days_the_same_text_has_the_same_value_or_the_run_says_why_no
     ],
 )
 def test_a_day_that_is_ambiguous_by_itself_is_read_as_remembered(type, first, second, value):
-    memory = RememberedSpellings()
-    values_of(memory, {type: first})
-    assert values_of(memory, {type: [second]}) == {type: [value]}
+    remembered = RememberedSpellings()
+    values_of(remembered, {type: first})
+    assert values_of(remembered, {type: [second]}) == {type: [value]}
 
 
 @pytest.mark.parametrize(
@@ -129,10 +131,10 @@ def test_a_day_that_is_ambiguous_by_itself_is_read_as_remembered(type, first, se
     ],
 )
 def test_a_day_that_speaks_against_the_memory_fails(first, second):
-    memory = RememberedSpellings()
-    values_of(memory, first)
+    remembered = RememberedSpellings()
+    values_of(remembered, first)
     with pytest.raises(SynclineError, match=r"feed.csv:[23]: .*`(decimal_mark|date_format)"):
-        values_of(memory, second)
+        values_of(remembered, second)
 
 
 def prices(*texts, name="price"):

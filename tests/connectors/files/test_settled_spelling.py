@@ -39,7 +39,7 @@ def test_a_settled_spelling_reads_any_file_as_its_counts_would():
     for _ in range(1500):
         columns = {name: random_column(dice) for name in ("a", "b")}
         kinds = {name: type for name, (type, _, _) in columns.items()}
-        memory = RememberedSpellings({name: usage for name, (_, _, usage) in columns.items() if usage})
+        remembered = RememberedSpellings({name: usage for name, (_, _, usage) in columns.items() if usage})
         chunks = []
         for size in dice.choices([1, 3, 30, 1100], k=dice.randint(1, 2)):
             cells = {}
@@ -50,13 +50,13 @@ def test_a_settled_spelling_reads_any_file_as_its_counts_would():
                     cells[typed_mark(name)] = pa.array(dice.choices([True, False], [weights[0], 3], k=size))
             chunks.append(Chunk(pa.table(cells), "feed.csv"))
         try:
-            quick = [chunk.rows for chunk in respelled_as_settled(chunks, kinds, {}, memory)]
+            quick = [chunk.rows for chunk in respelled_as_settled(chunks, kinds, {}, remembered)]
         except CannotSkip:
             continue
         settled += 1
-        taught = deepcopy(memory)
+        taught = deepcopy(remembered)
         separator = dice.choice([",", ";", "|"])
-        plain = respelled(chunks, kinds, lambda _, whole=chunks: iter(whole), memory=taught, separator=separator)
+        plain = respelled(chunks, kinds, lambda _, whole=chunks: iter(whole), remembered=taught, separator=separator)
         assert quick == [chunk.rows for chunk in plain], columns
-        assert taught == memory, columns
+        assert taught == remembered, columns
     assert settled > 200
