@@ -47,17 +47,26 @@ RANDOM_FIXTURES = {"tally"}  # of the fault tests, which like Hypothesis's try c
 
 
 def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="only the tests that start no server and no other process")
+    parser.addoption("--quick", action="store_true", help="one case of each test that starts no server or process")
 
 
 def pytest_collection_modifyitems(config, items):
     if config.getoption("quick"):
-        config.hook.pytest_deselected(items=[item for item in items if not _is_quick(item)])
-        items[:] = [item for item in items if _is_quick(item)]
+        quick = _first_cases(item for item in items if _is_quick(item))
+        config.hook.pytest_deselected(items=list(set(items) - set(quick)))
+        items[:] = quick
         return
     # The files that start processes take longest. If they came last, one worker would be left to finish alone.
     slow_files = {item.path for item in items if PROCESS_FIXTURES.intersection(item.fixturenames)}
     items.sort(key=lambda item: item.path not in slow_files)
+
+
+def _first_cases(items):
+    """The items, with only the first case of each parametrized test."""
+    first = {}
+    for item in items:
+        first.setdefault((item.path, item.originalname), item)
+    return list(first.values())
 
 
 def _is_quick(item):
