@@ -13,6 +13,7 @@ from support.workspace import Database, Workspace
 
 pytest_plugins = [
     "support.file_servers",
+    "support.fingerprints",
     "support.forks",
     "support.history",
     "support.http_server",
