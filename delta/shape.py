@@ -1,6 +1,6 @@
 """The shape of a step's rows: which fields there are, and how each is compared and written."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -46,6 +46,11 @@ class Column:
         if self.fold:
             return self.fold(as_array(values))
         return values
+
+
+def schema_of(columns: Sequence[Column]) -> pa.Schema:
+    """Returns the schema of rows with these columns."""
+    return pa.schema([(column.name, arrow_type(column.type)) for column in columns])
 
 
 @dataclass(frozen=True)

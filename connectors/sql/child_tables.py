@@ -14,12 +14,12 @@ from ...delta.index import Index, same
 from ...delta.nesting import Groups, flatten, nest
 from ...delta.row_store import GroupedRows, RowStore
 from ...delta.rows import STATUS, VERDICT, Verdict
-from ...delta.shape import ChildShape, Column
+from ...delta.shape import ChildShape, Column, schema_of
 from .database import Database, Update
 from .statements import insert, update
 from .swaps import Parking
 from .table import Table
-from .table_rows import complete, distinct, is_among, require_exact_matches, require_keys, schema_of, with_status
+from .table_rows import complete, distinct, is_among, require_exact_matches, require_keys, with_status
 
 
 @dataclass(frozen=True)

@@ -7,18 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from ...delta.arrays import Mask, keep_where, present, put, stack, take
-from ...delta.conversion.spelling import arrow_type
 from ...delta.conversion.values import convert
 from ...delta.index import HashedKeys, Index
 from ...delta.rows import STATUS, Status
-from ...delta.shape import Column, Shape
+from ...delta.shape import Column, Shape, schema_of
 from .database import Database
 from .session import DatabaseError, Refusal
 from .table import Table
-
-
-def schema_of(columns: Sequence[Column]) -> pa.Schema:
-    return pa.schema([(column.name, arrow_type(column.type)) for column in columns])
 
 
 def typed(raw: pa.Table, columns: Sequence[Column]) -> tuple[pa.Table, dict[str, Mask]]:

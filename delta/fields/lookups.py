@@ -7,13 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from ..arrays import Mask, Positions, Values, as_array, blank, choose, keep_where, mask, present, stack, take
-from ..conversion.spelling import arrow_type
 from ..conversion.text import joined
 from ..index import Index
 from ..nesting import Groups, complete_keys
 from ..row_store import GroupedRows, RowStore
 from ..rows import LAST_ATTEMPT
-from ..shape import LookupColumns
+from ..shape import LookupColumns, schema_of
 from .cells import Cells, FieldRule, Flag, reason_where
 
 
@@ -28,7 +27,7 @@ class LookupEntries:
 
     @classmethod
     def of(cls, identity: str, reads: LookupColumns, tables: Iterable[pa.Table], store: RowStore) -> "LookupEntries":
-        return cls(identity, reads, store.group(tables, reads.matched, schema_of(reads)), store)
+        return cls(identity, reads, store.group(tables, reads.matched, schema_of(reads.columns)), store)
 
     def with_rows(self, tables: Iterable[pa.Table]) -> "LookupEntries":
         """Returns the entries of the same lookup that these rows make."""
@@ -148,14 +147,9 @@ def _with_notes_of(inputs: Sequence[Cells], returned: pa.Array) -> Cells:
     return result
 
 
-def schema_of(lookup: LookupColumns) -> pa.Schema:
-    """Returns the schema of what is read for a lookup."""
-    return pa.schema([(column.name, arrow_type(column.type)) for column in lookup.columns])
-
-
 def groups_of(tables: Iterable[pa.Table], lookup: LookupColumns) -> Groups:
     """Returns the values that a lookup can return, in memory and grouped by the columns that it matches."""
-    rows = stack(list(tables), schema_of(lookup))
+    rows = stack(list(tables), schema_of(lookup.columns))
     matched = [rows[column.name] for column in lookup.matched]
     return Groups(rows.select([lookup.returned.name]), matched, list(lookup.matched))
 

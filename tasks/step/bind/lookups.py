@@ -12,8 +12,8 @@ from ....definitions.document import Place
 from ....definitions.errors import SynclineError
 from ....definitions.fields import Field
 from ....delta.digests import digests_of
-from ....delta.fields.lookups import LookupEntries, schema_of
-from ....delta.shape import Column, LookupColumns
+from ....delta.fields.lookups import LookupEntries
+from ....delta.shape import Column, LookupColumns, schema_of
 from ...context import StepContext
 from ...gathering import gathering
 from ..destination.columns import TargetColumns
@@ -90,5 +90,6 @@ class Lookups:
 def _identity(table: ReadableTarget, reads: LookupColumns) -> str:
     """A digest that names the lookup in the snapshot. It stays the same when the connection is renamed."""
     matched = [column.name for column in reads.matched]
-    described = [table.identity, reads.returned.name, matched, [str(type) for type in schema_of(reads).types]]
+    types = [str(type) for type in schema_of(reads.columns).types]
+    described = [table.identity, reads.returned.name, matched, types]
     return xxh3_64_hexdigest(json.dumps(described).encode())

@@ -7,7 +7,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from ....delta.fields.former_keys import new_entries
-from ....delta.fields.lookups import LookupEntries, schema_of
+from ....delta.fields.lookups import LookupEntries
+from ....delta.shape import schema_of
 from ....state.snapshots.snapshot import Snapshot
 from ....state.storage.manifest import Part
 from ....state.storage.parts import PART_BYTES, read_part, write_parts
@@ -35,7 +36,7 @@ class RememberedLookups:
                 yield rows.rename_columns(names)
 
     def _add(self, snapshot: Snapshot, current: LookupEntries) -> None:
-        names = schema_of(current.reads).names
+        names = schema_of(current.reads.columns).names
         stored_names = [f"{current.identity}:{name}" for name in names]
         parts = [part for part in snapshot.manifest.lookups if list(part.columns) == stored_names]
         stored = (read_part(snapshot.folder, part).rename_columns(names) for part in parts)
